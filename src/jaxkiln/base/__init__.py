@@ -1,0 +1,1 @@
+"""Values, errors, settings and the few ways in which jaxkiln touches the outside."""

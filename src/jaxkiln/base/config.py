@@ -1,0 +1,160 @@
+"""From flags, JAXKILN_* variables and a profile to a Request."""
+
+import difflib
+import os
+import re
+import tomllib
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+from jaxkiln.base import paths, values
+from jaxkiln.base.errors import InputError
+from jaxkiln.base.formats import check_format
+from jaxkiln.base.model import Request, Target
+from jaxkiln.base.urls import without_credentials
+
+PROFILE_FORMAT = 1
+UPSTREAM = "https://github.com/jax-ml/jax.git"
+_T = TypeVar("_T")
+
+_SETTINGS: Mapping[str, Callable[[object], object]] = {
+    "ref": values.ref,
+    "source": values.source,
+    "xla_source": values.source,
+    "native": values.one_of("source", "prebuilt"),
+    "patches": values.path,
+    "out": values.path,
+    "python": values.python,
+    "cpu": values.switch,
+    "cuda": values.version,
+    "cudnn": values.version,
+    "compute": values.compute,
+    "toolkit": values.one_of("hermetic", "local"),
+    "cuda_path": values.path,
+    "cudnn_path": values.path,
+    "compiler": values.program,
+    "bazel": values.program,
+    "bazel_options": values.bazel_options,
+    "jobs": values.count,
+}
+_PROFILE_KEYS = {
+    **_SETTINGS,
+    "format": values.count,
+    "description": values.text,
+    "repin": values.switch,
+}
+_CUDA_SETTINGS = ("cuda", "cudnn", "compute", "toolkit", "cuda_path", "cudnn_path")
+
+
+def load_request(flags: Mapping[str, object]) -> Request:
+    """Merge the settings. A flag that was not given is None, False or an empty list."""
+    name = setting("profile", flags.get("profile"), _profile_name) or "default"
+    profile = _read_profile(name)
+    from_env = {key: _from_environment(key, parse) for key, parse in _SETTINGS.items()}
+    from_flags = {key: _from_flag(key, flags.get(key), parse) for key, parse in _SETTINGS.items()}
+
+    target = Target(profile.pop("ref"), profile.pop("source", UPSTREAM))
+    merged: dict[str, Any] = {"native": "source", "repin": False, "out": Path.cwd() / "dist"}
+    for layer in (profile, from_env, from_flags):
+        _overlay(merged, {key: value for key, value in layer.items() if value is not None})
+    return Request(profile=name, target=target, **merged)
+
+
+def setting(key: str, flag: object, parse: Callable[[object], _T]) -> _T | None:
+    """A setting that no profile holds: its flag, or else its variable."""
+    given = _from_flag(key, flag, parse)
+    return _from_environment(key, parse) if given is None else given
+
+
+def _overlay(merged: dict[str, Any], layer: dict[str, Any]) -> None:
+    """`cpu` clears the CUDA settings of the layers below; it cannot stand beside its own."""
+    asked = [key for key in _CUDA_SETTINGS if key in layer]
+    if layer.pop("cpu", False):
+        if asked:
+            raise InputError(
+                "bad-setting",
+                f"`cpu` and `{asked[0]}` were both given, and they contradict each other.",
+                remedy="drop one of them.",
+            )
+        layer.update(dict.fromkeys(_CUDA_SETTINGS), compute=())
+    merged.update(layer)
+    if asked and not merged.get("cuda") and asked != ["toolkit"]:
+        raise InputError(
+            "bad-setting",
+            f"`{asked[0]}` was given, but this is a CPU build.",
+            remedy="name a CUDA version too, such as --cuda=12.4.0.",
+        )
+
+
+def _from_flag(key: str, value: object, parse: Callable[[object], _T]) -> _T | None:
+    if value is None or value is False or value == []:
+        return None
+    return _parsed(value, parse, "--" + key.replace("_", "-"), "bad-setting")
+
+
+def _from_environment(key: str, parse: Callable[[object], _T]) -> _T | None:
+    variable = f"JAXKILN_{key.upper()}"
+    value = os.environ.get(variable)
+    return _parsed(value, parse, variable, "bad-setting") if value else None
+
+
+def _parsed(value: object, parse: Callable[[object], _T], origin: str, cause: str) -> _T:
+    try:
+        return parse(value)
+    except ValueError as error:
+        raise InputError(
+            cause,
+            f"{origin} is {without_credentials(repr(value))}, but {error}.",
+            remedy=f"correct {origin}; docs/profiles.md lists every setting.",
+        ) from error
+
+
+def _profile_name(value: object) -> str:
+    if not re.fullmatch(r"\w[\w.-]*", name := values.text(value)):
+        raise ValueError("it must be the name of a file in configs/, without folder or .toml")
+    return name.removesuffix(".toml")
+
+
+def _read_profile(name: str) -> dict[str, Any]:
+    path = paths.find("configs", f"{name}.toml")
+    if not path.is_file():
+        folders = (paths.find("configs"), paths.bundled("configs"))
+        known = sorted({file.stem for folder in folders for file in folder.glob("*.toml")})
+        raise InputError(
+            "unknown-profile",
+            f"There is no profile {name!r}.{_did_you_mean(name, known)}",
+            remedy=f"choose one of {', '.join(known)}, or write configs/{name}.toml.",
+        )
+    try:
+        # As text, a bare `cuda = 12.10` keeps its last digit.
+        table = tomllib.loads(path.read_text(encoding="utf-8-sig"), parse_float=str)
+    except ValueError as error:
+        raise InputError(
+            "bad-profile",
+            f"{path} is not valid TOML: {error}.",
+            remedy='correct that line, and save it as UTF-8. Versions need quotes: "12.4.0".',
+        ) from error
+    check_format(path, table.get("format"), PROFILE_FORMAT, "bad-profile")
+    if unknown := [key for key in table if key not in _PROFILE_KEYS]:
+        raise InputError(
+            "bad-profile",
+            f"{path} has an unknown key {unknown[0]!r}.{_did_you_mean(unknown[0], _PROFILE_KEYS)}",
+            remedy=f"use only these keys: {', '.join(_PROFILE_KEYS)}.",
+        )
+    if "ref" not in table:
+        raise InputError(
+            "bad-profile",
+            f"{path} does not say which JAX to build.",
+            remedy='add a line such as ref = "0.4.35" or ref = "main".',
+        )
+    parsed = {
+        key: _parsed(value, _PROFILE_KEYS[key], f"`{key}` in {path}", "bad-profile")
+        for key, value in table.items()
+    }
+    return {key: value for key, value in parsed.items() if key not in ("format", "description")}
+
+
+def _did_you_mean(word: str, known: Iterable[str]) -> str:
+    close = difflib.get_close_matches(word.lower(), list(known), n=1)
+    return f" Did you mean {close[0]!r}?" if close else ""

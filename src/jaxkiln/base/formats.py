@@ -1,0 +1,138 @@
+"""The stored formats: locks and manifests. docs/formats.md describes them."""
+
+import json
+import re
+import tomllib
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+import tomli_w
+from pydantic import AfterValidator, TypeAdapter, ValidationError
+
+from jaxkiln.base.errors import InputError
+from jaxkiln.base.files import write_atomically
+from jaxkiln.base.model import Cuda, Era, Origin, PatchResult, Target, XlaPin
+
+LOCK_FORMAT = 1
+MANIFEST_FORMAT = 1
+MANIFEST = "manifest.json"
+REQUIREMENTS = "requirements.txt"
+_T = TypeVar("_T")
+
+
+def _shaped(pattern: str, description: str) -> AfterValidator:
+    def check(value: str) -> str:
+        if not re.fullmatch(pattern, value):
+            raise ValueError(f"{value!r} is not {description}")
+        return value
+
+    return AfterValidator(check)
+
+
+CommitId = Annotated[str, _shaped(r"[0-9a-f]{40}", "a full commit id")]
+Sha256 = Annotated[str, _shaped(r"[0-9a-f]{64}", "a sha256")]
+FileName = Annotated[str, _shaped(r"\w[\w.+!-]*", "a plain file name")]
+ReleaseNumber = Annotated[str, _shaped(r"\d+(\.\d+)*", "a version number")]
+PythonVersion = Annotated[str, _shaped(r"3\.\d+(-ft)?", "a Python version")]
+
+
+@dataclass(frozen=True)
+class Archive:
+    file: FileName
+    sha256: Sha256
+
+
+@dataclass(frozen=True, kw_only=True)
+class Lock:
+    """Exact inputs. `commit` is None only for a source archive whose commit is on no record."""
+
+    format: int = LOCK_FORMAT
+    ref: str
+    source: str
+    commit: CommitId | None = None
+    version: ReleaseNumber
+    xla: XlaPin | None = None
+    archive: Archive | None = None
+    profile: Target | None = None
+
+
+@dataclass(frozen=True)
+class Wheel:
+    file: FileName
+    sha256: Sha256
+    origin: Origin
+    name: str
+    version: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Manifest:
+    """What was made, and from what."""
+
+    format: int = MANIFEST_FORMAT
+    jaxkiln: str
+    profile: str
+    source: str | None
+    source_archive: Archive | None
+    commit: CommitId | None
+    version: ReleaseNumber
+    era: Era | None
+    xla: XlaPin | None
+    python: PythonVersion
+    platform: str
+    cuda: Cuda | None
+    compiler: str | None
+    bazel: str | None
+    native_key: str
+    patches: tuple[PatchResult, ...]
+    wheels: tuple[Wheel, ...]
+    constraints: tuple[str, ...]
+    cuda_runtime: tuple[str, ...]
+
+
+def read_lock(path: Path) -> Lock:
+    remedy = f"restore it from git, or make it anew with `pin --profile={path.stem}`."
+    return _read(path, Lock, tomllib.loads, LOCK_FORMAT, "bad-lock", remedy)
+
+
+def write_lock(path: Path, lock: Lock) -> None:
+    table = asdict(lock, dict_factory=lambda items: {k: v for k, v in items if v is not None})
+    write_atomically(path, "# Written by `jaxkiln pin`. Commit it.\n" + tomli_w.dumps(table))
+
+
+def read_manifest(folder: Path) -> Manifest:
+    remedy = "run `build` first, or give the folder that it wrote with --wheels=DIR."
+    return _read(folder / MANIFEST, Manifest, json.loads, MANIFEST_FORMAT, "bad-manifest", remedy)
+
+
+def manifest_text(manifest: Manifest) -> str:
+    return json.dumps(asdict(manifest), indent=2) + "\n"
+
+
+def check_format(path: Path, found: object, newest: int, cause: str) -> None:
+    if type(found) is int and found > newest:
+        raise InputError(
+            cause,
+            f"{path} has format {found}, and this jaxkiln reads formats up to {newest}.",
+            remedy="upgrade jaxkiln.",
+        )
+
+
+def _read(
+    path: Path, kind: type[_T], parse: Callable[[str], Any], newest: int, cause: str, remedy: str
+) -> _T:
+    try:
+        data = parse(path.read_text(encoding="utf-8-sig"))
+        if isinstance(data, dict):
+            check_format(path, data.get("format"), newest, cause)
+        return TypeAdapter(kind).validate_python(data)
+    except ValidationError as error:
+        first = error.errors()[0]
+        problem = f"{'.'.join(map(str, first['loc'])) or 'content'}: {first['msg']}"
+    except OSError as error:
+        problem = error.strerror or str(error)
+    except ValueError as error:
+        problem = str(error)
+    raise InputError(cause, f"Cannot read {path}: {problem}.", remedy=remedy)

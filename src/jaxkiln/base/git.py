@@ -1,0 +1,92 @@
+"""Running git on our own repositories, whatever the user's git configuration says."""
+
+import os
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import IO
+
+from jaxkiln.base import process
+from jaxkiln.base.errors import StepError
+from jaxkiln.base.model import Command
+
+# Set when we run inside a git hook; they would point our commands at the user's repository.
+REPOSITORY_VARIABLES = (
+    "GIT_DIR",
+    "GIT_WORK_TREE",
+    "GIT_INDEX_FILE",
+    "GIT_COMMON_DIR",
+    "GIT_OBJECT_DIRECTORY",
+    "GIT_ALTERNATE_OBJECT_DIRECTORIES",
+    "GIT_NAMESPACE",
+    "GIT_PREFIX",
+)
+_NO_USER_CONFIG = {"HOME": os.devnull, "XDG_CONFIG_HOME": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
+
+
+@dataclass(frozen=True)
+class Git:
+    """A bare repository or one of its work trees, and optionally an index other than its own."""
+
+    folder: Path
+    index: Path | None = None
+
+    def attempt(self, *args: str, stdin: bytes | IO[bytes] = b"") -> process.Result:
+        env = {**_NO_USER_CONFIG, "LC_ALL": "C"}
+        if self.index:
+            env["GIT_INDEX_FILE"] = str(self.index)
+        return process.run(self._command(args, env, unset=("GIT_*",)), stdin=stdin)
+
+    def output(self, *args: str, stdin: bytes | IO[bytes] = b"") -> bytes:
+        result = self.attempt(*args, stdin=stdin)
+        if not result.ok:
+            raise StepError(
+                "git-failed",
+                f"`git {args[0]}` failed in {self.folder}: {result.complaint}",
+                remedy="check the disk's free space and the permissions of that folder.",
+            )
+        return result.stdout
+
+    def text(self, *args: str) -> str:
+        return os.fsdecode(self.output(*args)).strip()
+
+    def names(self, subcommand: str, *args: str) -> list[str]:
+        """The paths that a listing command prints, exact even with odd characters in them."""
+        listing = self.output(subcommand, "-z", *args)
+        return [os.fsdecode(name) for name in listing.split(b"\0") if name]
+
+    def as_user(self, *args: str, timeout: float | None = None) -> process.Result:
+        """For reaching a source: with the user's proxies and credentials, but no prompts."""
+        guards = ("-c", f"core.hooksPath={os.devnull}", "-c", "protocol.ext.allow=never")
+        stall = ("-c", "http.lowSpeedLimit=100", "-c", "http.lowSpeedTime=120")
+        env = {"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0", "LC_ALL": "C"}
+        command = self._command((*guards, *stall, *args), env, unset=REPOSITORY_VARIABLES)
+        return process.run(command, timeout=timeout)
+
+    def resolve(self, revision: str) -> str | None:
+        result = self.attempt("rev-parse", "--quiet", "--verify", revision)
+        return result.text if result.ok else None
+
+    def read(self, tree: str, path: str) -> bytes | None:
+        result = self.attempt("cat-file", "blob", f"{tree}:{path}")
+        return result.stdout if result.ok else None
+
+    def diff(self, old: str, new: str) -> bytes:
+        return self.output("diff-tree", "-r", "--patch", "--binary", "--find-renames", old, new)
+
+    @contextmanager
+    def staging(self, tree: str) -> Iterator["Git"]:
+        """This repository with a throwaway index that holds `tree`."""
+        with tempfile.TemporaryDirectory(prefix="jaxkiln-") as scratch:
+            staged = replace(self, index=Path(scratch) / "index")
+            staged.output("read-tree", tree)
+            yield staged
+
+    def _command(
+        self, args: tuple[str, ...], env: Mapping[str, str], unset: tuple[str, ...]
+    ) -> Command:
+        # The ceiling keeps git from finding a repository that happens to enclose our folder.
+        ceiling = {"GIT_CEILING_DIRECTORIES": str(self.folder.parent)}
+        return Command(("git", *args), self.folder, {**env, **ceiling}, unset)

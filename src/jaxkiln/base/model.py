@@ -1,0 +1,286 @@
+"""The frozen values that flow from a request to a plan."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from pathlib import Path
+from typing import Literal
+
+from jaxkiln.base.errors import KilnError
+
+Project = Literal["jax", "xla"]
+Native = Literal["source", "prebuilt"]
+ToolkitKind = Literal["hermetic", "local"]
+Origin = Literal["built", "cached", "prebuilt"]
+Severity = Literal["error", "warning", "note"]
+
+
+@dataclass(frozen=True)
+class Finding:
+    cause: str
+    severity: Severity
+    evidence: str
+    remedy: str
+
+    @classmethod
+    def of(cls, error: KilnError) -> "Finding":
+        return cls(error.cause, "error", error.message, error.remedy)
+
+
+@dataclass(frozen=True)
+class Command:
+    """An argv list. `env` adds to our environment; `unset` holds glob patterns to take out."""
+
+    argv: tuple[str, ...]
+    cwd: Path
+    env: Mapping[str, str] = field(default_factory=dict)
+    unset: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Target:
+    """What a profile asks to pin. A lock keeps a copy, to notice when the profile is edited."""
+
+    ref: str
+    source: str
+
+
+@dataclass(frozen=True)
+class Request:
+    """What is asked: flags, variables and the profile, merged and checked."""
+
+    profile: str
+    target: Target
+    repin: bool
+    native: Native
+    out: Path
+    ref: str | None = None  # overrides the lock for this run
+    source: str | None = None  # likewise
+    xla_source: str | None = None
+    patches: Path | None = None
+    python: str | None = None
+    cuda: str | None = None
+    cudnn: str | None = None
+    compute: tuple[str, ...] = ()
+    toolkit: ToolkitKind | None = None
+    cuda_path: Path | None = None
+    cudnn_path: Path | None = None
+    compiler: str | None = None
+    bazel: str | None = None
+    bazel_options: tuple[str, ...] = ()
+    jobs: int | None = None
+
+
+class Era(StrEnum):
+    """The generations of upstream's build/build.py."""
+
+    MONOLITHIC = "monolithic"
+    PLUGIN_FLAGS = "plugin-flags"
+    HERMETIC_FLAGS = "hermetic-flags"
+    SUBCOMMAND_RUN = "subcommand-run"
+    SUBCOMMAND_BUILD = "subcommand-build"
+
+
+class Feature(StrEnum):
+    """What varies inside an era."""
+
+    HERMETIC_PYTHON = "hermetic-python"  # Bazel brings its own Python: --python_version
+    COMPUTE_FLAG = "compute-flag"  # --cuda_compute_capabilities
+    CLANG_FLAG = "clang-flag"  # --clang_path
+    GCC_FLAG = "gcc-flag"  # --gcc_path
+    NEEDS_CLANGXX = "needs-clang++"  # build.py looks for clang++ beside clang
+    PLUGIN_PAIR = "plugin-pair"  # CUDA goes into a plugin wheel and a PJRT wheel
+    CUDA13 = "cuda13"  # .bazelrc has a configuration for CUDA 13
+    GIT_HASH_SETTING = "git-hash-setting"  # the //jaxlib/tools:jaxlib_git_hash build setting
+
+
+@dataclass(frozen=True)
+class XlaPin:
+    repository: str
+    commit: str
+    sha256: str | None = None
+
+
+@dataclass(frozen=True)
+class XlaArchive:
+    """How a JAX tree tells Bazel to obtain XLA."""
+
+    pin: XlaPin
+    bazel_name: str
+    urls: tuple[str, ...] = ()
+    strip_prefix: str | None = None
+    patches: tuple[str, ...] = ()  # paths in the JAX tree
+    has_patch_commands: bool = False
+
+
+@dataclass(frozen=True)
+class CudaDefaults:
+    """Upstream's own CUDA settings; `major` is None where one set serves every CUDA."""
+
+    major: int | None = None
+    cuda: str | None = None
+    cudnn: str | None = None
+    compute: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Checkout:
+    """What a JAX tree says about itself. A source archive has no build files, and so no era."""
+
+    version: str
+    jaxlib_version: str
+    min_jaxlib: str
+    era: Era | None = None
+    bazel: str | None = None
+    python_min: str | None = None
+    pythons: tuple[str, ...] = ()
+    features: frozenset[Feature] = frozenset()
+    defaults: tuple[CudaDefaults, ...] = ()
+    xla: XlaArchive | None = None
+
+
+class PatchState(StrEnum):
+    APPLIED = "applied"
+    ALREADY_UPSTREAM = "already-upstream"
+    NOT_APPLICABLE = "not-applicable"
+    CONFLICT = "conflict"
+
+
+@dataclass(frozen=True)
+class PatchResult:
+    name: str
+    state: PatchState
+    project: Project
+    reason: str
+    sha256: str  # of the diff alone, so that rewording a header changes no wheel
+    files: tuple[str, ...]
+    build_fix: bool = False
+
+
+@dataclass(frozen=True)
+class Python:
+    """The Python that the wheels are for. `version` is like 3.12, or 3.13-ft if free-threaded."""
+
+    version: str
+    executable: Path | None = None
+
+    @property
+    def numbers(self) -> tuple[int, int]:
+        major, minor = self.version.removesuffix("-ft").split(".")
+        return int(major), int(minor)
+
+    @property
+    def abi(self) -> str:
+        suffix = "t" if self.version.endswith("-ft") else "m" if self.numbers < (3, 8) else ""
+        return "cp{}{}{}".format(*self.numbers, suffix)
+
+
+@dataclass(frozen=True)
+class Host:
+    """What every plan needs to know of the machine."""
+
+    platform: str  # such as linux-x86_64
+    python: Python  # the one that runs jaxkiln
+    uv: Path
+    search_path: str
+
+
+@dataclass(frozen=True)
+class Sources:
+    """The patched sources. `native_inputs` identifies the part of them that Bazel reads."""
+
+    commit: str | None
+    checkout: Checkout
+    patches: tuple[PatchResult, ...]
+    native_inputs: str
+    findings: tuple[Finding, ...] = ()
+
+
+@dataclass(frozen=True)
+class Compiler:
+    family: Literal["clang", "gcc"]
+    path: Path
+    version: str
+
+
+@dataclass(frozen=True)
+class LocalToolkit:
+    """An installed CUDA toolkit. `cudnn` is None if no cuDNN was found."""
+
+    cuda: Path
+    cudnn: Path | None
+
+
+@dataclass(frozen=True)
+class Cuda:
+    """The CUDA side of a build, with versions spelled as upstream wants them."""
+
+    version: str
+    cudnn: str | None = None
+    compute: tuple[str, ...] = ()
+    compute_is_default: bool = False
+    toolkit: ToolkitKind | None = None
+
+    @property
+    def major(self) -> int:
+        return int(self.version.partition(".")[0])
+
+
+@dataclass(frozen=True)
+class Jobs:
+    count: int
+    reason: str
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    """What this host brings to a build from source. No compiler: Bazel downloads its own."""
+
+    bazel: Path
+    jobs: Jobs
+    compiler: Compiler | None = None
+    toolkit: LocalToolkit | None = None
+
+
+@dataclass(frozen=True)
+class WheelSpec:
+    """One wheel of the set: `version` is what upstream makes, `label` the local part we add."""
+
+    name: str
+    version: str
+    origin: Origin
+    label: str = ""
+
+
+@dataclass(frozen=True)
+class Compile:
+    """The commands that make the native wheels."""
+
+    prepare: tuple[Command, ...]
+    build: Command
+    shutdown: Command
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Everything that a build will do. A dry run prints it; a real run executes it."""
+
+    commit: str | None
+    checkout: Checkout
+    python: Python
+    platform: str
+    cuda: Cuda | None
+    toolchain: Toolchain | None
+    native_key: str
+    patches: tuple[PatchResult, ...]
+    jax_wheel: WheelSpec
+    native_wheels: tuple[WheelSpec, ...]
+    build_jax: Command
+    compile: Compile | None
+    findings: tuple[Finding, ...]
+
+    @property
+    def commands(self) -> tuple[Command, ...]:
+        if self.compile is None:
+            return (self.build_jax,)
+        return (self.build_jax, *self.compile.prepare, self.compile.build, self.compile.shutdown)

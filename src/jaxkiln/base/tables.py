@@ -1,0 +1,66 @@
+"""Reading configs/data/."""
+
+import re
+import tomllib
+from functools import cache
+from typing import Any
+
+from jaxkiln.base import paths
+from jaxkiln.base.knowledge import Cap, Nvidia, NvidiaRelease, Packages, Release, Rule
+from jaxkiln.base.model import Checkout, CudaDefaults, Era, Feature, XlaArchive, XlaPin
+
+
+@cache
+def releases() -> tuple[Release, ...]:
+    rows = []
+    contains: frozenset[str] = frozenset()
+    for row in _load("jax-releases")["release"]:
+        contains |= frozenset(row.get("brings", ()))
+        rows.append(Release(row.get("tag"), row["commit"], _checkout(row), contains))
+    return tuple(rows)
+
+
+@cache
+def nvidia() -> Nvidia:
+    table = _load("nvidia")
+    cuda, cudnn = (
+        tuple(NvidiaRelease(**_frozen(row)) for row in table[kind]) for kind in ("cuda", "cudnn")
+    )
+    return Nvidia(cuda, cudnn)
+
+
+@cache
+def packages() -> Packages:
+    table = _load("packages")
+    caps = tuple(Cap(**row) for row in table.pop("cap"))
+    return Packages(**_frozen(table), caps=caps)
+
+
+@cache
+def rules() -> tuple[Rule, ...]:
+    rows = _load("causes")["cause"]
+    return tuple(Rule(row["id"], re.compile("|".join(row["match"])), row["remedy"]) for row in rows)
+
+
+def _load(name: str) -> dict[str, Any]:
+    return tomllib.loads(paths.bundled("configs", "data", f"{name}.toml").read_text("utf-8"))
+
+
+def _frozen(row: dict[str, Any]) -> dict[str, Any]:
+    return {key: tuple(value) if isinstance(value, list) else value for key, value in row.items()}
+
+
+def _checkout(row: dict[str, Any]) -> Checkout:
+    pin = XlaPin(**row["xla"])
+    return Checkout(
+        version=row["version"],
+        jaxlib_version=row["jaxlib_version"],
+        min_jaxlib=row["min_jaxlib"],
+        era=Era(row["era"]),
+        bazel=row["bazel"],
+        python_min=row["python_min"],
+        pythons=tuple(row.get("pythons", ())),
+        features=frozenset(map(Feature, row["features"])),
+        defaults=tuple(CudaDefaults(**_frozen(entry)) for entry in row["defaults"]),
+        xla=XlaArchive(pin, "xla" if pin.repository.endswith("/xla") else "org_tensorflow"),
+    )

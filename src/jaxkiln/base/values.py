@@ -1,0 +1,109 @@
+"""Parsers for single settings, as people type them. Each raises ValueError with what it wants."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+_URL = re.compile(r"[a-z][a-z0-9+.-]*://|[\w.-]+@[\w.-]+:|[\w-]+(\.[\w-]+)+:", re.IGNORECASE)
+_PYTHON = re.compile(r"(?:python)?(3\.\d+)(?:\.\d+)?(t|-ft)?")
+# These decide the wheels' names. Set behind our back, they make build.py copy no wheel.
+_RESERVED_OPTIONS = re.compile(r"ML_WHEEL_\w+|HERMETIC_PYTHON_VERSION")
+
+
+def is_url(source: str) -> bool:
+    return bool(_URL.match(source))
+
+
+def text(value: object) -> str:
+    if not isinstance(value, str):
+        raise ValueError("it must be text in quotes")
+    if not value.strip() or not value.strip().isprintable():
+        raise ValueError("it must be one line of text, and not empty")
+    return value.strip()
+
+
+def ref(value: object) -> str:
+    name = text(value)
+    if name.startswith("-") or re.search(r"[\s~^:?*\[\\]|\.\.|@\{", name):
+        raise ValueError("it must be a tag, a branch, a commit id or a release version")
+    return name
+
+
+def path(value: object) -> Path:
+    return Path(text(value)).expanduser().resolve()
+
+
+def source(value: object) -> str:
+    location = text(value)
+    if location.startswith("-"):
+        raise ValueError("it must be a git URL or the path of a repository")
+    return location if is_url(location) else str(path(location))
+
+
+def program(value: object) -> str:
+    """A bare name stays one, to be found on PATH; a path becomes absolute, links intact."""
+    name = text(value)
+    return name if Path(name).name == name else str(Path(name).expanduser().absolute())
+
+
+def version(value: object) -> str:
+    number = text(value).lower().removeprefix("v")
+    if not re.fullmatch(r"[0-9]+(\.[0-9]+){1,3}", number):
+        raise ValueError("it must be a version such as 12.4.0 for CUDA or 9.5.0 for cuDNN")
+    return number
+
+
+def python(value: object) -> str:
+    """A version in the form 3.12 or 3.13-ft, or the path of an interpreter."""
+    name = program(value)
+    if match := _PYTHON.fullmatch(name):
+        return match[1] + ("-ft" if match[2] else "")
+    if not Path(name).is_absolute():
+        raise ValueError("it must be a version such as 3.12, or the path of an interpreter")
+    return name
+
+
+def compute(value: object) -> tuple[str, ...]:
+    """Capabilities in upstream's explicit spelling: its dotted lists sort 9.0 above 10.0."""
+    spelled = []
+    for item in value if isinstance(value, list) else [value]:
+        for word in filter(None, re.split(r"[,;\s]+", str(item).lower())):
+            match = re.fullmatch(r"(sm_|compute_)?([1-9][0-9]?)\.?([0-9][af]?)", word)
+            if not match:
+                raise ValueError("it must be a list of capabilities such as 8.6 or sm_86")
+            spelled.append(f"{match[1] or 'sm_'}{match[2]}{match[3]}")
+    if not spelled:
+        raise ValueError("it must name at least one capability, such as 8.6")
+    return tuple(dict.fromkeys(spelled))
+
+
+def count(value: object) -> int:
+    if not re.fullmatch(r"[1-9][0-9]{0,5}", str(value).strip()):
+        raise ValueError("it must be a whole number, 1 or more")
+    return int(str(value))
+
+
+def switch(value: object) -> bool:
+    word = str(value).strip().lower()
+    if word not in ("true", "1", "yes", "false", "0", "no"):
+        raise ValueError("it must be true or false")
+    return word in ("true", "1", "yes")
+
+
+def one_of(*choices: str) -> Callable[[object], str]:
+    def choose(value: object) -> str:
+        if (word := text(value).lower()) not in choices:
+            raise ValueError(f"it must be {' or '.join(choices)}")
+        return word
+
+    return choose
+
+
+def bazel_options(value: object) -> tuple[str, ...]:
+    options = tuple(map(text, value if isinstance(value, list) else text(value).split()))
+    for option in options:
+        if not option.startswith("--"):
+            raise ValueError("each Bazel option must have the form --name or --name=value")
+        if reserved := _RESERVED_OPTIONS.search(option):
+            raise ValueError(f"jaxkiln sets {reserved[0]} itself")
+    return options

@@ -1,0 +1,50 @@
+"""Where a profile's build keeps things. Paths only: they stay the same from run to run."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from jaxkiln.base.model import Native, Project
+
+
+@dataclass(frozen=True)
+class Workdir:
+    root: Path
+    native: Native
+
+    def tree(self, project: Project) -> Path:
+        # A source archive has its own tree, so that it never disturbs the one Bazel watches.
+        from_archive = project == "jax" and self.native == "prebuilt"
+        return self.root / ("jax-sdist" if from_archive else project)
+
+    @property
+    def output_base(self) -> Path:
+        return self.root / "bazel"
+
+    @property
+    def build_python(self) -> Path:
+        return self.root / "python"
+
+    @property
+    def toolkit_view(self) -> Path:
+        return self.root / "toolkit"
+
+    @property
+    def stage(self) -> Path:
+        """Emptied at the start of each build."""
+        return self.root / "stage"
+
+    @property
+    def jax_source(self) -> Path:
+        return self.stage / "jax"
+
+    @property
+    def constraints(self) -> Path:
+        return self.stage / "constraints.txt"
+
+    @property
+    def raw_wheels(self) -> Path:
+        return self.stage / "raw"
+
+    @property
+    def finished_wheels(self) -> Path:
+        return self.stage / "wheels"

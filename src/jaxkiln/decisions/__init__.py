@@ -1,0 +1,1 @@
+"""Pure functions from facts to choices. Nothing here reads a file or starts a process."""

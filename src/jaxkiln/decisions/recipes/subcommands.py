@@ -1,0 +1,112 @@
+"""The two eras of `build.py build`, which joins its arguments and hands them to a shell."""
+
+import re
+import shlex
+from pathlib import Path
+from typing import Literal
+
+from jaxkiln.base.errors import InputError
+from jaxkiln.base.model import Feature
+from jaxkiln.decisions.recipes.recipe import (
+    NativeBuild,
+    bazel_options,
+    hermetic_cuda_arguments,
+    hermetic_cuda_options,
+    needs_clang,
+    startup_option,
+)
+
+
+class SubcommandRun:
+    """`bazel run` of a packing script, which takes the version from the environment."""
+
+    default_compiler: Literal["clang"] | None = "clang"
+
+    def arguments(self, build: NativeBuild) -> list[str]:
+        # Always the long names: the short ones in build.py's help are rejected or never copied.
+        wheels = "jaxlib,jax-cuda-plugin,jax-cuda-pjrt" if build.cuda else "jaxlib"
+        options = [
+            *bazel_options(build),
+            *hermetic_cuda_options(build),
+            *self._version_options(build),
+            *build.extra_options,
+        ]
+        bazel = build.toolchain.bazel
+        return [
+            "build",
+            f"--wheels={wheels}",
+            f"--python_version={build.python.version}",
+            *self._compiler(build),
+            *(hermetic_cuda_arguments(build.cuda) if build.cuda else []),
+            f"--bazel_path={bazel if _is_plain(str(bazel)) else _plain_name(bazel)}",
+            # An option may reach the shell, the rc file or both. Both read the same quotes.
+            f"--bazel_startup_options={shlex.quote(startup_option(build))}",
+            *(f"--bazel_options={shlex.quote(option)}" for option in options),
+            f"--output_path={_for_double_quotes(build.work.raw_wheels)}",
+        ]
+
+    def environment(self, build: NativeBuild) -> dict[str, str]:
+        bazel = build.toolchain.bazel
+        return {} if _is_plain(str(bazel)) else {"PATH": f"{bazel.parent}:{build.search_path}"}
+
+    def _compiler(self, build: NativeBuild) -> list[str]:
+        compiler = build.toolchain.compiler
+        if compiler is None:
+            return []
+        path = _for_double_quotes(compiler.path)
+        if compiler.family == "clang":
+            return [f"--clang_path={path}"]
+        if not self._takes_gcc(build):
+            raise needs_clang(build)
+        return ["--use_clang=false", f"--gcc_path={path}"]
+
+    def _takes_gcc(self, build: NativeBuild) -> bool:
+        return build.has(Feature.GCC_FLAG)
+
+    def _version_options(self, build: NativeBuild) -> list[str]:
+        return []
+
+
+class SubcommandBuild(SubcommandRun):
+    """`bazel build` of wheel targets, which build.py then copies by a glob."""
+
+    default_compiler = None
+
+    def _takes_gcc(self, build: NativeBuild) -> bool:
+        return False  # --gcc_path is still accepted, and does nothing
+
+    def _version_options(self, build: NativeBuild) -> list[str]:
+        # The glob is made from --bazel_options alone, so the wheel type must be said here.
+        options = ["--repo_env=ML_WHEEL_TYPE=release"]
+        if build.has(Feature.GIT_HASH_SETTING):
+            options.append(f"--//jaxlib/tools:jaxlib_git_hash={build.commit}")
+        return options
+
+
+def _is_plain(text: str) -> bool:
+    return shlex.quote(text) == text
+
+
+def _plain_name(bazel: Path) -> str:
+    """build.py runs this value both with and without a shell, so no quoting can serve.
+
+    The bare name does: the command's PATH then starts with Bazel's folder.
+    """
+    if not _is_plain(bazel.name):
+        raise _unsafe(bazel)
+    return bazel.name
+
+
+def _for_double_quotes(path: Path) -> str:
+    """A path that build.py both opens itself and puts into double quotes for the shell."""
+    if re.search(r'["$`\\]', path.as_posix()):
+        raise _unsafe(path)
+    return str(path)
+
+
+def _unsafe(path: Path) -> InputError:
+    return InputError(
+        "unsafe-path",
+        f"JAX's build.py would let a shell interpret the special characters in {path}.",
+        remedy="move it, or JAXKILN_HOME if it lies there, to a path without such characters.",
+    )

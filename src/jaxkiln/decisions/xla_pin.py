@@ -1,0 +1,118 @@
+"""Reading the XLA pin out of a JAX tree's Starlark, without running it."""
+
+import ast
+import base64
+import binascii
+import re
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+
+from jaxkiln.base.model import XlaArchive, XlaPin
+
+# In order of authority: MODULE.bazel repeats the pin, but counts only where nothing else has one.
+FILES = (
+    "third_party/xla/revision.bzl",
+    "third_party/xla/workspace.bzl",
+    "WORKSPACE",
+    "WORKSPACE.bazel",
+    "MODULE.bazel",
+)
+_REPOSITORIES = {"xla": "openxla/xla", "org_tensorflow": "tensorflow/tensorflow"}
+_Value = str | list[str] | None
+
+
+def read_xla(files: Mapping[str, str]) -> XlaArchive | None:
+    modules = []
+    for name in FILES:
+        with suppress(SyntaxError, ValueError):
+            modules.append(ast.parse(files.get(name, "")))
+    nodes = [node for module in modules for node in ast.walk(module)]
+    names = _constants(nodes)
+    for node in nodes:
+        if isinstance(node, ast.Call):
+            given = {word.arg: _evaluate(word.value, names) for word in node.keywords if word.arg}
+            if archive := _archive(given, names):
+                return archive
+    commit = _string(names.get("XLA_COMMIT"))
+    if commit is None:
+        return None
+    return XlaArchive(XlaPin(_REPOSITORIES["xla"], commit, _string(names.get("XLA_SHA256"))), "xla")
+
+
+def _archive(given: Mapping[str, _Value], names: Mapping[str, _Value]) -> XlaArchive | None:
+    name = _string(given.get("name") or given.get("module_name"))
+    urls = _strings(given.get("urls") or given.get("url"))
+    if name not in _REPOSITORIES or not urls:
+        return None
+    prefix = _string(given.get("strip_prefix"))
+    in_address = re.search(r"\b[0-9a-f]{40}\b", f"{prefix} {urls[-1]}")
+    commit = in_address[0] if in_address else _string(names.get("XLA_COMMIT"))
+    if commit is None:
+        return None
+    github = re.search(r"github\.com/([^/]+/[^/]+)/archive/", urls[-1])
+    sha256 = _string(given.get("sha256")) or _from_integrity(_string(given.get("integrity")))
+    labels = _strings(given.get("patch_file") or given.get("patches"))
+    return XlaArchive(
+        pin=XlaPin(github[1] if github else _REPOSITORIES[name], commit, sha256),
+        bazel_name=name,
+        urls=urls,
+        strip_prefix=prefix,
+        patches=tuple(label.rpartition("//")[2].replace(":", "/").lstrip("/") for label in labels),
+        has_patch_commands=given.get("patch_cmds", []) != [],
+    )
+
+
+def _constants(nodes: Iterable[ast.AST]) -> dict[str, _Value]:
+    names: dict[str, _Value] = {}
+    for node in nodes:
+        if isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Name):
+            names.setdefault(node.targets[0].id, _evaluate(node.value, names))
+    return names
+
+
+def _evaluate(node: ast.expr, names: Mapping[str, _Value]) -> _Value:
+    """The value of an expression made of strings, lists and names; None for anything else."""
+    match node:
+        case ast.Constant(value=str(value)):
+            return value
+        case ast.Name(id=name):
+            return names.get(name)
+        case ast.List(elts=items) | ast.Tuple(elts=items):
+            return [text for item in items for text in _strings(_evaluate(item, names))]
+        case ast.BinOp(left=left, op=operator, right=right):
+            return _combine(_evaluate(left, names), operator, _evaluate(right, names))
+        case ast.Call(func=ast.Attribute(value=template, attr="format")):
+            positional = [_evaluate(argument, names) for argument in node.args]
+            named = {word.arg or "": _evaluate(word.value, names) for word in node.keywords}
+            with suppress(LookupError, ValueError, AttributeError):
+                return (_string(_evaluate(template, names)) or "").format(*positional, **named)
+        case ast.Call(func=ast.Name(id="tf_mirror_urls" | "Label" | "str"), args=[argument]):
+            return _evaluate(argument, names)
+    return None
+
+
+def _combine(left: _Value, operator: ast.operator, right: _Value) -> _Value:
+    match left, operator, right:
+        case str(head), ast.Add(), str(tail):
+            return head + tail
+        case list(first), ast.Add(), list(second):
+            return first + second
+        case str(template), ast.Mod(), str() | list():
+            with suppress(TypeError, ValueError):
+                return template % _strings(right)
+    return None
+
+
+def _from_integrity(integrity: str | None) -> str | None:
+    if integrity and integrity.startswith("sha256-"):
+        with suppress(binascii.Error):
+            return base64.b64decode(integrity.removeprefix("sha256-")).hex()
+    return None
+
+
+def _string(value: _Value) -> str | None:
+    return value if isinstance(value, str) and value else None
+
+
+def _strings(value: _Value) -> tuple[str, ...]:
+    return tuple(filter(None, value if isinstance(value, list) else [value]))

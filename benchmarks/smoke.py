@@ -1,0 +1,144 @@
+"""The smoke checks. They run inside the venv under test: smoke.py cpu|gpu EVENTS_FILE
+
+Each check compares JAX's result with a known value or with NumPy's in float64, and asserts the
+device that the result is on. Each outcome is written at once, so that a crash loses none.
+This file keeps to the Python versions that the oldest JAX runs on.
+"""
+
+import json
+import sys
+import time
+import traceback
+from pathlib import Path
+from typing import Any, NamedTuple
+
+jax: Any = None  # imported by the first check, so that a failure to import is an outcome too
+jnp: Any = None
+np: Any = None
+
+
+class Comparison(NamedTuple):
+    actual: Any
+    expected: Any
+    tolerance: float = 1e-4  # of the largest expected value
+
+
+def random(*shape: int) -> Any:
+    return np.random.RandomState(sum(shape)).standard_normal(shape).astype(np.float32)
+
+
+def matmul_2x2() -> Comparison:
+    product = jnp.array([[1.0, 2.0], [3.0, 4.0]]) @ jnp.array([[5.0, 6.0], [7.0, 8.0]])
+    return Comparison(product, [[19, 22], [43, 50]], tolerance=0)
+
+
+def matmul_large() -> Comparison:
+    a, b = random(512, 384), random(384, 256)
+    return Comparison(jnp.matmul(a, b), a.astype(np.float64) @ b.astype(np.float64))
+
+
+def jit() -> Comparison:
+    x = random(1000)
+    return Comparison(jax.jit(lambda v: jnp.tanh(v) * 2 + v**2)(x), np.tanh(x) * 2 + x**2)
+
+
+def grad() -> Comparison:
+    x = random(100)
+    gradient = jax.jit(jax.grad(lambda v: jnp.sum(v * jnp.sin(v))))(x)
+    return Comparison(gradient, np.sin(x) + x * np.cos(x))
+
+
+def convolution() -> Comparison:
+    """cuDNN, on a GPU."""
+    images, filters = random(2, 8, 16, 16), random(4, 8, 3, 3)
+    expected = sum(
+        np.einsum(
+            "nchw,oc->nohw",
+            images[:, :, row : row + 14, column : column + 14].astype(np.float64),
+            filters[:, :, row, column],
+        )
+        for row in range(3)
+        for column in range(3)
+    )
+    return Comparison(jax.lax.conv(images, filters, (1, 1), "VALID"), expected, tolerance=1e-3)
+
+
+def solve() -> Comparison:
+    """cuSOLVER, on a GPU."""
+    a, b = random(32, 32) + 16 * np.eye(32, dtype=np.float32), random(32)
+    return Comparison(jnp.linalg.solve(a, b), np.linalg.solve(a.astype(np.float64), b))
+
+
+def svd() -> Comparison:
+    """On a GPU, a matrix this small goes to GesvdjImpl, which the `typename` patch changes."""
+
+    def values_and_product(matrix: Any) -> Any:
+        u, s, vt = jnp.linalg.svd(matrix, full_matrices=False)
+        return jnp.vstack([s, (u * s) @ vt])
+
+    a = random(24, 16)
+    expected = np.vstack([np.linalg.svd(a.astype(np.float64), compute_uv=False), a])
+    return Comparison(jax.jit(values_and_product)(a), expected)
+
+
+def fft() -> Comparison:
+    x = random(1024)
+    return Comparison(jnp.fft.fft(x), np.fft.fft(x.astype(np.float64)))
+
+
+CHECKS = (matmul_2x2, matmul_large, jit, grad, convolution, solve, svd, fft)
+
+
+def import_jax() -> None:
+    global jax, jnp, np
+    import jax
+    import jax.numpy as jnp
+    import jaxlib
+    import numpy as np
+
+    for module in (jax, jaxlib):
+        if Path(sys.prefix).resolve() not in Path(module.__file__).resolve().parents:
+            raise AssertionError(f"{module.__name__} came from outside the venv: {module.__file__}")
+    jax.config.update("jax_default_matmul_precision", "float32")  # not TF32
+
+
+def judge(comparison: Comparison, backend: str) -> str:
+    """Raise unless the result is right and on the right device. Returns that device's name."""
+    actual = comparison.actual
+    (device,) = actual.devices() if hasattr(actual, "devices") else [actual.device()]
+    if {"cuda": "gpu"}.get(device.platform, device.platform) != backend:
+        raise AssertionError(f"the result is on the {device.platform}, not on the {backend}")
+    values, expected = np.asarray(actual), np.asarray(comparison.expected)
+    if values.shape != expected.shape:
+        raise AssertionError(f"the result has the shape {values.shape}, not {expected.shape}")
+    error = np.max(np.abs(values - expected)) / np.max(np.abs(expected))
+    if not error <= comparison.tolerance:  # also true for NaN
+        raise AssertionError(f"the result is off by {error:.3g}; {comparison.tolerance} is allowed")
+    return str(device.device_kind)
+
+
+def main(backend: str, events_file: str) -> None:
+    def record(**event: object) -> None:
+        with Path(events_file).open("a", encoding="utf-8") as events:
+            events.write(json.dumps(event) + "\n")
+
+    def attempt(name: str, action: Any) -> bool:
+        start, device, message = time.perf_counter(), None, ""
+        try:
+            device = action()
+        except Exception as error:
+            traceback.print_exc()
+            message = f"{type(error).__name__}: {error}"[:2000]
+        seconds = round(time.perf_counter() - start, 3)
+        status = "failed" if message else "passed"
+        record(name=name, status=status, seconds=seconds, device=device, message=message)
+        return not message
+
+    record(planned=["import", *(check.__name__ for check in CHECKS)])
+    if attempt("import", import_jax):
+        for check in CHECKS:
+            attempt(check.__name__, lambda check=check: judge(check(), backend))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

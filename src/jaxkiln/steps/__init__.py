@@ -1,0 +1,1 @@
+"""One job each. Steps never import each other; workflows connect them."""

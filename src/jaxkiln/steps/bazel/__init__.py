@@ -1,0 +1,1 @@
+"""Bazel: the right version of it, and what it says while it works."""

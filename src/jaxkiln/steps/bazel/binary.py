@@ -1,0 +1,95 @@
+"""The Bazel version that a checkout asks for, found or downloaded.
+
+build.py is no help here: it accepts any version above a floor, and quietly falls back from a
+--bazel_path that does not work to some other Bazel.
+"""
+
+import os
+import platform
+import re
+import shutil
+from pathlib import Path
+
+from jaxkiln.base import paths, process
+from jaxkiln.base.download import download, read_page
+from jaxkiln.base.errors import HostError
+from jaxkiln.base.files import locked, replacing
+from jaxkiln.base.model import Command
+from jaxkiln.base.urls import without_credentials
+
+_RELEASES = "https://github.com/bazelbuild/bazel/releases/download"
+_MACHINES = {"amd64": "x86_64", "aarch64": "arm64"}
+_VERSION_SECONDS = 300  # Bazelisk downloads Bazel first
+
+
+def download_place(version: str | None) -> Path:
+    return paths.home() / "tools" / f"bazel-{version}" / "bazel"
+
+
+def find_bazel(version: str | None, named: str | None, *, offline: bool) -> Path | None:
+    """One that is on this machine already. With no `version`, any will do."""
+    names = [f"bazel-{version}", str(download_place(version)), "bazel", "bazelisk"]
+    found = None
+    for path in (p for name in ([named] if named else names) for p in _on_path(name)):
+        found = _version_of(path, version, offline)
+        if found and version in (found, None):
+            return path
+    if named:
+        raise HostError(
+            "bazel-version-mismatch" if found else "tool-missing",
+            f"This checkout asks for Bazel {version}, but {named} "
+            + (f"is version {found}." if found else "is not a Bazel that runs."),
+            remedy="name the right one or Bazelisk with --bazel, or drop it to have it downloaded.",
+        )
+    return None
+
+
+def download_bazel(version: str | None) -> Path:
+    """From Bazel's releases, or a mirror of them in BAZELISK_BASE_URL's layout."""
+    target = download_place(version)
+    mirror = os.environ.get("JAXKILN_BAZEL_MIRROR") or os.environ.get("BAZELISK_BASE_URL")
+    machine = platform.machine().lower()
+    name = f"bazel-{version}-{platform.system().lower()}-{_MACHINES.get(machine, machine)}"
+    url = f"{(mirror or _RELEASES).rstrip('/')}/{version}/{name}"
+    try:
+        checksum = read_page(f"{url}.sha256") if version else None
+        sha256 = re.match(r"[0-9a-f]{64}\b", checksum.text) if checksum else None
+        if sha256 is None:
+            raise _missing(version, f"{without_credentials(url)} has no published checksum.")
+        with locked(target), replacing(target) as scratch:
+            download(url, scratch, sha256=sha256[0])
+            scratch.chmod(0o755)
+    except HostError as error:
+        raise error if error.cause == "tool-missing" else _missing(version, error.message) from None
+    if _version_of(target, version, offline=True) != version:
+        raise _missing(version, "The downloaded file does not run as that version.")
+    return target
+
+
+def _on_path(name: str) -> list[Path]:
+    """Every match: the first `bazel` on PATH need not be the right one."""
+    found = (shutil.which(name, path=folder) for folder in os.get_exec_path())
+    return [Path(path).absolute() for path in dict.fromkeys(found) if path]
+
+
+def _version_of(bazel: Path, wanted: str | None, offline: bool) -> str | None:
+    env = {"USE_BAZEL_VERSION": wanted} if wanted else {}
+    if offline:
+        env["BAZELISK_BASE_URL"] = "file:///nonexistent"
+    try:
+        command = Command((str(bazel), "--version"), Path(bazel.anchor), env)
+        result = process.run(command, timeout=_VERSION_SECONDS)
+    except HostError:
+        return None
+    match = re.search(r"^bazel (\d+(?:\.\d+)+(?:rc\d+|-pre[\d.]+)?)", result.text, re.MULTILINE)
+    return match[1] if match and result.ok else None
+
+
+def _missing(version: str | None, reason: str) -> HostError:
+    wanted = f"Bazel {version}" if version else "Bazel"
+    return HostError(
+        "tool-missing",
+        f"This checkout asks for {wanted}, which is not on PATH and could not be fetched. {reason}",
+        remedy=f"put {wanted} or Bazelisk on PATH, name it with --bazel=PATH, or set "
+        "JAXKILN_BAZEL_MIRROR to a mirror of Bazel's releases.",
+    )

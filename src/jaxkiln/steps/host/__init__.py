@@ -1,0 +1,1 @@
+"""Looking at this machine. Nothing here changes it."""

@@ -1,0 +1,65 @@
+"""Finding the host's C++ compiler."""
+
+import os
+import re
+import shutil
+from pathlib import Path
+from typing import Literal
+
+from jaxkiln.base import process
+from jaxkiln.base.errors import HostError
+from jaxkiln.base.model import Compiler
+
+# Upstream builds with 18. Debian and Ubuntu install a chosen version under its number alone.
+_CLANG_NAMES = ("clang", *(f"clang-{major}" for major in (18, 17, 16, *range(19, 26), 15, 14)))
+
+
+def find_compiler(family: Literal["clang", "gcc"]) -> Compiler:
+    names = _CLANG_NAMES if family == "clang" else (os.environ.get("CC") or "gcc", "gcc")
+    for name in names:
+        if compiler := _inspect(name):
+            return compiler
+    package = "clang" if family == "clang" else "g++"
+    raise HostError(
+        "clang-missing" if family == "clang" else "tool-missing",
+        f"This JAX revision is built with {family}, and there is none on PATH.",
+        remedy=f"install it (`apt install {package}`), or name a compiler with --compiler=PATH.",
+    )
+
+
+def named_compiler(name: str) -> Compiler:
+    if compiler := _inspect(name):
+        return compiler
+    raise HostError(
+        "tool-missing",
+        f"{name} is not a clang or a GCC that runs.",
+        remedy="correct --compiler, or drop it.",
+    )
+
+
+def check_clangxx(clang: Compiler) -> None:
+    names = (clang.path.name.replace("clang", "clang++"), "clang++")
+    if not any(clang.path.with_name(name).exists() for name in names):
+        raise HostError(
+            "clang-missing",
+            f"JAX's build.py needs clang++ in {clang.path.parent}, beside {clang.path.name}.",
+            remedy="install it there, or name a complete clang with --compiler=PATH.",
+        )
+
+
+def _inspect(name: str) -> Compiler | None:
+    found = shutil.which(name)
+    macros = found and process.ask(found, "-dM", "-E", "-x", "c", os.devnull)
+    if not found or not macros:
+        return None
+    defined = dict(re.findall(r"#define (\w+) (\d+)$", macros, re.MULTILINE))
+    if "__clang_major__" in defined:
+        parts = ("__clang_major__", "__clang_minor__", "__clang_patchlevel__")
+        # Bazel finds clang's own headers only from its real path. ccache's links must stay.
+        real = Path(found).resolve()
+        path = real if "clang" in real.name else Path(found)
+        return Compiler("clang", path, ".".join(defined[part] for part in parts))
+    if "__GNUC__" in defined:
+        parts = ("__GNUC__", "__GNUC_MINOR__", "__GNUC_PATCHLEVEL__")
+        return Compiler("gcc", Path(found), ".".join(defined[part] for part in parts))
+    return None

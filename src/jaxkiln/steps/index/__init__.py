@@ -1,0 +1,1 @@
+"""The user's package index: where it is, and files from it."""

@@ -1,0 +1,1 @@
+"""Finding, reading, applying and writing patches. git does the patching."""

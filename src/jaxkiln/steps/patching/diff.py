@@ -1,0 +1,185 @@
+"""Splitting a unified diff into files and hunks, strictly enough to notice a damaged one.
+
+git skips what it takes for prose, so a hunk with a wrong line count would be applied in part.
+"""
+
+import codecs
+import os
+import re
+from dataclasses import dataclass
+
+from jaxkiln.base.patch import FileChange, Hunk
+
+_HUNK = re.compile(rb"@@ -(\d{1,9})(?:,(\d{1,9}))? \+(\d{1,9})(?:,(\d{1,9}))? @@")
+_GIT = b"diff --git "
+_EXTENDED = re.compile(
+    rb"(old mode|new mode|deleted file mode|new file mode|(?:copy|rename) (?:from|to)"
+    rb"|(?:dis)?similarity index|index) (.*)"
+)
+_SEPARATORS = (b"-- ", b"--", b"---")  # in a mail, before the signature or the diffstat
+
+
+class MalformedError(ValueError):
+    """The text says what is wrong, and on which line."""
+
+
+@dataclass(frozen=True)
+class Diff:
+    preamble: bytes
+    text: bytes  # the file sections alone, without prose or mail signatures
+    changes: tuple[FileChange, ...]
+
+
+def parse_diff(content: bytes) -> Diff:
+    return _Parser(content.removesuffix(b"\n").split(b"\n")).parse()
+
+
+class _Parser:
+    def __init__(self, lines: list[bytes]) -> None:
+        self.lines = lines
+        self.at = 0
+
+    def parse(self) -> Diff:
+        first, kept, changes = None, list[bytes](), []
+        while self.at < len(self.lines):
+            start = self.at
+            if self._peek().startswith(_GIT) or self._at_file_names():
+                first = start if first is None else first
+                changes.append(self._file())
+                kept += self.lines[start : self.at]
+            elif _HUNK.match(self._peek()):
+                raise self._error("a hunk belongs to no file")
+            else:
+                self._refuse_omitted_binary()
+                self.at += 1
+        if first is None:
+            raise MalformedError("there is no diff in it")
+        return Diff(_joined(self.lines[:first]), _joined(kept), tuple(changes))
+
+    def _file(self) -> FileChange:
+        if not self._peek().startswith(_GIT):
+            old, new = self._file_names()
+            hunks = self._hunks()
+            if old and new:  # as in `diff -u x.py.orig x.py`: git takes one name for both
+                new = old if new.startswith(old) else new
+                # `diff -N` names both sides even of a file that it adds.
+                old = None if _adds_file(hunks) else old if _same_below_top(old, new) else new
+            return FileChange(old, new, hunks)
+
+        title, fields = self._take().removeprefix(_GIT), {}
+        while match := _EXTENDED.fullmatch(self._peek()):
+            fields[match[1].decode()] = match[2]
+            self.at += 1
+        if self._at_file_names():
+            return FileChange(*self._file_names(), self._hunks())
+        self._refuse_omitted_binary()
+        if self._peek() == b"GIT binary patch":
+            self._binary()
+        elif self._peek().startswith(b"--- ") or not _complete_without_hunks(fields):
+            raise self._error("a file's header is followed by no change")
+        return FileChange(*_names_from_header(title, fields), ())
+
+    def _at_file_names(self) -> bool:
+        return self._peek().startswith(b"--- ") and self._peek(1).startswith(b"+++ ")
+
+    def _file_names(self) -> tuple[str | None, str | None]:
+        old, new = (_name(self._take()[4:].split(b"\t")[0]) for _ in range(2))
+        if old == new == "/dev/null" or not (old and new):
+            raise self._error("a file has no name")
+        return (None if old == "/dev/null" else old, None if new == "/dev/null" else new)
+
+    def _hunks(self) -> tuple[Hunk, ...]:
+        hunks = []
+        while match := _HUNK.match(self._peek()):
+            self.at += 1
+            hunks.append(self._hunk(match))
+        if not hunks:
+            raise self._error("a line of the form `@@ -1,2 +1,2 @@` should come here")
+        line = self._peek()
+        if line.startswith((b"+", b"-")) and line not in _SEPARATORS and not self._at_file_names():
+            raise self._error(f"the hunk {hunks[-1].header} has more lines than it says")
+        return tuple(hunks)
+
+    def _hunk(self, match: re.Match[bytes]) -> Hunk:
+        header = match[0].decode()
+        old_count, new_count = int(match[2] or 1), int(match[4] or 1)
+        before, after, has_context = list[bytes](), list[bytes](), False
+        while len(before) < old_count or len(after) < new_count:
+            mark, text = self._peek()[:1], self._peek()[1:]
+            if self.at >= len(self.lines) or mark not in (b"", b" ", b"-", b"+", b"\\"):
+                raise self._error(f"the hunk {header} is cut short")
+            if mark in (b"", b" ", b"-"):  # editors strip the space from an empty context line
+                before.append(text)
+            if mark in (b"", b" ", b"+"):
+                after.append(text)
+            has_context |= mark in (b"", b" ")
+            self.at += 1
+        if (len(before), len(after)) != (old_count, new_count):
+            raise self._error(f"the hunk {header} has more lines than it says")
+        if self._peek().startswith(b"\\"):
+            self.at += 1
+        return Hunk(header, int(match[1]), int(match[3]), tuple(before), tuple(after), has_context)
+
+    def _binary(self) -> None:
+        self.at += 1
+        if not self._peek().startswith((b"literal ", b"delta ")):
+            raise self._error("the binary data is cut short")
+        while self._peek().startswith((b"literal ", b"delta ")):
+            while self._take():
+                pass
+
+    def _refuse_omitted_binary(self) -> None:
+        if re.fullmatch(rb"Binary files .* differ", self._peek()):
+            raise self._error("a binary file's content is left out (`git diff --binary` has it)")
+
+    def _peek(self, ahead: int = 0) -> bytes:
+        return self.lines[self.at + ahead] if self.at + ahead < len(self.lines) else b""
+
+    def _take(self) -> bytes:
+        self.at += 1
+        return self._peek(-1)
+
+    def _error(self, problem: str) -> MalformedError:
+        return MalformedError(f"line {min(self.at + 1, len(self.lines))}: {problem}")
+
+
+def _complete_without_hunks(fields: dict[str, bytes]) -> bool:
+    """A change of mode, an exact rename or copy, or an empty file that comes or goes."""
+    index = fields.get("index")
+    if index is not None:
+        return b"e69de29" in index  # how the id of the empty file begins
+    return bool({"new mode", "rename to", "copy to"} & fields.keys())
+
+
+def _names_from_header(title: bytes, fields: dict[str, bytes]) -> tuple[str | None, str | None]:
+    source = fields.get("rename from") or fields.get("copy from")
+    if source and (target := fields.get("rename to") or fields.get("copy to")):
+        prefixed = not title.startswith(source + b" ")
+        return "a/" * prefixed + _name(source), "b/" * prefixed + _name(target)
+    middle = len(title) // 2  # both halves name the same file, which may have spaces in it
+    return (
+        None if "new file mode" in fields else _name(title[:middle]),
+        None if "deleted file mode" in fields else _name(title[middle + 1 :]),
+    )
+
+
+def _name(raw: bytes) -> str:
+    if raw.startswith(b'"') and raw.endswith(b'"'):
+        raw = re.sub(rb'\\([0-3][0-7]{2}|[abtnvfr"\\])', _unescaped, raw[1:-1])
+    return os.fsdecode(raw)
+
+
+def _unescaped(match: re.Match[bytes]) -> bytes:
+    return codecs.decode(match[0], "unicode_escape").encode("latin-1")
+
+
+def _adds_file(hunks: tuple[Hunk, ...]) -> bool:
+    return len(hunks) == 1 and hunks[0].old_start == 0 and not hunks[0].before
+
+
+def _same_below_top(old: str, new: str) -> bool:
+    return "/" in old and old.partition("/")[2] == new.partition("/")[2]
+
+
+def _joined(lines: list[bytes]) -> bytes:
+    return b"".join(line + b"\n" for line in lines)

@@ -1,0 +1,64 @@
+"""Running benchmarks/smoke.py in a venv, and reading what became of each check."""
+
+import json
+import tempfile
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from jaxkiln.base import paths, process
+from jaxkiln.base.model import Command
+
+Backend = Literal["cpu", "gpu"]
+Status = Literal["passed", "failed", "crashed", "hung", "not-run"]
+# With `cuda` alone and no GPU, JAX ends in an AssertionError that says nothing.
+_PLATFORMS = {"cpu": "cpu", "gpu": "cuda,cpu"}
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    status: Status
+    seconds: float = 0.0
+    device: str | None = None
+    message: str = ""
+
+
+def run_checks(python: Path, backend: Backend, log: Path, timeout: int) -> tuple[Check, ...]:
+    """The child runs isolated (-I) in an empty folder, so only the venv can supply jax."""
+    env = {"JAX_PLATFORMS": _PLATFORMS[backend], "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+    with tempfile.TemporaryDirectory(prefix="jaxkiln-smoke-") as folder:
+        events = Path(folder, "events.jsonl")
+        events.touch()
+        script = paths.bundled("benchmarks", "smoke.py")
+        argv = (str(python), "-I", "-u", "-X", "faulthandler", str(script), backend, str(events))
+        command = Command(argv, Path(folder), env, unset=("JAX_*", "PYTHON*"))
+        result = process.run_logged(command, log, timeout=timeout)
+        return _outcome(list(_read(events)), result.code, timeout)
+
+
+def _read(events: Path) -> Iterator[dict[str, Any]]:
+    for line in events.read_text(encoding="utf-8").splitlines():
+        with suppress(ValueError):  # a crash can cut the last line
+            yield json.loads(line)
+
+
+def _outcome(events: list[dict[str, Any]], code: int | None, timeout: int) -> tuple[Check, ...]:
+    """The first event lists the checks. A check passes only by an event that says so."""
+    planned = events[0]["planned"] if events else ["start"]
+    checks = [Check(**event) for event in events[1:]]
+    waiting = planned[len(checks) :]
+    # After a failed check the script may leave out the rest, but it always ends with code 0.
+    gave_up = code == 0 and any(check.status == "failed" for check in checks)
+    if (waiting or code != 0) and not gave_up:
+        name = waiting.pop(0) if waiting else "exit"
+        if code is None:
+            checks.append(Check(name, "hung", message=f"hung: stopped after {timeout} s"))
+        else:
+            checks.append(Check(name, "crashed", message=f"crashed: {process.describe_exit(code)}"))
+    return (
+        *checks,
+        *(Check(name, "not-run", message="an earlier check failed") for name in waiting),
+    )

@@ -1,0 +1,143 @@
+"""One cached clone for each project, filled from any number of sources. Sources are only read."""
+
+import hashlib
+import logging
+from pathlib import Path
+
+from jaxkiln.base import paths, values
+from jaxkiln.base.download import local_path
+from jaxkiln.base.errors import HostError, InputError, KilnError
+from jaxkiln.base.files import empty_folder, locked
+from jaxkiln.base.git import Git
+from jaxkiln.base.model import Project
+from jaxkiln.base.urls import without_credentials
+from jaxkiln.decisions.releases import is_commit_id, names_for
+
+log = logging.getLogger(__name__)
+
+_ANSWER_SECONDS = 20
+# What builds and editors leave in a tree, and nobody would call an edit.
+_BY_PRODUCTS = (
+    *("/bazel-*", "/.jax_configure.bazelrc", "/MODULE.bazel.lock", "/dist/"),
+    *("__pycache__/", "*.egg-info/", "*.sw[op]", "*~", ".DS_Store", "/.idea/", "/.vscode/"),
+)
+
+
+def open_clone(project: Project) -> Git:
+    folder = paths.home() / "git" / f"{project}.git"
+    if not folder.exists():
+        with locked(folder):
+            if not folder.exists():
+                _create(folder)
+    return Git(folder)
+
+
+def source_folder(source: str) -> Path | None:
+    """The folder that a source names, or None if it takes the network to reach it."""
+    if source.startswith("file:"):
+        return local_path(source)
+    return None if values.is_url(source) else Path(source)
+
+
+def cached_commit(clone: Git, source: str, commit: str) -> str | None:
+    """`commit`, if an earlier run has fetched it from this source."""
+    return clone.resolve(f"{_namespace(source)}/commits/{commit}") if is_commit_id(commit) else None
+
+
+def fetch(clone: Git, source: str, ref: str) -> str:
+    """Ask the source what `ref` is now, bring in that commit's history, and return its id."""
+    folder = source_folder(source)
+    with locked(clone.folder):
+        commit = _fetch_local(clone, folder, ref) if folder else _fetch_remote(clone, source, ref)
+        if commit is None:
+            raise InputError(
+                "unknown-ref",
+                f"{without_credentials(source)} has no tag, branch, commit or release {ref!r}.",
+                remedy="give --ref one that it has, such as main or 0.4.35, or another --source.",
+            )
+        clone.output("update-ref", f"{_namespace(source)}/commits/{commit}", commit)
+    return commit
+
+
+def is_ancestor(clone: Git, ancestor: str, commit: str) -> bool:
+    return clone.attempt("merge-base", "--is-ancestor", ancestor, commit).ok
+
+
+def _create(folder: Path) -> None:
+    new = folder.with_suffix(".new")
+    empty_folder(new)
+    Git(new).output("init", "--quiet", "--bare", "--template=")
+    # Patched trees hang on no ref, so git must not collect them. Files stay byte for byte.
+    with (new / "config").open("a") as config:
+        config.write("[gc]\n\tauto = 0\n[maintenance]\n\tauto = false\n")
+    (new / "info").mkdir()
+    (new / "info/attributes").write_text("* -text -filter -ident -working-tree-encoding\n")
+    (new / "info/exclude").write_text("\n".join([*_BY_PRODUCTS, ""]))
+    new.rename(folder)
+
+
+def _namespace(source: str) -> str:
+    return "refs/sources/" + hashlib.sha256(without_credentials(source).encode()).hexdigest()[:16]
+
+
+def _fetch_local(clone: Git, folder: Path, ref: str) -> str | None:
+    origin = Git(folder)
+    probe = origin.as_user("rev-parse", "--git-dir") if folder.is_dir() else None
+    if probe is None or not probe.ok:
+        reason = probe.complaint.splitlines()[0] if probe else "there is no such folder"
+        raise InputError(
+            "source-unreachable",
+            f"The source {folder} is not a git repository that can be read: {reason}.",
+            remedy="give --source the top folder of a JAX checkout, a bare repository or a URL.",
+        )
+    for name in names_for(ref):
+        found = origin.as_user("rev-parse", "--quiet", "--verify", f"{name}^{{commit}}")
+        if found.ok:
+            if not cached_commit(clone, str(folder), found.text):
+                _download(clone, str(folder), found.text)
+            return found.text
+    return None
+
+
+def _fetch_remote(clone: Git, source: str, ref: str) -> str | None:
+    names = _list_refs(clone, source, "--heads", "--tags", "--", source)
+    log.info("Fetching %s from %s", ref, without_credentials(source))
+    if not is_commit_id(ref) and names.isdisjoint(names_for(ref)):
+        names = _list_refs(clone, source, "--", source, ref)  # HEAD, or pull/123/head
+    space = _namespace(source)
+    if name := next((name for name in names_for(ref) if name in names), None):
+        _download(clone, source, f"+{name}:{space}/last")
+        return clone.resolve(f"{space}/last^{{commit}}")
+    if not is_commit_id(ref):
+        return None
+    # Servers hand out a commit only by its whole id, and not all of them do that.
+    if len(ref) < 40 or not clone.as_user(*_FETCH, source, ref).ok:
+        _download(clone, source, *(f"+refs/{k}/*:{space}/{k}/*" for k in ("heads", "tags")))
+    return clone.resolve(f"{ref}^{{commit}}")
+
+
+_FETCH = ("fetch", "--quiet", "--prune", "--no-tags", "--update-shallow", "--")
+
+
+def _download(clone: Git, source: str, *refspecs: str) -> None:
+    result = clone.as_user(*_FETCH, source, *refspecs)
+    if not result.ok:
+        raise _unreachable(source, result.complaint)
+
+
+def _list_refs(clone: Git, source: str, *arguments: str) -> set[str]:
+    result = clone.as_user("ls-remote", *arguments, timeout=_ANSWER_SECONDS)
+    if not result.ok:
+        silent = f"no answer in {_ANSWER_SECONDS} s"
+        raise _unreachable(source, silent if result.code is None else result.complaint)
+    return {line.partition("\t")[2] for line in result.text.splitlines()}
+
+
+def _unreachable(source: str, complaint: str) -> KilnError:
+    reason = " ".join(complaint.splitlines()[:2]).removeprefix("fatal: ").rstrip(". ")
+    return HostError(
+        "source-unreachable",
+        without_credentials(f"Cannot reach the source {source}: {reason}."),
+        remedy="check the address, the network and HTTPS_PROXY; or give --source a local clone "
+        "or a mirror. --profile=quick needs only your package index.",
+    )

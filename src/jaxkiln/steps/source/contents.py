@@ -1,0 +1,30 @@
+"""Reading a tree straight from the clone."""
+
+from pathlib import Path
+
+from jaxkiln.base.git import Git
+from jaxkiln.base.model import Checkout
+from jaxkiln.decisions import checkout
+
+
+def list_entries(clone: Git, tree: str) -> dict[str, str]:
+    """Each path, with its mode and content id."""
+    rows = (row.partition("\t") for row in clone.names("ls-tree", "-r", tree))
+    return {path: entry for entry, _, path in rows}
+
+
+def read_text(clone: Git, tree: str, path: str) -> str:
+    return (clone.read(tree, path) or b"").decode(errors="replace")
+
+
+def read_checkout(clone: Git, tree: str) -> Checkout:
+    paths = list_entries(clone, tree)
+    files = {name: read_text(clone, tree, name) for name in checkout.FILES if name in paths}
+    return checkout.describe(files, paths)
+
+
+def export(clone: Git, tree: str, folder: Path) -> None:
+    """Write exactly the tree's files, with none of what earlier builds left in a work tree."""
+    folder.mkdir(parents=True)
+    with clone.staging(tree) as index:
+        index.output(f"--work-tree={folder}", "checkout-index", "--all")

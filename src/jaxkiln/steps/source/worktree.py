@@ -1,0 +1,133 @@
+"""A work tree of the cached clone, and the record that tells our changes from the user's.
+
+HEAD is the pinned commit, which build.py writes into the wheels; the index is the patched tree.
+So in there `git diff --cached` shows the series, and `git diff` the unsaved edits.
+"""
+
+import json
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+from jaxkiln.base.errors import StepError
+from jaxkiln.base.files import locked, write_atomically
+from jaxkiln.base.git import Git
+
+_EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
+
+
+@dataclass(frozen=True)
+class Record:
+    """What we last put into a work tree."""
+
+    base: str  # the commit
+    start: str  # the tree that our series began on
+    tree: str
+    patches: str  # the folder of the series
+    version: str  # JAX's
+    prebuilt: bool
+    refreshing: str | None = None  # the patch that the user is rebasing by hand
+    previous: str | None = None  # set while the files move from this tree to `tree`
+    format: int = 1
+
+
+@dataclass(frozen=True)
+class Edits:
+    """`tree` is the work tree as it stands, and `files` differ from what we put there."""
+
+    tree: str
+    files: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class WorkTree:
+    path: Path
+
+    @property
+    def git(self) -> Git:
+        return Git(self.path)
+
+    def record(self) -> Record | None:
+        """None if there is no tree here yet."""
+        if not (self.path.is_dir() and any(self.path.iterdir())):
+            return None
+        try:
+            if self._git_folder().is_dir():
+                return Record(**json.loads(self._record_file.read_text()))
+        except (OSError, ValueError, TypeError):
+            pass
+        raise StepError(
+            "work-tree-damaged",
+            f"The work tree {self.path} has lost its clone or its record.",
+            remedy="copy out any edits that you want to keep, then delete that folder.",
+        )
+
+    def write_record(self, record: Record) -> None:
+        write_atomically(self._record_file, json.dumps(asdict(record)))
+
+    def edits(self) -> Edits | None:
+        """What the user has changed, whether unstaged, staged or committed."""
+        if (record := self.record()) is None:
+            return None
+        with self._snapshot() as snapshot:
+            tree = snapshot.text("write-tree")
+        if tree == record.tree or tree == self.git.resolve(f"{record.base}^{{tree}}"):
+            return None
+        files = self._differences(record.tree, tree)
+        if record.previous:
+            # We were stopped while writing files: each may be old, new, missing or still empty.
+            moving = self._differences(record.previous, record.tree)
+            files &= self._differences(record.previous, tree)
+            files -= {name for name in moving if not self._has_content(name)}
+        return Edits(tree, tuple(sorted(files))) if files else None
+
+    def check_out(self, clone: Git, record: Record) -> None:
+        """Make the files match `record`, touching only those that differ. Edits are overwritten."""
+        old = self.record()
+        self.write_record(replace(record, previous=old.tree if old else _EMPTY_TREE))
+        if old is None:
+            with locked(clone.folder):
+                clone.output("worktree", "prune")
+                add = ("worktree", "add", "--detach", "--no-checkout", "--force")
+                clone.output(*add, str(self.path), record.base)
+        with self._snapshot(keep=True) as snapshot:
+            snapshot.output("read-tree", "--reset", "-u", record.tree)
+        self.git.output("update-ref", "--no-deref", "HEAD", record.base)
+        self.write_record(record)
+
+    def changed_since(self, tree: str) -> list[str]:
+        """The files of `tree` that no longer stand as they were; new files do not count."""
+        with self._snapshot() as snapshot:
+            now = snapshot.text("write-tree")
+        return self.git.names("diff-tree", "-r", "--name-only", "--diff-filter=a", tree, now)
+
+    @property
+    def _record_file(self) -> Path:
+        return self.path.with_name(f"{self.path.name}.json")
+
+    def _git_folder(self) -> Path:
+        return Path((self.path / ".git").read_text().removeprefix("gitdir: ").rstrip("\n"))
+
+    @contextmanager
+    def _snapshot(self, *, keep: bool = False) -> Iterator[Git]:
+        """A copy of the index, brought up to date with the files. With `keep`, it becomes it."""
+        index = self._git_folder() / "index"
+        with tempfile.TemporaryDirectory(dir=index.parent) as folder:
+            copy = Path(folder, "index")
+            if index.exists():
+                shutil.copy2(index, copy)  # with its mtime, by which git spots same-second edits
+            snapshot = Git(self.path, copy)
+            snapshot.output("add", "--all")
+            yield snapshot
+            if keep:
+                copy.replace(index)
+
+    def _differences(self, old: str, new: str) -> set[str]:
+        return set(self.git.names("diff-tree", "-r", "--name-only", old, new))
+
+    def _has_content(self, name: str) -> bool:
+        file = self.path / name
+        return file.is_file() and file.stat().st_size > 0

@@ -1,0 +1,1 @@
+"""Wheel files: picking them out, labelling them and putting a set in place."""

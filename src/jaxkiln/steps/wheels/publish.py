@@ -1,0 +1,96 @@
+"""Replacing the set in the output folder. Files that are not ours stay where they are."""
+
+import json
+import os
+import shutil
+import signal
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from jaxkiln.base.errors import InputError
+from jaxkiln.base.files import locked, sha256_of, write_atomically
+from jaxkiln.base.formats import MANIFEST, REQUIREMENTS
+
+# Inside the output folder, so that it is on the same disk and the last step is only renames.
+_INCOMING = ".jaxkiln-incoming"
+_JOURNAL = "ours.json"
+
+
+def check_output(out: Path) -> None:
+    """Before hours of work: could a set be put here?"""
+    nearest = next(folder for folder in (out, *out.parents) if folder.exists())
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
+        raise _refusal(f"{nearest} is not a folder that can be written to.")
+    ours = _our_files(out)
+    for name in (MANIFEST, REQUIREMENTS):
+        if (out / name).exists() and name not in ours:
+            raise _refusal(f"{out / name} was not written by jaxkiln, and would be overwritten.")
+
+
+def publish(out: Path, wheels: Mapping[Path, str], texts: Mapping[str, str], guard: Path) -> None:
+    """`wheels` maps each file to its sha256; `guard` is what to lock against another build."""
+    incoming = out / _INCOMING
+    with locked(guard):
+        check_output(out)
+        old = _our_files(out)
+        new = [wheel.name for wheel in wheels] + sorted(texts, key=lambda name: name == MANIFEST)
+        # Should we be killed among the renames, the next run knows from this what to tidy.
+        write_atomically(incoming / _JOURNAL, json.dumps(sorted({*old, *new})))
+        try:
+            arriving = _bring_in(out, wheels, texts)
+        except BaseException:
+            for name in new:
+                (incoming / name).unlink(missing_ok=True)
+            raise
+        with _uninterrupted():
+            for name in (name for name in new if name in arriving):
+                (incoming / name).replace(out / name)
+            for name in old - set(new):
+                (out / name).unlink(missing_ok=True)
+            shutil.rmtree(incoming)
+
+
+def _bring_in(out: Path, wheels: Mapping[Path, str], texts: Mapping[str, str]) -> Sequence[str]:
+    # A wheel that is there already stays untouched, which keeps uv's unpacked copy of it valid.
+    changed = [
+        wheel
+        for wheel, sha256 in wheels.items()
+        if not ((out / wheel.name).is_file() and sha256_of(out / wheel.name) == sha256)
+    ]
+    for wheel in changed:
+        shutil.copyfile(wheel, out / _INCOMING / wheel.name)
+    for name, text in texts.items():
+        (out / _INCOMING / name).write_text(text, encoding="utf-8")
+    return [*(wheel.name for wheel in changed), *texts]
+
+
+def _our_files(out: Path) -> set[str]:
+    names = []
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        manifest = json.loads((out / MANIFEST).read_bytes())
+        if "native_key" in manifest:
+            names += [MANIFEST, REQUIREMENTS, *(wheel["file"] for wheel in manifest["wheels"])]
+    with suppress(OSError, ValueError, TypeError):
+        names += json.loads((out / _INCOMING / _JOURNAL).read_bytes())
+    plain = {name for name in map(str, names) if Path(name).name == name}
+    return {name for name in plain if name in (MANIFEST, REQUIREMENTS) or name.endswith(".whl")}
+
+
+@contextmanager
+def _uninterrupted() -> Iterator[None]:
+    if sys.platform == "win32":
+        yield
+        return
+    before = signal.pthread_sigmask(
+        signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
+    )
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def _refusal(problem: str) -> InputError:
+    return InputError("bad-output-folder", problem, remedy="choose another folder with --out=DIR.")

@@ -1,0 +1,67 @@
+"""Nox's entry point. The smoke sessions are `jaxkiln verify`, which makes the venv itself."""
+
+import logging
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
+import nox
+
+nox.options.default_venv_backend = "uv|virtualenv"
+nox.options.reuse_existing_virtualenvs = True
+nox.options.sessions = ["lint", "tests"]
+
+
+@nox.session
+def tests(session: nox.Session) -> None:
+    """jaxkiln's own tests, after fetching the tools that they need into .rig/."""
+    session.install("-e", ".[test]")
+    session.run("python", "-m", "tests.rig")
+    session.run("pytest", "--numprocesses=2", "--dist=loadgroup", *session.posargs)
+
+
+@nox.session
+def lint(session: nox.Session) -> None:
+    """ruff, mypy --strict and import-linter."""
+    session.install("-e", ".[lint]")
+    session.run("ruff", "check", ".")
+    session.run("ruff", "format", "--check", ".")
+    session.run("mypy", "--strict")
+    session.run("lint-imports")
+
+
+@nox.session(venv_backend="none")
+def speed(session: nox.Session) -> None:
+    """jaxkiln against the same steps by hand, and `invoke --list` against an empty tasks.py."""
+    session.run(sys.executable, "benchmarks/tool/speed.py", *session.posargs)
+
+
+@nox.session(venv_backend="none")
+def cpu_smoke(session: nox.Session) -> None:
+    """Smoke-test a wheel set on the CPU: -- --wheels=DIR."""
+    _verify(session, "cpu")
+
+
+@nox.session(venv_backend="none")
+def gpu_smoke(session: nox.Session) -> None:
+    """Smoke-test a wheel set on the GPU, and fail if there is none: -- --wheels=DIR."""
+    _verify(session, "gpu")
+
+
+def _verify(session: nox.Session, backend: str) -> None:
+    if any(argument.startswith("--backend") for argument in session.posargs):
+        session.error(f"{session.name} always tests the {backend}; drop --backend.")
+    venv = session.cache_dir.resolve().with_name(session.name)
+    arguments = ["verify", f"--backend={backend}", f"--venv={venv}", *session.posargs]
+    if find_spec("jaxkiln") is None:  # this Nox comes from another environment
+        session.run(sys.executable, str(Path(__file__).with_name("kiln")), *arguments)
+        return
+
+    from jaxkiln.cli.program import run
+
+    logging.getLogger("invoke").setLevel(logging.WARNING)  # Nox shows every logger's debug lines
+    # In this process, because Nox would orphan a child when it gets SIGTERM.
+    if (code := run(arguments)) == 130:
+        raise KeyboardInterrupt
+    if code:
+        session.error(f"verify ended with exit code {code}")

@@ -1,0 +1,5 @@
+"""`python -m jaxkiln`."""
+
+from jaxkiln.cli.program import main
+
+main()

@@ -1,0 +1,1 @@
+"""Front ends: Invoke tasks, and what they print."""

@@ -1,0 +1,105 @@
+"""Results as text for a person, and the plan as JSON."""
+
+import logging
+import shlex
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict
+from pathlib import Path
+
+from jaxkiln.base.formats import REQUIREMENTS, Lock, Manifest
+from jaxkiln.base.model import Command, Finding, Plan
+from jaxkiln.steps.smoke.checks import Check
+
+log = logging.getLogger(__name__)
+
+
+def lock(pinned: Lock) -> str:
+    rows = {
+        "jax": f"{pinned.version} at {pinned.commit or 'a commit that is on no record'}",
+        "xla": pinned.xla and f"{pinned.xla.repository} at {pinned.xla.commit}",
+        "archive": pinned.archive and f"{pinned.archive.file}, sha256 {pinned.archive.sha256}",
+    }
+    return _table(rows)
+
+
+def plan_data(planned: Plan) -> dict[str, object]:
+    jobs = planned.toolchain.jobs if planned.toolchain else None
+    return {
+        "commit": planned.commit,
+        "version": planned.checkout.version,
+        "era": planned.checkout.era,
+        "python": planned.python.version,
+        "cuda": planned.cuda and asdict(planned.cuda),
+        "bazel": planned.checkout.bazel if jobs else None,
+        "native_key": planned.native_key,
+        "jobs": jobs.count if jobs else 0,
+        "patches": [asdict(patch) for patch in planned.patches],
+        "wheels": [asdict(wheel) for wheel in (planned.jax_wheel, *planned.native_wheels)],
+        "commands": [asdict(command) for command in planned.commands],
+        "findings": [asdict(finding) for finding in planned.findings],
+    }
+
+
+def plan(planned: Plan) -> str:
+    commands = "\n".join(map(_command, planned.commands))
+    parts = (_summary(planned), commands, "\n".join(map(_finding, planned.findings)))
+    return "\n\n".join(filter(None, parts))
+
+
+def announce(planned: Plan) -> None:
+    log.info("%s", _summary(planned))
+    announce_findings(planned.findings)
+
+
+def announce_findings(findings: Iterable[Finding]) -> None:
+    for finding in findings:
+        log.info("%s", _finding(finding))
+
+
+def announce_checks(checks: Iterable[Check]) -> None:
+    for check in checks:
+        detail = check.message.partition("\n")[0] or check.device or ""
+        log.info(
+            "%s", f"{check.status:<8} {check.name:<13} {check.seconds:5.2f} s  {detail}".rstrip()
+        )
+
+
+def wheel_set(manifest: Manifest, out: Path) -> str:
+    lines = [f"{wheel.origin:<9} {out / wheel.file}" for wheel in manifest.wheels]
+    session = "gpu_smoke" if manifest.cuda else "cpu_smoke"
+    where = "" if out == Path.cwd() / "dist" else f" -- --wheels={shlex.quote(str(out))}"
+    lines.append(f"Not tested yet. To test: nox -s {session}{where}")
+    lines.append(f"To install: pip install -r {shlex.quote(str(out / REQUIREMENTS))}")
+    return "\n".join(lines)
+
+
+def _summary(planned: Plan) -> str:
+    cuda, tools = planned.cuda, planned.toolchain
+    compiler = tools and tools.compiler
+    rows = {
+        "jax": planned.checkout.version + (f" at {planned.commit}" if planned.commit else ""),
+        "native": f"from source, {planned.checkout.era} era" if tools else "prebuilt",
+        "python": planned.python.version,
+        "cuda": cuda and cuda.version + (f", {cuda.toolkit}" if cuda.toolkit else ""),
+        "cudnn": cuda and cuda.cudnn,
+        "compute": cuda and ",".join(cuda.compute),
+        "bazel": tools and f"{planned.checkout.bazel}, {tools.bazel}",
+        "compiler": compiler and f"{compiler.family} {compiler.version}, {compiler.path}",
+        "jobs": tools and f"{tools.jobs.count}, {tools.jobs.reason}",
+    }
+    return _table(rows)
+
+
+def _table(rows: Mapping[str, object]) -> str:
+    return "\n".join(f"{name:<9} {value}" for name, value in rows.items() if value)
+
+
+def _command(command: Command) -> str:
+    variables = [f"{name}={shlex.quote(value)}" for name, value in command.env.items()]
+    line = " ".join([*variables, shlex.join(command.argv)])
+    return f"cd {shlex.quote(str(command.cwd))} && {line}"
+
+
+def _finding(finding: Finding) -> str:
+    remedy = f"\n  {finding.remedy[:1].upper()}{finding.remedy[1:]}" if finding.remedy else ""
+    return f"{finding.severity} [{finding.cause}]: {finding.evidence}{remedy}"

@@ -1,0 +1,75 @@
+"""A smoke test's verdict as JSON and as JUnit XML."""
+
+import re
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from xml.etree import ElementTree
+
+from jaxkiln.base.files import write_atomically
+from jaxkiln.cli.runner import to_json
+from jaxkiln.workflows.verify import Verdict
+
+REPORT_FORMAT = 1
+_NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+
+
+@dataclass(frozen=True)
+class Reports:
+    folder: Path
+    name: str
+
+    @property
+    def json(self) -> Path:
+        return self.folder / f"{self.name}.json"
+
+    @property
+    def junit(self) -> Path:
+        return self.folder / f"{self.name}.xml"
+
+    def clear(self) -> None:
+        """A run that is killed must not leave the last run's pass behind."""
+        self.json.unlink(missing_ok=True)
+        self.junit.unlink(missing_ok=True)
+
+    def write(self, verdict: Verdict) -> dict[str, object]:
+        data = {
+            "format": REPORT_FORMAT,
+            "passed": verdict.error is None,
+            "backend": verdict.request.backend,
+            "venv": verdict.request.venv,
+            "wheels": [asdict(wheel) for wheel in verdict.wheels],
+            "checks": [asdict(check) for check in verdict.checks],
+            "log": verdict.log,
+            "reports": {"json": self.json, "junit": self.junit},
+            **(verdict.error.as_json() if verdict.error else {}),
+        }
+        write_atomically(self.json, to_json(data) + "\n")
+        write_atomically(self.junit, _junit(self.name, verdict))
+        return data
+
+
+def _junit(name: str, verdict: Verdict) -> bytes:
+    """A check that did not run is an error here, never a skip: CI shows skips as green."""
+    statuses = [check.status for check in verdict.checks]
+    root = ElementTree.Element("testsuites")
+    suite = ElementTree.SubElement(
+        root,
+        "testsuite",
+        name=name,
+        tests=str(len(statuses)),
+        failures=str(statuses.count("failed")),
+        errors=str(len(statuses) - statuses.count("failed") - statuses.count("passed")),
+        skipped="0",
+        time=f"{sum(check.seconds for check in verdict.checks):.3f}",
+    )
+    for check in verdict.checks:
+        case = ElementTree.SubElement(
+            suite, "testcase", classname=name, name=check.name, time=f"{check.seconds:.3f}"
+        )
+        if check.status != "passed":
+            tag = "failure" if check.status == "failed" else "error"
+            message = _NOT_XML.sub("?", check.message)
+            problem = ElementTree.SubElement(case, tag, type=check.status, message=message)
+            problem.text = _NOT_XML.sub("?", str(verdict.error))
+    ElementTree.indent(root)
+    return bytes(ElementTree.tostring(root, encoding="utf-8", xml_declaration=True))

@@ -1,0 +1,76 @@
+"""What all tasks share: messages on stderr, one result on stdout, and errors caught once."""
+
+import errno
+import json
+import logging
+import signal
+import sys
+import traceback
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from jaxkiln.base.errors import HostError, InputError, InterruptError, KilnError
+
+Flags = Mapping[str, object]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A task's result, for a program and for a person."""
+
+    data: Mapping[str, object]
+    text: str
+
+
+class _Messages(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "warning: " if record.levelno >= logging.WARNING else ""
+        print(prefix + record.getMessage(), file=sys.stderr, flush=True)
+
+
+def run_task(handler: Callable[[Flags], Outcome], flags: Flags) -> None:
+    logger = logging.getLogger("jaxkiln")
+    logger.handlers, logger.propagate = [_Messages()], False
+    logger.setLevel(logging.INFO)
+    # By default these would end us and leave Bazel running. Under nohup, SIGHUP stays ignored.
+    for name in ("SIGTERM", "SIGHUP"):
+        if (number := getattr(signal, name, None)) and signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, signal.default_int_handler)
+
+    as_json = bool(flags.get("json"))
+    try:
+        if flags.get("unsupported_dry"):
+            raise InputError("usage", "Only `build` has a dry run.", remedy="drop --dry.")
+        outcome = handler(flags)
+    except (Exception, KeyboardInterrupt) as error:
+        sys.exit(fail(_as_kiln_error(error), as_json=as_json))
+    print(to_json(outcome.data) if as_json else outcome.text, flush=True)
+
+
+def fail(error: KilnError, *, as_json: bool) -> int:
+    """Report an error, and return its exit code."""
+    print(f"error [{error.cause}]: {error}", file=sys.stderr, flush=True)
+    if as_json:
+        print(to_json(error.as_json()), flush=True)
+    return error.exit_code
+
+
+def to_json(data: Mapping[str, object]) -> str:
+    return json.dumps(data, indent=2, default=str)
+
+
+def _as_kiln_error(error: BaseException) -> KilnError:
+    if isinstance(error, KilnError):
+        return error
+    if isinstance(error, KeyboardInterrupt):
+        return InterruptError()
+    if isinstance(error, OSError):
+        message = f"{error.filename or 'A file'}: {error.strerror or error}."
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            remedy = "free some space, or set JAXKILN_HOME to a folder on a larger disk."
+            return HostError("disk-full", message, remedy=remedy)
+        remedy = "check that path and its permissions; JAXKILN_HOME moves jaxkiln's own files."
+        return HostError("file-error", message, remedy=remedy)
+    traceback.print_exception(error)
+    remedy = "this is a fault in jaxkiln; please report it with the traceback above."
+    return KilnError("internal-error", f"{type(error).__name__}: {error}", remedy=remedy)

@@ -1,0 +1,30 @@
+"""Usage errors under the same contract as other bad input."""
+
+import sys
+
+from invoke.exceptions import ParseError
+from invoke.program import Program
+
+
+def give_usage_errors_their_exit_code() -> None:
+    """Invoke exits with 1 on an unknown task or flag, and 1 must mean that a step failed.
+
+    Under the `invoke` command the Program is not ours and has no hook for this, but it loads
+    our tasks before it parses their flags. So its method is wrapped.
+    """
+    parse_tasks = Program.parse_tasks
+
+    def parse_tasks_or_refuse(self: Program) -> None:
+        try:
+            parse_tasks(self)
+        except ParseError as error:
+            from jaxkiln.base.errors import InputError
+            from jaxkiln.cli.runner import fail
+
+            remedy = (
+                f"`{self.binary} --list` shows the tasks, and `{self.binary} --help TASK` flags."
+            )
+            refusal = InputError("usage", str(error), remedy=remedy)
+            sys.exit(fail(refusal, as_json="--json" in self.argv))
+
+    Program.parse_tasks = parse_tasks_or_refuse  # type: ignore[method-assign]

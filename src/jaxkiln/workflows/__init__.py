@@ -1,0 +1,1 @@
+"""The order in which steps run for each task."""

@@ -1,0 +1,209 @@
+"""patch.new and patch.refresh: from edits in a work tree to files in patches/."""
+
+import logging
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from jaxkiln.base import paths
+from jaxkiln.base.errors import InputError, StepError
+from jaxkiln.base.files import locked, write_atomically
+from jaxkiln.base.git import Git
+from jaxkiln.base.model import Project, Request
+from jaxkiln.base.patch import Patch
+from jaxkiln.base.workdir import Workdir
+from jaxkiln.steps.patching import rebase
+from jaxkiln.steps.patching.apply import ConflictError, apply_exactly, apply_series, placed
+from jaxkiln.steps.patching.folder import find_patch, load_series, new_patch_path
+from jaxkiln.steps.source.contents import list_entries
+from jaxkiln.steps.source.worktree import Edits, Record, WorkTree
+from jaxkiln.workflows import patching, pinning
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class _Edited:
+    project: Project
+    work_tree: WorkTree
+    record: Record
+    edits: Edits
+
+
+def new_patch(request: Request, name: str, *, any_profile: bool) -> list[Path]:
+    """Save the unsaved edits: one patch, or two if both JAX and XLA were edited."""
+    root = _edited_root(request, any_profile)
+    with locked(root):
+        found = _edited_trees(root)
+        if not found:
+            raise InputError(
+                "no-edits",
+                f"There are no unsaved edits in the work trees under {root}.",
+                remedy="run `patch`, edit files in the tree that it names, then run this again.",
+            )
+        for edited in found:
+            if edited.record.refreshing:
+                raise patching.unsaved_edits(edited.work_tree, edited.edits, root.name)
+        return [_save_as_new(request, edited, name) for edited in found]
+
+
+def refresh_patch(request: Request, name: str, *, any_profile: bool) -> tuple[Path, str]:
+    """Put unsaved edits into a patch; with none, rebase it. Returns its file and what was done."""
+    root = _edited_root(request, any_profile)
+    with locked(root):
+        found = _edited_trees(root)
+        folder = _folder(request, found[0].record if found else None)
+        series = load_series(folder)
+        patch = find_patch(series, name)
+        if edited := next((each for each in found if each.project == patch.project), None):
+            return patch.path, _take_edits(edited, patch, series)
+        return patch.path, _rebase(replace(request, patches=folder), patch, series)
+
+
+def _edited_root(request: Request, any_profile: bool) -> Path:
+    """The profile's folder; or, if no profile was named, the only one that has edits."""
+    own = paths.workdir(request).root
+    if not any_profile:
+        return own
+    edited = [root for root in sorted(own.parent.glob("*")) if _edited_trees(root)]
+    if len(edited) > 1 and own not in edited:
+        raise InputError(
+            "bad-setting",
+            f"Several profiles have unsaved edits: {', '.join(root.name for root in edited)}.",
+            remedy="choose one with --profile.",
+        )
+    return edited[0] if edited and own not in edited else own
+
+
+def _tree_paths(root: Path) -> list[tuple[Path, Project]]:
+    from_source, from_archive = Workdir(root, "source"), Workdir(root, "prebuilt")
+    jax: list[tuple[Path, Project]] = [(w.tree("jax"), "jax") for w in (from_source, from_archive)]
+    return [*jax, (from_source.tree("xla"), "xla")]
+
+
+def _edited_trees(root: Path) -> list[_Edited]:
+    found: dict[Project, _Edited] = {}
+    for path, project in _tree_paths(root):
+        work_tree = WorkTree(path)
+        if (edits := work_tree.edits()) and (record := work_tree.record()):
+            found.setdefault(project, _Edited(project, work_tree, record, edits))
+    return list(found.values())
+
+
+def _folder(request: Request, record: Record | None) -> Path:
+    """The folder that the tree was patched from, unless a setting names another."""
+    folder = request.patches or (Path(record.patches) if record else paths.find("patches"))
+    if folder != paths.bundled("patches") or paths.checkout():
+        return folder
+    # An installed package is not ours to write to. A patches/ here replaces it, so start from it.
+    own = paths.writable("patches")
+    if not own.exists():
+        shutil.copytree(folder, own)
+    return own
+
+
+def _save_as_new(request: Request, edited: _Edited, name: str) -> Path:
+    folder = _folder(request, edited.record)
+    series = load_series(folder) if folder.exists() else ()
+    file = new_patch_path(folder, edited.project, name, series)
+    write_atomically(file, edited.work_tree.git.diff(edited.record.tree, edited.edits.tree))
+    _mark_saved(edited)
+    return file
+
+
+def _take_edits(edited: _Edited, patch: Patch, series: Sequence[Patch]) -> str:
+    git, record, edits = edited.work_tree.git, edited.record, edited.edits
+    if record.refreshing == str(patch.path):
+        _refuse_rejects(edited)
+        _rewrite(git, patch, record.tree, edits.tree)
+        _mark_saved(edited)
+        return "rebased by hand"
+    if record.refreshing:
+        raise patching.unsaved_edits(edited.work_tree, edits, edited.work_tree.path.parent.name)
+
+    given = patching.circumstances(git, record.base, record.version, prebuilt=record.prebuilt)
+    own = [each for each in series if each.project == patch.project]
+    before = apply_series(git, record.start, own[: own.index(patch)], given).tree
+    with_patch = apply_series(git, before, [patch], given).tree
+    after = apply_exactly(git, with_patch, git.diff(record.tree, edits.tree))
+    try:
+        rest = after and apply_series(git, after, own[own.index(patch) + 1 :], given).tree
+    except ConflictError:
+        rest = None
+    if with_patch == before or not after or rest != edits.tree:
+        raise StepError(
+            "patch-conflict",
+            f"The edits cannot go into {patch.name}: it is not applied in {edited.work_tree.path}, "
+            "or they overlap a later patch, or the series has changed since the tree was made.",
+            remedy="save them with `patch.new`, or refresh the later patch.",
+        )
+    _rewrite(git, patch, before, after)
+    _mark_saved(edited)
+    return "now has your edits"
+
+
+def _rebase(request: Request, patch: Patch, series: Sequence[Patch]) -> str:
+    earlier = series[: series.index(patch)]
+    pinned = pinning.pinned(request)
+    patched = patching.patch_trees(request, pinned, earlier, with_xla=patch.project == "xla")
+    git, record = patched.trees[patch.project].git, patched.trees[patch.project].record
+    given = patching.circumstances(git, record.base, record.version, prebuilt=record.prebuilt)
+    try:
+        exact = apply_series(git, record.tree, [patch], given)
+    except ConflictError:
+        pass
+    else:
+        if exact.tree == record.tree:
+            return f"left as it is: {exact.results[0].state} ({exact.results[0].reason})"
+        _rewrite(git, patch, record.tree, exact.tree)
+        return "applies as it is; its line numbers are now this tree's"
+
+    patch = placed(patch, list_entries(git, record.tree))
+    if rebased := rebase.rebase(git, record.tree, patch):
+        _rewrite(git, patch, record.tree, rebased[0])
+        return rebased[1]
+
+    patching.check_out(request, patched)
+    work_tree = WorkTree(paths.workdir(request).tree(patch.project))
+    work_tree.write_record(replace(record, refreshing=str(patch.path)))
+    rebase.apply_what_fits(work_tree.git, patch)
+    raise StepError(
+        "patch-conflict",
+        f"{patch.name} cannot be rebased without you. {work_tree.path} now has the hunks that "
+        "fit, and .rej files with those that do not.",
+        remedy="make the rejected changes there by hand, delete the .rej files, and run this "
+        "command again.",
+        details={"tree": str(work_tree.path)},
+    )
+
+
+def _refuse_rejects(edited: _Edited) -> None:
+    # Asked of git with no ignore rules, since a .gitignore may well hide these.
+    if rejects := edited.work_tree.git.names("ls-files", "--others", "--", "*.rej"):
+        raise StepError(
+            "patch-conflict",
+            f"{edited.work_tree.path} still has rejected hunks: {', '.join(rejects)}.",
+            remedy="make those changes by hand, delete the .rej files, and run this again.",
+        )
+
+
+def _rewrite(git: Git, patch: Patch, before: str, after: str) -> None:
+    """Keep the file's headers and prose, and a copy of the whole of it."""
+    if before == after:
+        raise InputError(
+            "no-edits",
+            f"Nothing would be left of {patch.name}.",
+            remedy=f"delete {patch.path} if it is no longer needed.",
+        )
+    content, old = patch.preamble + git.diff(before, after), patch.path.read_bytes()
+    if content != old:
+        backup = paths.stamped("set-aside", patch.name)
+        write_atomically(backup, old)
+        log.info("The patch as it was: %s", backup)
+        write_atomically(patch.path, content)
+
+
+def _mark_saved(edited: _Edited) -> None:
+    saved = replace(edited.record, tree=edited.edits.tree, refreshing=None, previous=None)
+    edited.work_tree.check_out(edited.work_tree.git, saved)

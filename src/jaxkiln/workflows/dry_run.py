@@ -1,0 +1,76 @@
+"""The Plan of a build, without the network and without touching a work tree."""
+
+import shutil
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+from jaxkiln.base import tables
+from jaxkiln.base.errors import InputError
+from jaxkiln.base.model import Checkout, Finding, Plan, Request, Sources
+from jaxkiln.base.patch import Patch
+from jaxkiln.decisions import native, releases
+from jaxkiln.decisions.patches import NOT_TRIED, Circumstances, expected_state
+from jaxkiln.steps.patching.folder import load_series
+from jaxkiln.workflows import patching, pinning, planning
+
+
+def dry_run(request: Request) -> Plan:
+    series = load_series(patching.patches_folder(request))
+    asked = pinning.wanted(request)
+    has_git = shutil.which("git") is not None
+    if has_git and (pinned := pinning.pinned_offline(request, asked)):
+        sources = planning.sources_of(patching.patch_trees(request, pinned, series, offline=True))
+    else:
+        sources = _from_tables(request, asked, series)
+
+    findings = [*sources.findings, *_remarks(request, sources)]
+    if not has_git:
+        findings.insert(0, Finding("tool-missing", "error", "git is not on PATH.", "install git."))
+    return planning.make_plan(request, replace(sources, findings=tuple(findings)), dry_run=True)
+
+
+def _from_tables(request: Request, asked: pinning.Wanted, series: Sequence[Patch]) -> Sources:
+    prebuilt = request.native == "prebuilt"
+    ref = pinning.release_version(asked) if prebuilt else asked.ref
+    known = releases.known_release(tables.releases(), ref)
+    if known is None and not prebuilt:
+        raise InputError(
+            "unknown-ref",
+            f"A dry run uses no network, and {ref!r} is neither fetched nor a known release.",
+            remedy="run `pin` or `patch` first, or give --source a local clone.",
+        )
+    checkout = known.checkout if known else Checkout(ref, ref, ref)
+    if prebuilt:  # as a source archive would describe itself
+        checkout = replace(checkout, era=None, pythons=(), xla=None)
+    given = Circumstances(checkout.version, prebuilt, partial(releases.contains, known))
+    results = tuple(expected_state(patch, given) for patch in series)
+    patching.report_states(results)
+    patches = native.series_digest(native.native_patches(results, checkout.version))
+    notice = (
+        "The source is not at hand, so this plan comes from our tables; its key is provisional."
+    )
+    finding = Finding("planned-from-tables", "note", notice, "run `patch` first for an exact one.")
+    commit = known.commit if known else asked.locked and asked.locked.commit
+    return Sources(commit or None, checkout, results, f"{commit or ref} {patches}", (finding,))
+
+
+def _remarks(request: Request, sources: Sources) -> list[Finding]:
+    remarks = []
+    if untried := [patch.name for patch in sources.patches if patch.reason == NOT_TRIED]:
+        notice = f"These patches could not be tried: {', '.join(untried)}."
+        remarks.append(Finding("patches-not-checked", "note", notice, "run `patch` to try them."))
+    if request.repin and not request.ref:
+        notice = f"A real run pins {request.target.ref} again; this plan is for the last pin."
+        remarks.append(Finding("will-repin", "note", notice, ""))
+    version = releases.published_version(tables.releases(), sources.commit or "")
+    if request.native == "source" and version and not _needs_compiling(request, sources):
+        notice = f"No patch changes what the native wheels do, and {version} is a release."
+        remedy = f"the published wheels would do: --native=prebuilt --ref={version} takes seconds."
+        remarks.append(Finding("prebuilt-would-do", "note", notice, remedy))
+    return remarks
+
+
+def _needs_compiling(request: Request, sources: Sources) -> bool:
+    changing = native.native_patches(sources.patches, sources.checkout.version)
+    return bool(request.bazel_options) or not all(patch.build_fix for patch in changing)

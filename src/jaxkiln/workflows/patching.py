@@ -1,0 +1,149 @@
+"""From pinned sources and the series to patched trees, and from those to work trees."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from functools import partial
+from pathlib import Path
+
+from jaxkiln.base import paths, tables
+from jaxkiln.base.errors import InputError
+from jaxkiln.base.files import locked, write_atomically
+from jaxkiln.base.git import Git
+from jaxkiln.base.model import Checkout, PatchResult, Project, Request
+from jaxkiln.base.patch import Patch
+from jaxkiln.decisions import releases
+from jaxkiln.decisions.patches import Circumstances, expected_state, state_from_headers
+from jaxkiln.steps.patching.apply import ConflictError, apply_series
+from jaxkiln.steps.patching.folder import load_series
+from jaxkiln.steps.source import clone, contents
+from jaxkiln.steps.source.worktree import Edits, Record, WorkTree
+from jaxkiln.workflows import pinning, xla
+from jaxkiln.workflows.pinning import Pinned
+
+log = logging.getLogger(__name__)
+
+PROJECTS: tuple[Project, ...] = ("jax", "xla")
+
+
+@dataclass(frozen=True)
+class Tree:
+    """A patched tree in a clone. No file on disk has changed yet."""
+
+    git: Git
+    record: Record
+
+
+@dataclass(frozen=True)
+class Patched:
+    pinned: Pinned
+    checkout: Checkout  # of the patched tree
+    trees: dict[Project, Tree]
+    results: tuple[PatchResult, ...]
+
+
+def patch(request: Request, *, with_xla: bool, set_aside: bool) -> Patched:
+    """Bring the profile's work trees to the pinned sources plus the series."""
+    series = load_series(patches_folder(request))
+    patched = patch_trees(request, pinning.pinned(request), series, with_xla=with_xla)
+    with locked(paths.workdir(request).root):
+        check_out(request, patched, set_aside=set_aside)
+    return patched
+
+
+def patches_folder(request: Request) -> Path:
+    return request.patches or paths.find("patches")
+
+
+def circumstances(git: Git, base: str, version: str, *, prebuilt: bool) -> Circumstances:
+    if not prebuilt:
+        return Circumstances(version, False, partial(clone.is_ancestor, git, commit=base))
+    # A source archive has no history, so only our tables can say what it contains.
+    known = releases.known_release(tables.releases(), version)
+    return Circumstances(version, True, partial(releases.contains, known))
+
+
+def patch_trees(
+    request: Request,
+    pinned: Pinned,
+    series: Sequence[Patch],
+    *,
+    with_xla: bool = False,
+    offline: bool = False,
+) -> Patched:
+    """XLA is fetched only if a patch may apply to it, or `with_xla` asks for it."""
+    version, prebuilt = pinned.lock.version, request.native == "prebuilt"
+    trees: dict[Project, Tree] = {}
+    results: list[PatchResult] = []
+
+    def apply(project: Project, git: Git, base: str, start: str) -> None:
+        given = circumstances(git, base, version, prebuilt=prebuilt)
+        try:
+            done = apply_series(git, start, [p for p in series if p.project == project], given)
+        except ConflictError as error:
+            report_states([*results, *error.results])
+            error.details["patches"] = [asdict(result) for result in (*results, *error.results)]
+            error.details["tree"] = str(paths.workdir(request).tree("jax"))
+            raise
+        folder = str(patches_folder(request))
+        trees[project] = Tree(git, Record(base, start, done.tree, folder, version, prebuilt))
+        results.extend(done.results)
+
+    apply("jax", pinned.git, pinned.base, pinned.base)
+    jax_tree = trees["jax"].record.tree
+    checkout = contents.read_checkout(pinned.git, jax_tree)
+
+    for_xla = [p for p in series if p.project == "xla"]
+    no_history = Circumstances(version, prebuilt, lambda _: False)
+    if with_xla or not all(state_from_headers(p, no_history) for p in for_xla):
+        source, git = xla.xla_archive(checkout), clone.open_clone("xla")
+        if base := xla.pinned_commit(git, source, request.xla_source, offline=offline):
+            apply("xla", git, base, xla.with_jax_patches(git, base, source, pinned.git, jax_tree))
+    if "xla" not in trees:
+        results += [expected_state(p, no_history) for p in for_xla]
+    report_states(results)
+    return Patched(pinned, checkout, trees, tuple(results))
+
+
+def check_out(request: Request, patched: Patched, *, set_aside: bool = False) -> None:
+    """Write the work trees, unless that would lose edits. The caller holds the profile's lock."""
+    work = paths.workdir(request)
+    for project in ("jax",) if request.native == "prebuilt" else PROJECTS:
+        work_tree, target = WorkTree(work.tree(project)), patched.trees.get(project)
+        edits = work_tree.edits()
+        if edits is None or (target and edits.tree == target.record.tree):
+            continue
+        if not set_aside:
+            raise unsaved_edits(work_tree, edits, request.profile)
+        _set_aside(work_tree, edits, project)
+    for project, tree in patched.trees.items():
+        WorkTree(work.tree(project)).check_out(tree.git, tree.record)
+
+
+def report_states(results: Sequence[PatchResult]) -> None:
+    for result in results:
+        name = result.name if result.project == "jax" else f"{result.project}/{result.name}"
+        log.info("%-17s %s%s", result.state, name, f" ({result.reason})" if result.reason else "")
+
+
+def unsaved_edits(work_tree: WorkTree, edits: Edits, profile: str) -> InputError:
+    shown = ", ".join(edits.files[:5]) + (", ..." if len(edits.files) > 5 else "")
+    record = work_tree.record()
+    if record and record.refreshing:
+        save = f"patch.refresh --name={Path(record.refreshing).name}"
+    else:
+        save = "patch.new --name=NAME"
+    return InputError(
+        "unsaved-edits",
+        f"The work tree {work_tree.path} has edits that are in no patch: {shown}.",
+        remedy=f"save them with `{save} --profile={profile}`, or move them out of the way with "
+        f"`patch --set-aside --profile={profile}`.",
+    )
+
+
+def _set_aside(work_tree: WorkTree, edits: Edits, project: Project) -> None:
+    if record := work_tree.record():
+        file = paths.stamped("set-aside", f"{project}.patch")
+        write_atomically(file, work_tree.git.diff(record.tree, edits.tree))
+        log.info("Your edits to %s are now in %s", project, file)
+        work_tree.check_out(clone.open_clone(project), record)

@@ -1,0 +1,186 @@
+"""From a ref to exact sources in our clone, and the lock that records them."""
+
+import logging
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from jaxkiln.base import paths, tables
+from jaxkiln.base.errors import InputError
+from jaxkiln.base.formats import Archive, Lock, read_lock, write_lock
+from jaxkiln.base.git import Git
+from jaxkiln.base.model import Request, Target
+from jaxkiln.base.urls import without_credentials
+from jaxkiln.decisions import releases
+from jaxkiln.decisions.checkout import archive_commit
+from jaxkiln.steps.host.python import identify, running_python
+from jaxkiln.steps.index import published
+from jaxkiln.steps.index.settings import read_settings
+from jaxkiln.steps.index.simple import Index
+from jaxkiln.steps.source import archive, clone, contents
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Pinned:
+    """`base` is a commit in `git`: JAX's own, or the one that stands for a source archive."""
+
+    git: Git
+    base: str
+    lock: Lock
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """What to resolve. `locked` is the lock that it comes from, if it does."""
+
+    ref: str
+    source: str
+    locked: Lock | None = None
+
+
+def pin(request: Request) -> tuple[Lock, Path]:
+    """Resolve the ref anew, whatever the lock says, and write the lock."""
+    lock = _resolve(request, _unlocked(request), fresh=True).lock
+    return lock, _save(request, lock)
+
+
+def pinned(request: Request) -> Pinned:
+    """The sources for this run. A profile gets a lock at its first use; `repin`, at every use."""
+    if request.repin and not request.ref:
+        found = _resolve(request, _unlocked(request), fresh=True)
+        _save(request, found.lock)
+        return found
+    found = _resolve(request, wanted(request), fresh=False)
+    if not (request.ref or request.source or _lock_file(request).exists()):
+        _save(request, found.lock)
+    return found
+
+
+def pinned_offline(request: Request, asked: Wanted) -> Pinned | None:
+    """The sources, if they can be had without the network."""
+    if request.native == "prebuilt":
+        version = release_version(asked)
+        in_lock = asked.locked and asked.locked.archive
+        at_hand = (
+            archive.imported(clone.open_clone("jax"), in_lock.sha256)
+            if in_lock
+            else published.cached_archive(Index(read_settings()), version)
+        )
+        return _resolve(request, asked, fresh=False) if at_hand else None
+    folder = clone.source_folder(asked.source)
+    if folder and (request.source or folder.exists()):
+        return _resolve(request, asked, fresh=False)
+    known = releases.known_release(tables.releases(), asked.ref)
+    asked = replace(asked, ref=known.commit if known else asked.ref)
+    at_hand = clone.cached_commit(clone.open_clone("jax"), asked.source, asked.ref)
+    return _resolve(request, asked, fresh=False) if at_hand else None
+
+
+def wanted(request: Request) -> Wanted:
+    """The lock's commit and source, except where this run's flags say otherwise."""
+    file = _lock_file(request)
+    lock = read_lock(file) if file.exists() else None
+    is_stale = lock and lock.profile not in (None, _recorded(request.target))
+    if is_stale and not (request.ref or request.repin):
+        raise InputError(
+            "stale-lock",
+            f"The profile's `ref` or `source` has changed since {file} was written.",
+            remedy=f"run `pin --profile={request.profile}`.",
+        )
+    if lock is None or is_stale:
+        return _unlocked(request)
+    # The profile's own spelling of the source may carry credentials, which a lock never does.
+    is_profiles = lock.source == without_credentials(request.target.source)
+    source = request.source or (request.target.source if is_profiles else lock.source)
+    if request.ref:
+        return Wanted(request.ref, source)
+    return Wanted(lock.commit or lock.version, source, lock)
+
+
+def release_version(asked: Wanted) -> str:
+    """The published release that a prebuilt build is for."""
+    lock = asked.locked
+    if lock and lock.archive:
+        return lock.version
+    for ref in (asked.ref, lock.ref) if lock else (asked.ref,):
+        if version := releases.published_version(tables.releases(), ref):
+            return version
+    raise InputError(
+        "not-a-release",
+        f"Prebuilt native wheels exist only for releases, and {asked.ref!r} names none.",
+        remedy="give --ref a version such as 0.4.35, or build with --native=source.",
+    )
+
+
+def _unlocked(request: Request) -> Wanted:
+    return Wanted(request.ref or request.target.ref, request.source or request.target.source)
+
+
+def _recorded(target: Target) -> Target:
+    return replace(target, source=without_credentials(target.source))
+
+
+def _lock_file(request: Request) -> Path:
+    """A profile in the current folder never takes the bundled lock of its namesake."""
+    own = Path.cwd() / "configs" / f"{request.profile}.lock"
+    profile = paths.find("configs", f"{request.profile}.toml")
+    return own if own.exists() else profile.with_name(own.name)
+
+
+def _save(request: Request, lock: Lock) -> Path:
+    file = paths.writable("configs") / f"{request.profile}.lock"
+    write_lock(file, lock)
+    log.info("Pinned %s to %s in %s", lock.ref, lock.commit or lock.version, file)
+    return file
+
+
+def _resolve(request: Request, asked: Wanted, *, fresh: bool) -> Pinned:
+    git = clone.open_clone("jax")
+    draft = Lock(
+        ref=asked.locked.ref if asked.locked else asked.ref,
+        source=without_credentials(asked.source),
+        version="0",
+        profile=_recorded(request.target),
+    )
+    if request.native == "prebuilt":
+        return _from_index(request, git, asked, draft)
+
+    # A commit never changes, so one that we have needs no network. A folder is cheap to ask.
+    may_reuse = not fresh and not (request.source and clone.source_folder(request.source))
+    commit = clone.cached_commit(git, asked.source, asked.ref) if may_reuse else None
+    commit = commit or clone.fetch(git, asked.source, asked.ref)
+    checkout = contents.read_checkout(git, commit)
+    xla = checkout.xla.pin if checkout.xla else None
+    return Pinned(git, commit, replace(draft, commit=commit, version=checkout.version, xla=xla))
+
+
+def _from_index(request: Request, git: Git, asked: Wanted, draft: Lock) -> Pinned:
+    if request.source:
+        log.warning("--source is not used: with prebuilt wheels, jax comes from the index.")
+    lock = asked.locked
+    if lock and lock.archive and (base := archive.imported(git, lock.archive.sha256)):
+        return Pinned(git, base, lock)
+
+    index = Index(read_settings())
+    if asked.ref == releases.LATEST:
+        python = identify(request.python) if request.python else running_python()
+        version = published.newest_release(index, python)
+    else:
+        version = release_version(asked)
+    link = published.cached_archive(index, version) or published.source_archive(index, version)
+    if lock and lock.archive and link.sha256 != lock.archive.sha256:
+        link = replace(published.source_archive(index, version), sha256=lock.archive.sha256)
+    file, sha256 = index.fetch(link)
+    base = archive.imported(git, sha256) or archive.import_archive(git, file, sha256)
+
+    known = releases.known_release(tables.releases(), version)
+    commit = archive_commit(contents.read_text(git, base, "jax/version.py"))
+    lock = replace(
+        draft,
+        commit=known.commit if known else commit,
+        version=contents.read_checkout(git, base).version,
+        xla=known.checkout.xla.pin if known and known.checkout.xla else None,
+        archive=Archive(file.name, sha256),
+    )
+    return Pinned(git, base, lock)

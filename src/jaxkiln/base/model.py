@@ -134,6 +134,7 @@ class Checkout:
     bazel: str | None = None
     python_min: str | None = None
     pythons: tuple[str, ...] = ()
+    build_requires: tuple[str, ...] = ()
     features: frozenset[Feature] = frozenset()
     defaults: tuple[CudaDefaults, ...] = ()
     xla: XlaArchive | None = None
@@ -275,12 +276,12 @@ class Plan:
     patches: tuple[PatchResult, ...]
     jax_wheel: WheelSpec
     native_wheels: tuple[WheelSpec, ...]
-    build_jax: Command
+    build_jax: tuple[Command, ...]
     compile: Compile | None
     findings: tuple[Finding, ...]
 
     @property
     def commands(self) -> tuple[Command, ...]:
         if self.compile is None:
-            return (self.build_jax,)
-        return (self.build_jax, *self.compile.prepare, self.compile.build, self.compile.shutdown)
+            return self.build_jax
+        return (*self.build_jax, *self.compile.prepare, self.compile.build, self.compile.shutdown)

@@ -22,7 +22,13 @@ class Workdir:
 
     @property
     def build_python(self) -> Path:
+        """The venv that runs build.py, before hermetic Python."""
         return self.root / "python"
+
+    @property
+    def packer(self) -> Path:
+        """The venv that builds the jax wheel."""
+        return self.root / "packer"
 
     @property
     def toolkit_view(self) -> Path:
@@ -36,10 +42,6 @@ class Workdir:
     @property
     def jax_source(self) -> Path:
         return self.stage / "jax"
-
-    @property
-    def constraints(self) -> Path:
-        return self.stage / "constraints.txt"
 
     @property
     def raw_wheels(self) -> Path:

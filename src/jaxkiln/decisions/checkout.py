@@ -1,6 +1,7 @@
 """What a JAX tree says about its own build. The text decides; a version number can mislead."""
 
 import re
+import tomllib
 from collections.abc import Collection, Mapping
 
 from jaxkiln.base.errors import InputError
@@ -69,6 +70,7 @@ def describe(files: Mapping[str, str], paths: Collection[str]) -> Checkout:
         bazel=bazel[1] if bazel else None,
         python_min=floor[1] if floor else None,
         pythons=_hermetic_pythons(paths),
+        build_requires=_build_requires(files.get("pyproject.toml", "")),
         features=_features(era, files, paths) if era else frozenset(),
         defaults=cuda_defaults(files.get(".bazelrc", "")),
         xla=xla_pin.read_xla(files),
@@ -88,6 +90,13 @@ def _base_version(version_py: str) -> str | None:
 def _assigned(text: str, name: str) -> str | None:
     match = re.search(rf"^{name}\b[^=\n]*=\s*[\"'](\d+(?:\.\d+)+)", text, re.MULTILINE)
     return match[1] if match else None
+
+
+def _build_requires(pyproject: str) -> tuple[str, ...]:
+    try:
+        return tuple(map(str, tomllib.loads(pyproject)["build-system"]["requires"]))
+    except (ValueError, LookupError, TypeError):
+        return ()
 
 
 def _hermetic_pythons(paths: Collection[str]) -> tuple[str, ...]:

@@ -44,6 +44,7 @@ _STRAY_VARIABLES = (
     "LOCAL_NCCL_PATH",
     "LOCAL_NVSHMEM_PATH",
     "ML_WHEEL_*",
+    "PYTHONDONTWRITEBYTECODE",
     "PYTHONHOME",
     "PYTHONPATH",
     "TF_CUD*",
@@ -110,7 +111,7 @@ def plan_build(
         patches=sources.patches,
         jax_wheel=WheelSpec("jax", checkout.version, "built", jax_label),
         native_wheels=_native_wheels(sources, cuda, key if compile_ else None),
-        build_jax=_build_jax(host, work, commit if compile_ else None),
+        build_jax=_build_jax(checkout, commit if compile_ else None, host, work, packages),
         compile=compile_,
         findings=(*sources.findings, *findings),
     )
@@ -129,28 +130,40 @@ def _native_wheels(sources: Sources, cuda: Cuda | None, key: str | None) -> tupl
     return tuple(WheelSpec(name, checkout.jaxlib_version, "built", label) for name in names)
 
 
-def _build_jax(host: Host, work: Workdir, commit: str | None) -> Command:
-    argv = (
-        *(str(host.uv), "build", "--wheel", "--no-create-gitignore"),
-        f"--python={_executable(host.python)}",
-        # By a relative path, because uv splits this value at spaces.
-        f"--build-constraints={work.constraints.relative_to(work.stage)}",
+def _build_jax(
+    checkout: Checkout, commit: str | None, host: Host, work: Workdir, packages: Packages
+) -> tuple[Command, ...]:
+    """In a venv that is kept, which is twice as fast as an isolated one and needs no network."""
+    requirements = (*packages.wheel_builders, *checkout.build_requires)
+    build = (
+        *(str(host.uv), "build", "--wheel", "--no-build-isolation"),
+        "--config-setting=--build-option=--compression=stored",  # it is packed again anyway
+        f"--python={work.packer}",
         f"--out-dir={work.raw_wheels}",
         str(work.jax_source),
     )
     env = {**_AS_RELEASE, **({"JAX_GIT_HASH": commit} if commit else {})}
-    return Command(argv, work.stage, env, _STRAY_VARIABLES)
+    return (
+        *_venv(work.packer, host.python, requirements, host, work),
+        Command(build, work.stage, env, _STRAY_VARIABLES),
+    )
 
 
 def _build_python(build: NativeBuild, host: Host, packages: Packages) -> tuple[Command, ...]:
     """Before hermetic Python, the interpreter that runs build.py must have NumPy and friends."""
-    uv, work = str(host.uv), build.work
     caps = without_nvidia(caps_for(build.checkout.version, packages.caps))
-    create = (uv, "venv", "--clear", f"--python={_executable(build.python)}")
-    install = (uv, "pip", "install", f"--python={build.interpreter}", *packages.build_python)
-    return (
-        Command((*create, str(work.build_python)), work.stage, unset=_STRAY_VARIABLES),
-        Command((*install, *caps), work.stage, unset=_STRAY_VARIABLES),
+    requirements = (*packages.build_python, *caps)
+    return _venv(build.work.build_python, build.python, requirements, host, build.work)
+
+
+def _venv(
+    folder: Path, python: Python, requirements: Sequence[str], host: Host, work: Workdir
+) -> tuple[Command, ...]:
+    create = ("venv", "--allow-existing", "--no-project", f"--python={_executable(python)}")
+    install = ("pip", "install", f"--python={folder}", "--", *requirements)
+    return tuple(
+        Command((str(host.uv), *arguments), work.stage, unset=_STRAY_VARIABLES)
+        for arguments in ((*create, str(folder)), install)
     )
 
 

@@ -49,8 +49,8 @@ class Execution:
         plan, work, source = self.plan, self.work, self.patched.trees["jax"]
         log.info("Building jax %s", label.full_version(plan.jax_wheel))
         contents.export(source.git, source.record.tree, work.jax_source)
-        work.constraints.write_text("\n".join(tables.packages().wheel_builders))
-        self._run_uv(plan.build_jax, "Building the jax wheel")
+        for command in plan.build_jax:
+            self._run_uv(command, "Building the jax wheel")
         raw = collect.pick(work.raw_wheels, plan.jax_wheel, plan.python, self.log_file)
         wheel = label.relabel(raw, plan.jax_wheel, (), work.finished_wheels)
         raw.unlink()

@@ -36,6 +36,7 @@ from jaxkiln.steps.source.contents import list_entries
 from jaxkiln.workflows.patching import Patched
 
 _T = TypeVar("_T")
+_S = TypeVar("_S")
 
 
 @dataclass
@@ -45,7 +46,7 @@ class _Survey:
     dry_run: bool
     findings: list[Finding] = field(default_factory=list)
 
-    def need(self, find: Callable[[], _T], stand_in: _T) -> _T:
+    def need(self, find: Callable[[], _T], stand_in: _S) -> _T | _S:
         try:
             return find()
         except HostError as error:
@@ -146,7 +147,7 @@ def _toolkit(request: Request, cuda: Cuda, survey: _Survey) -> LocalToolkit:
 
 def _bazel(request: Request, version: str | None, survey: _Survey) -> Path:
     place = binary.download_place(version)
-    found: Path | None = survey.need(
+    found = survey.need(
         lambda: binary.find_bazel(version, request.bazel, offline=survey.dry_run), place
     )
     if found or not survey.dry_run:

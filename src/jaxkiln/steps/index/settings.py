@@ -86,7 +86,7 @@ def _pip_files() -> list[Path]:
     shared = platformdirs.site_config_dir("pip", appauthor=False, multipath=True).split(os.pathsep)
     user = platformdirs.user_config_path("pip", appauthor=False, roaming=True)
     own = [] if chosen else [Path.home() / ".pip", Path.home() / ".config/pip", user]
-    files = [Path(folder, name) for folder in (*shared, "/etc", *own, sys.prefix)]
+    files = [folder / name for folder in (*map(Path, shared), Path("/etc"), *own, Path(sys.prefix))]
     return [*files, Path(chosen)] if chosen else files
 
 

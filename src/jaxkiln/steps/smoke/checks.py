@@ -29,13 +29,16 @@ class Check:
 def run_checks(python: Path, backend: Backend, log: Path, timeout: int) -> tuple[Check, ...]:
     """The child runs isolated (-I) in an empty folder, so only the venv can supply jax."""
     env = {"JAX_PLATFORMS": _PLATFORMS[backend], "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+    bytecode = paths.home() / "bytecode"
     with tempfile.TemporaryDirectory(prefix="jaxkiln-smoke-") as folder:
         events = Path(folder, "events.jsonl")
         events.touch()
         script = paths.bundled("benchmarks", "smoke.py")
-        argv = (str(python), "-I", "-u", "-X", "faulthandler", str(script), backend, str(events))
+        options = ("-I", "-u", "-Xfaulthandler", f"-Xpycache_prefix={bytecode}")
+        argv = (str(python), *options, str(script), backend, str(events))
         command = Command(argv, Path(folder), env, unset=("JAX_*", "PYTHON*"))
         result = process.run_logged(command, log, timeout=timeout)
+        process.ask(python, "-I", Path(__file__).with_name("seal_bytecode.py"), bytecode)
         return _outcome(list(_read(events)), result.code, timeout)
 
 

@@ -66,9 +66,9 @@ def announce_checks(checks: Iterable[Check]) -> None:
 
 def wheel_set(manifest: Manifest, out: Path) -> str:
     lines = [f"{wheel.origin:<9} {out / wheel.file}" for wheel in manifest.wheels]
-    session = "gpu_smoke" if manifest.cuda else "cpu_smoke"
-    where = "" if out == Path.cwd() / "dist" else f" -- --wheels={shlex.quote(str(out))}"
-    lines.append(f"Not tested yet. To test: nox -s {session}{where}")
+    backend = " --backend=gpu" if manifest.cuda else ""
+    where = "" if out == Path.cwd() / "dist" else f" --wheels={shlex.quote(str(out))}"
+    lines.append(f"Not tested yet: the task `verify{backend}{where}` does that.")
     lines.append(f"To install: pip install -r {shlex.quote(str(out / REQUIREMENTS))}")
     return "\n".join(lines)
 

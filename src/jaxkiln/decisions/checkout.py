@@ -60,7 +60,7 @@ def describe(files: Mapping[str, str], paths: Collection[str]) -> Checkout:
         r"(?:python_requires|requires-python)\s*=\s*[\"']>=\s*(3\.\d+)",
         files.get("setup.py", "") + files.get("pyproject.toml", ""),
     )
-    bazel = re.search(r"^\s*(\d[\w.-]*)", files.get(".bazelversion", ""), re.MULTILINE)
+    bazel = re.search(r"^\s*(\d+\.[\w.-]*)", files.get(".bazelversion", ""), re.MULTILINE)
     era = detect_era(files[BUILD_PY]) if BUILD_PY in files else None
     return Checkout(
         version=version,

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from jaxkiln.base.errors import InputError
 from jaxkiln.base.knowledge import Packages
 from jaxkiln.base.model import (
     Checkout,
@@ -95,6 +96,7 @@ def plan_build(
             patched_xla=any(p.project == "xla" for p in native.applied(sources.patches)),
             extra_options=request.bazel_options,
         )
+        findings = (*findings, *_check_spaces(checkout, work))
         prepare = () if hermetic else _build_python(build, host, packages)
         compile_ = _compile(RECIPES[checkout.era], build, prepare)
 
@@ -115,6 +117,17 @@ def plan_build(
         compile=compile_,
         findings=(*sources.findings, *findings),
     )
+
+
+def _check_spaces(checkout: Checkout, work: Workdir) -> tuple[Finding, ...]:
+    if " " not in str(work.root):
+        return ()
+    remedy = "set JAXKILN_HOME to a path without a space."
+    if checkout.bazel and int(checkout.bazel.partition(".")[0]) < 7:
+        problem = f"Bazel {checkout.bazel} refuses to work in a path with a space: {work.root}."
+        raise InputError("unsafe-path", problem, remedy=remedy)
+    notice = f"Bazel allows the space in {work.root}, but JAX's build rules may not."
+    return (Finding("unsafe-path", "warning", notice, f"if the build fails, {remedy}"),)
 
 
 def _native_wheels(sources: Sources, cuda: Cuda | None, key: str | None) -> tuple[WheelSpec, ...]:

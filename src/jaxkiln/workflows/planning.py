@@ -96,10 +96,6 @@ def _toolchain(
     request: Request, checkout: Checkout, cuda: Cuda | None, host: Host, survey: _Survey
 ) -> Toolchain:
     jobs = choose_jobs(asked=request.jobs, cores=machine.cores(), free_gib=machine.available_gib())
-    if " " in str(paths.home()):
-        notice = f"JAX's Bazel rules do not all cope with a space in a path, as in {paths.home()}."
-        remedy = "if the build fails, set JAXKILN_HOME to a path without one."
-        survey.findings.append(Finding("space-in-path", "warning", notice, remedy))
     return Toolchain(
         jobs=jobs,
         compiler=_compiler(request, checkout, host, survey),

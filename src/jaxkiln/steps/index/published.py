@@ -1,5 +1,6 @@
 """JAX's published files: a release's source archive, and the native wheels that go with it."""
 
+import logging
 import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -13,6 +14,8 @@ from packaging.version import Version
 from jaxkiln.base.errors import InputError
 from jaxkiln.base.model import Checkout, Python
 from jaxkiln.steps.index.simple import Index, Link
+
+log = logging.getLogger(__name__)
 
 
 def newest_release(index: Index, python: Python) -> str:
@@ -30,6 +33,8 @@ def source_archive(index: Index, version: str) -> Link:
     archives = _archives(index.links("jax"))
     if Version(version) not in archives:
         raise _no_release(version, sorted(archives)[-5:])
+    if archives[Version(version)].yanked:
+        log.warning("jax %s was yanked: its authors advise against using it.", version)
     return archives[Version(version)]
 
 

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from html.parser import HTMLParser
 from pathlib import Path
 from urllib.parse import unquote, urldefrag, urljoin, urlsplit
@@ -12,7 +12,7 @@ from jaxkiln.base import paths
 from jaxkiln.base.download import Page, download, local_path, read_page
 from jaxkiln.base.errors import HostError
 from jaxkiln.base.files import sha256_of, write_atomically
-from jaxkiln.base.urls import without_credentials
+from jaxkiln.base.urls import with_credentials_of, without_credentials
 from jaxkiln.steps.index.settings import IndexSettings
 
 _ACCEPT = "application/vnd.pypi.simple.v1+json, text/html;q=0.5"
@@ -81,8 +81,8 @@ class Index:
                 return [Link(file.name, file.as_uri()) for file in sorted(folder.iterdir())]
             url = (folder / "index.html").as_uri()
         page = read_page(url, accept=_ACCEPT, verify=self._verify(url))
-        links = _parse(page) if page else ()
-        return [link for link in links if Path(link.name).name == link.name]
+        links = [x for x in (_parse(page) if page else ()) if Path(x.name).name == x.name]
+        return [replace(link, url=with_credentials_of(url, link.url)) for link in links]
 
 
 def _recorded(file: Path) -> str | None:

@@ -1,0 +1,52 @@
+"""The files in stored/ are as a user has kept them. They must open in every later release."""
+
+import json
+import shutil
+from dataclasses import asdict
+from pathlib import Path
+
+import pytest
+
+from jaxkiln.base import formats, tables
+from jaxkiln.base.errors import InputError
+from jaxkiln.decisions.releases import known_release
+from tests.project import REPOSITORY, replace_in
+
+STORED = Path(__file__).with_name("stored")
+
+
+def test_a_format_1_lock_opens_whole(tmp_path):
+    formats.write_lock(tmp_path / "again.lock", formats.read_lock(STORED / "1.lock"))
+    assert (tmp_path / "again.lock").read_text() == (STORED / "1.lock").read_text()
+
+
+def test_a_format_1_manifest_opens_whole():
+    opened = json.loads(json.dumps(asdict(formats.read_manifest(STORED))))
+    assert json.loads((STORED / "manifest.json").read_text()).items() <= opened.items()
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "says"),
+    [
+        ('"format": 1', '"format": 2', "upgrade jaxkiln"),
+        ('"file": "jaxlib', '"file": "../jaxlib', "plain file name"),
+        ('"wheels"', '"weels"', "wheels"),
+        ("{", "<html>", "Cannot read"),
+    ],
+)
+def test_a_bad_manifest(tmp_path, old, new, says):
+    replace_in(Path(shutil.copy(STORED / "manifest.json", tmp_path)), old, new)
+    with pytest.raises(InputError, match=says):
+        formats.read_manifest(tmp_path)
+
+
+def test_a_lock_with_merge_markers(project):
+    replace_in(project.root / "configs/default.lock", "commit =", "<<<<<<< HEAD\ncommit =")
+    assert "default.lock" in project.refused(2, "bad-lock", "build", "--dry-run")
+
+
+@pytest.mark.parametrize("name", ["default", "cpu", "quick"])
+def test_the_shipped_locks_agree_with_the_tables(name):
+    lock = formats.read_lock(REPOSITORY / f"configs/{name}.lock")
+    known = known_release(tables.releases(), lock.ref)
+    assert (lock.commit, lock.xla) == (known.commit, known.checkout.xla.pin)

@@ -1,0 +1,93 @@
+import json
+import os
+import pty
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from tests.project import BIN, REPOSITORY, TYPENAME
+from tests.upstream import git
+
+
+@pytest.mark.parametrize("program", ["invoke", "jaxkiln"])
+@pytest.mark.parametrize("words", [["build", "--cdua=12"], ["biuld"]])
+def test_a_usage_error_is_bad_input(project, program, words):
+    project.env["INVOKE_RUN_WARN"] = "1"
+    done = project.execute(BIN / program, *words, "--json")
+    assert (done.returncode, json.loads(done.stdout)["error"]["cause"]) == (2, "usage")
+
+
+def test_invokes_own_dry_flag_builds_nothing(project):
+    assert "commands" in project.invoke("--dry", "build")
+    project.refused(2, "usage", "--dry", "pin")
+
+
+def test_a_home_that_cannot_be_made(mini):
+    mini.env["JAXKILN_HOME"] = str(mini.root / "tasks.py/below")
+    assert "tasks.py" in mini.refused(3, "file-error", "patch")
+
+
+def test_listing_the_tasks_loads_nothing_heavy(project):
+    done = project.execute(sys.executable, "-X", "importtime", "-m", "invoke", "--list")
+    assert {"build", "pin", "verify", "test", "patch.new", "patch.refresh"} < {*done.stdout.split()}
+    loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "jaxkiln.cli.tasks" in loaded
+    assert loaded.isdisjoint({"pydantic", "requests", "rich", "jaxkiln.workflows"})
+
+
+def test_a_terminal_gets_a_bar():
+    code = (
+        "from jaxkiln.cli.progress import *\n"
+        "with progress_display() as show: show(Progress(2, 3, 1500, 11449, 60, 3700, False))"
+    )
+    ours, theirs = pty.openpty()
+    env = os.environ | {"TERM": "xterm", "COLUMNS": "120"}
+    subprocess.run([sys.executable, "-c", code], stderr=theirs, env=env, check=True)
+    drawn = os.read(ours, 1 << 16).decode()
+    os.close(ours)
+    os.close(theirs)
+    assert "wheel 2 of 3: 1,500 / 11,449 actions" in drawn and "about 1:01:40 left" in drawn
+    assert "\x1b[" in drawn
+
+
+def copy_of_repository(folder):
+    for name in git(REPOSITORY, "ls-files", "-co", "--exclude-standard").splitlines():
+        if (REPOSITORY / name).exists():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(REPOSITORY / name, folder / name)
+    return folder
+
+
+def test_a_fresh_clone_sets_itself_up_once_for_any_front_end(project):
+    clone = copy_of_repository(project.folder / "fresh clone")
+    flags = ("build", "--profile=quick", f"--patches={project.patches}", "--json")
+    first = project.execute(sys.executable, "kiln", *flags, cwd=clone)
+    assert first.returncode == 0 and "Setting up" in first.stderr, first.stderr
+    assert all((clone / "dist" / w["file"]).exists() for w in json.loads(first.stdout)["wheels"])
+
+    foreign = project.make_venv(project.folder / "foreign", "invoke", "nox")
+    for argv in ((foreign / "invoke", *flags), (foreign / "nox", "-s", "cpu_smoke")):
+        done = project.execute(*argv, cwd=clone)
+        assert done.returncode == 0 and "Setting up" not in done.stderr, done.stderr
+
+
+def test_installed_it_carries_its_files_and_writes_only_to_the_current_folder(project, upstream):
+    source = copy_of_repository(project.folder / "source")
+    jaxkiln = project.make_venv(project.folder / "installed", source) / "jaxkiln"
+    shutil.rmtree(source)
+    here = project.folder / "empty"
+    here.mkdir()
+
+    def run(*words):
+        done = project.execute(jaxkiln, *words, "--json", cwd=here)
+        assert done.returncode == 0, done.stderr
+        return json.loads(done.stdout)
+
+    run("pin", f"--source={upstream.path}", "--ref=0.4.35")
+    (here / run("patch")["tree"] / "jax/mine.py").write_text("MINE = 1\n")
+    run("patch.new", "--name=mine")
+    made = {str(file.relative_to(here)) for file in here.rglob("*")}
+    assert {"configs/default.lock", f"patches/jax/{TYPENAME}"} < made
+    assert run("patch")["patches"][-1]["name"].endswith("-mine.patch")

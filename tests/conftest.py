@@ -1,0 +1,73 @@
+import os
+import socket
+
+import pytest
+from hypothesis import settings
+
+from tests import rig
+from tests.project import Project
+from tests.upstream import make_upstream
+
+settings.register_profile(
+    "seeded", derandomize=True, max_examples=200, deadline=None, database=None
+)
+settings.load_profile("seeded")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("CI"):
+        report.outcome = "failed"
+        report.longrepr = f"No test may be left out in CI. {report.longrepr[2]}"
+    return report
+
+
+@pytest.fixture(autouse=True)
+def own_home(tmp_path, monkeypatch):
+    for name in [name for name in os.environ if name.startswith("JAXKILN_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("JAXKILN_HOME", str(tmp_path / "home"))
+
+
+@pytest.fixture(scope="session")
+def tools():
+    if absent := rig.missing(*rig.TOOLS):
+        pytest.skip(f"left out for want of {', '.join(absent)}; `./kiln test` installs them")
+
+
+@pytest.fixture(scope="session")
+def upstream(tmp_path_factory):
+    """Shared: a test that commits to it takes `fork`."""
+    return make_upstream(tmp_path_factory.mktemp("upstream"))
+
+
+@pytest.fixture
+def fork(upstream, tmp_path):
+    return upstream.copy(tmp_path / "fork")
+
+
+@pytest.fixture
+def project(tmp_path):
+    return Project(tmp_path)
+
+
+@pytest.fixture
+def mini(project, upstream):
+    """A project whose source is the miniature upstream."""
+    project.env["JAXKILN_SOURCE"] = str(upstream.path)
+    return project
+
+
+@pytest.fixture
+def silent_port():
+    """A local port that takes connections and never answers."""
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        yield server.getsockname()[1]
+
+
+@pytest.fixture
+def closed_port():
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        yield reserved.getsockname()[1]

@@ -89,9 +89,8 @@ class Project:
         return folder
 
     def uv(self, *args):
-        done = self.execute(
-            uv.find_uv_bin(), *args, env=self.env | read_settings().uv_environment()
-        )
+        env = self.env | read_settings().uv_environment()
+        done = self.execute(uv.find_uv_bin(), *args, env=env)
         assert done.returncode == 0, done.stderr
         return done.stdout
 

@@ -31,7 +31,7 @@ def test_an_nvcc_that_old_jax_cannot_import_is_avoided():
 
 
 def test_other_majors_and_releases_without_a_record():
-    assert {"nvidia-cublas==13.0.0.19", "nvidia-cudnn-cu13"} < runtime("13.0.0", None)[0]
+    assert {"nvidia-cublas==13.0.0.19", "nvidia-nvvm==13.0.48"} < runtime("13.0.0", None)[0]
     assert {"nvidia-cuda-runtime-cu11==11.8.*", "nvidia-cufft-cu11"} < runtime("11.8", "8.6")[0]
-    assert "nvidia-cudnn-cu13==9.99.0.*" in runtime("13.9.0", "9.99.0")[0]
+    assert {"nvidia-cudnn-cu13==9.99.0.*", "nvidia-nvvm==13.9.*"} < runtime("13.9.0", "9.99.0")[0]
     assert runtime("10.2", "8.2")[0] == set()

@@ -10,8 +10,8 @@ from jaxkiln.base.knowledge import Cap, Nvidia
 from jaxkiln.base.model import Cuda, Finding
 from jaxkiln.decisions.cuda import find_release
 
-_COMPONENTS = ("cublas", "cuda-cupti", "cuda-nvcc", "cuda-runtime", "cufft", "cusolver", "cusparse")
-_NUMBERED_LIKE_CUDA = ("cuda-cupti", "cuda-nvcc", "cuda-nvrtc", "cuda-runtime", "nvjitlink")
+_LIBRARIES = ("cublas", "cufft", "cusolver", "cusparse")
+_NUMBERED_LIKE_CUDA = ("cuda-cupti", "cuda-nvcc", "cuda-nvrtc", "cuda-runtime")
 
 
 def caps_for(version: str, caps: Iterable[Cap]) -> tuple[str, ...]:
@@ -70,7 +70,12 @@ def _pins(cuda: Cuda, nvidia: Nvidia) -> dict[str, str | None]:
     versions: dict[str, str | None] = dict(release.wheels) if release else {}
     if not versions:
         series = ".".join(cuda.version.split(".")[:2])
-        versions = {c: f"{series}.*" if c in _NUMBERED_LIKE_CUDA else None for c in _COMPONENTS}
+        versions = {
+            **dict.fromkeys(_LIBRARIES),
+            **dict.fromkeys(_NUMBERED_LIKE_CUDA, f"{series}.*"),
+        }
+        if cuda.major >= 13:  # split off from nvcc, which does not pin it
+            versions["nvvm"] = f"{series}.*"
     suffix = f"-cu{cuda.major}" if cuda.major < 13 else ""
     pins = {f"nvidia-{component}{suffix}": pin for component, pin in versions.items()}
     cudnn = find_release(nvidia.cudnn, cuda.cudnn) if cuda.cudnn else None

@@ -47,18 +47,20 @@ def test_only_the_exact_version_will_do(tmp_path, monkeypatch):
 
 def test_the_estimate_follows_the_recent_rate():
     log = [
-        (0, "INFO: Analyzed target"),
+        (0, "Loading: 0 packages loaded"),
         (10, "[0 / 11,449] checking cached actions"),
         (20, "\x1b[32m[9,000 / 11,449]\x1b[0m Compiling a.cc; 3s local"),
         (1000, "[9,349 / 11,449] Compiling b.cc"),
         (1100, "[9,449 / 11,449] Compiling c.cc"),
         (3000, "INFO: Build completed successfully, 11449 total actions"),
+        (3005, "INFO: Build completed successfully, 11449 total actions"),
         (3010, "[5 / 200] Compiling d.cc"),
     ]
     seen, now = [], 0
     meter = Meter(3, seen.append, lambda: now)
     for now, line in log:  # noqa: B007
         meter.read(line)
+    assert (seen[0].done, seen[0].total) == (0, 0)
     assert [(p.wheel, p.done, p.elapsed, p.remaining) for p in seen[-3:]] == [
         (1, 9449, 1100, 2000),
         (1, 11449, 3000, 0),

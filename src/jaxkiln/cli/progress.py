@@ -22,6 +22,8 @@ def progress_display() -> Iterator[_Show]:
 
 def _counts(progress: Progress) -> str:
     wheel = f"wheel {progress.wheel} of {progress.wheels}: " if progress.wheels > 1 else ""
+    if not progress.total:
+        return f"{wheel}fetching and analysing"
     return f"{wheel}{progress.done:,} / {progress.total:,} actions"
 
 
@@ -73,11 +75,11 @@ class _Bar:
         def draw(now: Progress) -> None:
             # rich stops the clock of a full bar, and there may be another wheel to come.
             is_last = now.finished and now.wheel == now.wheels
-            done = now.done if is_last else min(now.done, now.total - 0.01)
+            done = now.done if is_last else max(0, min(now.done, now.total - 0.01))
             bar.update(
                 task,
                 completed=done,
-                total=now.total,
+                total=now.total or 1,
                 description=_counts(now),
                 estimate=_estimate(now),
             )

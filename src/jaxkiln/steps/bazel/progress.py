@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 _COUNTS = re.compile(r"^(?:\x1b\[[\d;]*[A-Za-z]|\r)*\[([\d,]+) / ([\d,]+)\]")
+_PREPARING = re.compile(r"(Computing main repo mapping|Loading|Analyzing):|INFO: Analyzed ")
 _FINISHED = re.compile(r"Build completed successfully, ([\d,]+) total action")
 # Cached actions fly by at the start, so only the recent rate says anything.
 _RATE_WINDOW_SECONDS = 600
@@ -14,7 +15,10 @@ _RATE_WINDOW_SECONDS = 600
 
 @dataclass(frozen=True)
 class Progress:
-    """build.py runs Bazel once for each wheel; the counts and the estimate are for this one."""
+    """build.py runs Bazel once for each wheel; the counts and the estimate are for this one.
+
+    `total` is 0 while Bazel still fetches and analyses, which can take many minutes.
+    """
 
     wheel: int
     wheels: int
@@ -40,7 +44,9 @@ class Meter:
     def read(self, line: str) -> None:
         if counts := _COUNTS.match(line):
             self._update(_number(counts[1]), _number(counts[2]), finished=False)
-        elif finished := _FINISHED.search(line):
+        elif _PREPARING.match(line):
+            self._update(0, 0, finished=False)
+        elif self._samples and (finished := _FINISHED.search(line)):  # old Bazels say it twice
             self._update(_number(finished[1]), _number(finished[1]), finished=True)
             self._wheel = min(self._wheel + 1, self._wheels)
             self._samples.clear()

@@ -7,7 +7,7 @@ from jaxkiln.base.errors import HostError
 from jaxkiln.base.model import Python
 from jaxkiln.steps.host.compiler import check_clangxx, named_compiler
 from jaxkiln.steps.host.machine import available_gib
-from jaxkiln.steps.host.python import with_interpreter
+from jaxkiln.steps.host.python import find_interpreter
 from tests import rig
 from tests.project import write_script
 
@@ -29,9 +29,9 @@ def test_a_containers_memory_limit_counts(tmp_path, membership, file):
 
 def test_another_python_is_found_by_its_version(tools, monkeypatch):
     monkeypatch.setenv("PATH", str(rig.PYTHON.parent))
-    assert with_interpreter(Python("3.13"), Path(uv.find_uv_bin())).executable.exists()
+    assert find_interpreter(Python("3.13"), Path(uv.find_uv_bin())).exists()
     with pytest.raises(HostError, match=r"python install 3\.99"):
-        with_interpreter(Python("3.99"), Path(uv.find_uv_bin()))
+        find_interpreter(Python("3.99"), Path(uv.find_uv_bin()))
 
 
 def test_a_compiler_is_known_by_what_it_is_not_by_its_name(tools, tmp_path):

@@ -44,7 +44,11 @@ def quick(project, shared_home):
 def append_to_jax(project, *lines, flags=()):
     """Drop a patch into patches/ that runs `lines` at the end of `import jax`."""
     (project.patches / "mine.patch").unlink(missing_ok=True)
-    old = (project.tree(*flags) / "jax/__init__.py").read_text().splitlines()
+    old = (
+        (project.tree(*(f for f in flags if "--ref" in f)) / "jax/__init__.py")
+        .read_text()
+        .splitlines()
+    )
     hunk = f"@@ -{len(old)} +{len(old)},{len(lines) + 1} @@\n {old[-1]}\n"
     added = "".join(f"+{line}\n" for line in lines)
     project.add_patch("mine.patch", f"--- a/jax/__init__.py\n+++ b/jax/__init__.py\n{hunk}{added}")
@@ -71,8 +75,8 @@ def test_a_dropped_patch_is_in_the_venv_and_cpu_smoke_passes(quick, release, req
     flags = OLD if release == "0.4.35" else ()
     if release == "newest":
         request.getfixturevalue("tools")
-        quick.env["JAXKILN_PYTHON"] = str(rig.PYTHON)
-        pinned = quick.invoke("pin", "--ref=latest")
+        flags = (f"--python={rig.PYTHON}",)
+        pinned = quick.invoke("pin", "--ref=latest", *flags)
         assert Version(pinned["version"]) >= Version("0.12.1") and len(pinned["commit"]) == 40
     append_to_jax(quick, "KILN = 'patched'", flags=flags)
     manifest = quick.invoke("build", *flags)
@@ -85,7 +89,7 @@ def test_a_dropped_patch_is_in_the_venv_and_cpu_smoke_passes(quick, release, req
     for folder in (quick.root, quick.folder / "leak"):
         write_script(folder / "jax/__init__.py", "raise SystemExit('the wrong jax')")
     quick.env |= {"PYTHONPATH": str(quick.folder / "leak"), "JAX_PLATFORMS": "tpu"}
-    report = nox(quick, "cpu_smoke", *flags[1:])
+    report = nox(quick, "cpu_smoke")
     assert statuses(report) == dict.fromkeys(CHECKS, "passed")
     assert {check["device"] for check in report["checks"][1:]} == {"cpu"}
 
@@ -224,7 +228,7 @@ def test_a_cuda_set_resolves_and_never_passes_gpu_smoke_on_the_cpu(quick, tools)
     resolved = quick.uv("pip", "compile", python, quick.dist / "requirements.txt")
     for pin in ("cuda-runtime-cu12==12.4.99", "cuda-nvcc-cu12==12.4.99", "cudnn-cu12==9.5.0.50"):
         assert f"nvidia-{pin}\n" in resolved
-    assert nox(quick, "cpu_smoke", *OLD[1:])["passed"]
+    assert nox(quick, "cpu_smoke")["passed"]
 
     # NVIDIA's own stub stands for a driver that does not work.
     driver = quick.folder / "driver/libcuda.so.1"
@@ -242,7 +246,7 @@ def test_a_cuda_set_resolves_and_never_passes_gpu_smoke_on_the_cpu(quick, tools)
             f"int cuDriverGetVersion(int* v) {{ *v = {version}; return 0; }}"
         )
         quick.execute("gcc", "-shared", "-fPIC", "-xc", "-", "-o", driver, input=source, check=True)
-        report = nox(quick, "gpu_smoke", "--system-cuda", *OLD[1:])
+        report = nox(quick, "gpu_smoke", "--system-cuda")
         assert not report["passed"]
         # With a real GPU's device files at hand, JAX tries them and fails in its own way.
         assert report["error"]["cause"] == cause or Path("/dev/nvidiactl").exists()

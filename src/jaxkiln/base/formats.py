@@ -81,6 +81,7 @@ class Manifest:
     era: Era | None
     xla: XlaPin | None
     python: PythonVersion
+    interpreter: str | None  # where that Python was, if the build was told
     platform: str
     cuda: Cuda | None
     compiler: str | None

@@ -76,6 +76,7 @@ def _manifest(
         era=plan.checkout.era,
         xla=plan.checkout.xla.pin if plan.checkout.xla else lock.xla,
         python=plan.python.version,
+        interpreter=request.python if request.python != plan.python.version else None,
         platform=plan.platform,
         cuda=plan.cuda,
         compiler=f"{compiler.family} {compiler.version}" if compiler else None,

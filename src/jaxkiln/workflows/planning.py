@@ -1,7 +1,7 @@
 """Gathering the facts that a Plan is made from."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -31,7 +31,7 @@ from jaxkiln.decisions.resources import choose_jobs
 from jaxkiln.steps import toolkit
 from jaxkiln.steps.bazel import binary
 from jaxkiln.steps.host import compiler, gpu, machine
-from jaxkiln.steps.host.python import identify, with_interpreter
+from jaxkiln.steps.host.python import find_interpreter, identify
 from jaxkiln.steps.source.contents import list_entries
 from jaxkiln.workflows.patching import Patched
 
@@ -78,7 +78,8 @@ def make_plan(request: Request, sources: Sources, *, dry_run: bool) -> Plan:
     if from_source:
         toolchain = _toolchain(request, checkout, cuda, host, survey)
         if Feature.HERMETIC_PYTHON not in checkout.features:
-            python = survey.need(lambda: with_interpreter(python, host.uv), python)
+            executable = survey.need(lambda: find_interpreter(python, host.uv), None)
+            python = replace(python, executable=executable)
     return plan_build(
         request=request,
         sources=sources,

@@ -11,7 +11,7 @@ from jaxkiln.base.formats import Manifest, Wheel, read_manifest
 from jaxkiln.base.model import Python
 from jaxkiln.steps import diagnose
 from jaxkiln.steps.host import gpu, machine
-from jaxkiln.steps.host.python import identify, with_interpreter
+from jaxkiln.steps.host.python import find_interpreter, identify
 from jaxkiln.steps.index.settings import read_settings
 from jaxkiln.steps.smoke import venv
 from jaxkiln.steps.smoke.checks import Backend, Check, run_checks
@@ -88,8 +88,7 @@ def _install(request: SmokeRequest, manifest: Manifest, log_file: Path) -> None:
             f"The wheels are for Python {manifest.python}, not {python.version}.",
             remedy=f"drop --python, or build again with --python={python.version}.",
         )
-    executable = with_interpreter(python, uv).executable
-    assert executable
+    executable = find_interpreter(python, uv, manifest.interpreter)
     log.info("Installing %s into %s", ", ".join(w.name for w in manifest.wheels), request.venv)
     venv.clear(request.venv)
     needs_runtime = request.backend == "gpu" and not request.system_cuda

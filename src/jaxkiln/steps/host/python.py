@@ -36,16 +36,16 @@ def identify(setting: str) -> Python:
     return python
 
 
-def with_interpreter(python: Python, uv: Path) -> Python:
-    """`python`, with an executable of that version."""
+def find_interpreter(python: Python, uv: Path, hint: str | None = None) -> Path:
+    """An executable of that version. `hint` is a place to look first."""
     if python.executable:
-        return python
-    if python.version == running_python().version:
-        return running_python()
+        return python.executable
+    if python.version == running_python().version and not hint:
+        return Path(sys.executable)
     name = python.version.replace("-ft", "t")
-    for candidate in _candidates(name, uv):
+    for candidate in _candidates(name, uv, hint):
         if (found := _inspect(candidate)) and found.version == python.version:
-            return found
+            return candidate
     raise HostError(
         "python-missing",
         f"Python {python.version} is needed, and it is not on this machine.",
@@ -54,7 +54,10 @@ def with_interpreter(python: Python, uv: Path) -> Python:
     )
 
 
-def _candidates(name: str, uv: Path) -> Iterator[Path]:
+def _candidates(name: str, uv: Path, hint: str | None) -> Iterator[Path]:
+    if hint:
+        yield Path(hint)
+    yield Path(sys.executable)
     if on_path := shutil.which(f"python{name}"):
         yield Path(on_path)
     if known := process.ask(uv, "python", "find", "--no-project", "--no-python-downloads", name):

@@ -105,7 +105,7 @@ def test_quick_is_the_newest_release_for_python_3_11(quick):
     assert (quick.root / "configs/quick.lock").read_text().replace('"latest"', '"0.10.2"') == lock
 
 
-def test_pip_installs_a_patched_wheel_over_a_stock_one(quick):
+def test_pip_installs_a_patched_wheel_over_a_stock_one_and_back(quick):
     venv = quick.folder / "venv"
     assert "+" not in quick.invoke("build")["wheels"][0]["version"]
     python = quick.pip_install(venv, "--no-compile", "-r", quick.dist / "requirements.txt")
@@ -116,6 +116,11 @@ def test_pip_installs_a_patched_wheel_over_a_stock_one(quick):
         )
         assert quick.evaluate(python, "jax.KILN") == value
     assert quick.execute(python, "-m", "pip", "check").returncode == 0
+
+    (quick.patches / "mine.patch").unlink()
+    quick.invoke("build")
+    quick.pip_install(venv, "--no-compile", "-r", quick.dist / "requirements.txt")
+    assert quick.evaluate(python, "hasattr(jax, 'KILN')") is False
 
 
 def test_the_same_inputs_give_the_same_jax_wheel(quick):

@@ -58,8 +58,13 @@ def cuda_runtime(
     return tuple(lines), tuple(findings)
 
 
+def exact_pin(name: str, version: str) -> str:
+    """`==1.0` would accept a patched 1.0+p1 that is installed already; `===1.0` does not."""
+    return f"{name}{'==' if '+' in version else '==='}{version}"
+
+
 def requirements_text(wheels: Sequence[tuple[str, str]], others: Sequence[str]) -> str:
-    """`wheels` pairs each name==version with its file. pip reads `.` as this file's folder."""
+    """`wheels` pairs each exact pin with its file. pip reads `.` as this file's folder."""
     lines = ["# Install this set with: pip install -r requirements.txt", "--find-links ."]
     lines += [f"{pin}  # {file}" for pin, file in wheels]
     return "\n".join([*lines, *others, ""])

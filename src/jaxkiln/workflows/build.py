@@ -95,7 +95,7 @@ def _version_of(wheel: Path) -> str:
 
 
 def _publish(out: Path, manifest: Manifest, files: Sequence[Path]) -> None:
-    pins = [(f"{wheel.name}=={wheel.version}", wheel.file) for wheel in manifest.wheels]
+    pins = [(requirements.exact_pin(w.name, w.version), w.file) for w in manifest.wheels]
     others = [*manifest.constraints, *manifest.cuda_runtime]
     publish.publish(
         out,

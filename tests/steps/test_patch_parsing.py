@@ -56,6 +56,7 @@ def test_however_it_was_saved(saved):
         (GIT_HEADER + "Binary files a/x and b/x differ\n", "--binary"),
         ("Applies-To: banana\n" + FOUR, "Applies-To"),
         ("Applies-To:\n" + FOUR, "Applies-To"),
+        ("Patch-Format: 2\n" + FOUR, "newer jaxkiln"),
         ("Upstream: soon\n" + FOUR, "Upstream"),
         (new_file("../outside", "x"), "out of the source tree"),
         (new_file(".git/hooks/post-checkout", "x"), "out of the source tree"),

@@ -8,6 +8,8 @@ from packaging.specifiers import SpecifierSet
 
 from jaxkiln.base.model import PatchResult, PatchState, Project
 
+PATCH_FORMAT = 1  # of the header lines
+
 
 @dataclass(frozen=True)
 class Hunk:

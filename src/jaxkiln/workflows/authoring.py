@@ -11,7 +11,7 @@ from jaxkiln.base.errors import InputError, StepError
 from jaxkiln.base.files import locked, write_atomically
 from jaxkiln.base.git import Git
 from jaxkiln.base.model import Project, Request
-from jaxkiln.base.patch import Patch
+from jaxkiln.base.patch import PATCH_FORMAT, Patch
 from jaxkiln.base.workdir import Workdir
 from jaxkiln.steps.patching import rebase
 from jaxkiln.steps.patching.apply import ConflictError, apply_exactly, apply_series, placed
@@ -107,7 +107,8 @@ def _save_as_new(request: Request, edited: _Edited, name: str) -> Path:
     folder = _folder(request, edited.record)
     series = load_series(folder) if folder.exists() else ()
     file = new_patch_path(folder, edited.project, name, series)
-    write_atomically(file, edited.work_tree.git.diff(edited.record.tree, edited.edits.tree))
+    diff = edited.work_tree.git.diff(edited.record.tree, edited.edits.tree)
+    write_atomically(file, b"Patch-Format: %d\n\n%s" % (PATCH_FORMAT, diff))
     _mark_saved(edited)
     return file
 

@@ -8,11 +8,11 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from jaxkiln.base.errors import InputError
 from jaxkiln.base.model import Project
-from jaxkiln.base.patch import FileChange, Headers, Patch
+from jaxkiln.base.patch import PATCH_FORMAT, FileChange, Headers, Patch
 from jaxkiln.steps.patching.diff import MalformedError, parse_diff
 
 _HEADER = re.compile(
-    r"^(?:# ?)?(Applies-To|Applies-If|Upstream|Purpose):[ \t]*(.*?)[ \t]*$",
+    r"^(?:# ?)?(Patch-Format|Applies-To|Applies-If|Upstream|Purpose):[ \t]*(.*?)[ \t]*$",
     re.IGNORECASE | re.MULTILINE,
 )
 _GIT_PREFIXES = ("a/", "b/", "c/", "i/", "o/", "w/")  # the last four: diff.mnemonicPrefix
@@ -50,6 +50,8 @@ def _plain(content: bytes) -> bytes:
 
 def _headers(preamble: str) -> Headers:
     found = {name.lower(): value for name, value in _HEADER.findall(preamble)}
+    if (number := found.get("patch-format", "1")) != str(PATCH_FORMAT):
+        raise MalformedError(f"its Patch-Format is {number!r}, which needs a newer jaxkiln")
     return Headers(
         applies_to=_versions(found["applies-to"]) if "applies-to" in found else None,
         applies_if=found.get("applies-if") or None,

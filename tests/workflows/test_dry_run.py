@@ -34,6 +34,11 @@ def test_the_default_plan_is_the_field_case_even_on_a_bare_host(project):
     assert not project.dist.exists() and not project.home.exists()
 
 
+def test_a_home_that_bazel_would_refuse_is_a_finding(project):
+    project.env["JAXKILN_HOME"] = str(project.home / "a b")
+    assert "unsafe-path" in causes(plan(project))
+
+
 def test_each_shipped_profile_has_a_plan(project):
     assert "--enable_cuda" not in build_py(plan(project, "--profile=cpu"))
     nightly = plan(project, "--profile=nightly")

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from jaxkiln.base.errors import InputError
 from jaxkiln.base.knowledge import Packages
 from jaxkiln.base.model import (
     Checkout,
@@ -125,7 +124,7 @@ def _check_spaces(checkout: Checkout, work: Workdir) -> tuple[Finding, ...]:
     remedy = "set JAXKILN_HOME to a path without a space."
     if checkout.bazel and int(checkout.bazel.partition(".")[0]) < 7:
         problem = f"Bazel {checkout.bazel} refuses to work in a path with a space: {work.root}."
-        raise InputError("unsafe-path", problem, remedy=remedy)
+        return (Finding("unsafe-path", "error", problem, remedy),)
     notice = f"Bazel allows the space in {work.root}, but JAX's build rules may not."
     return (Finding("unsafe-path", "warning", notice, f"if the build fails, {remedy}"),)
 

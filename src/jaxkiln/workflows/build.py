@@ -10,6 +10,7 @@ from packaging.utils import parse_wheel_filename
 
 import jaxkiln
 from jaxkiln.base import paths, tables
+from jaxkiln.base.errors import InputError
 from jaxkiln.base.files import locked, sha256_of
 from jaxkiln.base.formats import MANIFEST, REQUIREMENTS, Lock, Manifest, Wheel, manifest_text
 from jaxkiln.base.model import Finding, Plan, Request
@@ -39,6 +40,8 @@ def build(
     pinned = pinning.pinned(request)
     patched = patching.patch_trees(request, pinned, series)
     plan = planning.make_plan(request, planning.sources_of(patched), dry_run=False)
+    if problem := next((f for f in plan.findings if f.severity == "error"), None):
+        raise InputError(problem.cause, problem.evidence, remedy=problem.remedy)
     on_plan(plan)
 
     work = paths.workdir(request)

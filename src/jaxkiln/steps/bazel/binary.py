@@ -46,24 +46,30 @@ def find_bazel(version: str | None, named: str | None, *, offline: bool) -> Path
 
 def download_bazel(version: str | None) -> Path:
     """From Bazel's releases, or a mirror of them in BAZELISK_BASE_URL's layout."""
+    if version is None:
+        raise _missing(version, "The tree has no .bazelversion to say which one.")
     target = download_place(version)
     mirror = os.environ.get("JAXKILN_BAZEL_MIRROR") or os.environ.get("BAZELISK_BASE_URL")
     machine = platform.machine().lower()
     name = f"bazel-{version}-{platform.system().lower()}-{_MACHINES.get(machine, machine)}"
     url = f"{(mirror or _RELEASES).rstrip('/')}/{version}/{name}"
     try:
-        checksum = read_page(f"{url}.sha256") if version else None
-        sha256 = re.match(r"[0-9a-f]{64}\b", checksum.text) if checksum else None
-        if sha256 is None:
-            raise _missing(version, f"{without_credentials(url)} has no published checksum.")
         with locked(target), replacing(target) as scratch:
-            download(url, scratch, sha256=sha256[0])
+            download(url, scratch, sha256=_published_sha256(url))
             scratch.chmod(0o755)
     except HostError as error:
-        raise error if error.cause == "tool-missing" else _missing(version, error.message) from None
+        raise _missing(version, error.message) from error
     if _version_of(target, version, offline=True) != version:
         raise _missing(version, "The downloaded file does not run as that version.")
     return target
+
+
+def _published_sha256(url: str) -> str:
+    page = read_page(f"{url}.sha256")
+    if page and (match := re.match(r"[0-9a-f]{64}\b", page.text)):
+        return match[0]
+    problem = f"{without_credentials(url)} has no published checksum."
+    raise HostError("download-failed", problem, remedy="check the mirror.")
 
 
 def _on_path(name: str) -> list[Path]:

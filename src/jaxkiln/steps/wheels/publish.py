@@ -93,4 +93,6 @@ def _uninterrupted() -> Iterator[None]:
 
 
 def _refusal(problem: str) -> InputError:
-    return InputError("bad-output-folder", problem, remedy="choose another folder with --out=DIR.")
+    return InputError(
+        "bad-output-folder", problem, remedy="move it, or choose another folder with --out=DIR."
+    )

@@ -61,7 +61,9 @@ class Git:
         """For reaching a source: with the user's proxies and credentials, but no prompts."""
         guards = ("-c", f"core.hooksPath={os.devnull}", "-c", "protocol.ext.allow=never")
         stall = ("-c", "http.lowSpeedLimit=100", "-c", "http.lowSpeedTime=120")
-        env = {"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0", "LC_ALL": "C"}
+        # A partial clone would otherwise download into itself, and a source is only to be read.
+        read_only = {"GIT_NO_LAZY_FETCH": "1", "GIT_OPTIONAL_LOCKS": "0"}
+        env = {**read_only, "GIT_TERMINAL_PROMPT": "0", "LC_ALL": "C"}
         command = self._command((*guards, *stall, *args), env, unset=REPOSITORY_VARIABLES)
         return process.run(command, timeout=timeout)
 

@@ -16,6 +16,7 @@ from jaxkiln.decisions.releases import is_commit_id, names_for
 log = logging.getLogger(__name__)
 
 _ANSWER_SECONDS = 20
+_FETCH = ("fetch", "--quiet", "--prune", "--no-tags", "--update-shallow", "--")
 # What builds and editors leave in a tree, and nobody would call an edit.
 _BY_PRODUCTS = (
     *("/bazel-*", "/.jax_configure.bazelrc", "/MODULE.bazel.lock", "/dist/"),
@@ -116,11 +117,14 @@ def _fetch_remote(clone: Git, source: str, ref: str) -> str | None:
     return clone.resolve(f"{ref}^{{commit}}")
 
 
-_FETCH = ("fetch", "--quiet", "--prune", "--no-tags", "--update-shallow", "--")
-
-
 def _download(clone: Git, source: str, *refspecs: str) -> None:
     result = clone.as_user(*_FETCH, source, *refspecs)
+    if not result.ok and "promisor remote" in result.complaint:
+        raise InputError(
+            "source-unreachable",
+            f"{without_credentials(source)} is a partial clone, and lacks files of its history.",
+            remedy="give --source a full or a shallow clone, or the URL that this one came from.",
+        )
     if not result.ok:
         raise _unreachable(source, result.complaint)
 

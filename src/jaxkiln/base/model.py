@@ -226,6 +226,11 @@ class Cuda:
     def major(self) -> int:
         return int(self.version.partition(".")[0])
 
+    @property
+    def series(self) -> str:
+        """X.Y"""
+        return ".".join(self.version.split(".")[:2])
+
 
 @dataclass(frozen=True)
 class Jobs:

@@ -74,13 +74,12 @@ def _pins(cuda: Cuda, nvidia: Nvidia) -> dict[str, str | None]:
     release = find_release(nvidia.cuda, cuda.version)
     versions: dict[str, str | None] = dict(release.wheels) if release else {}
     if not versions:
-        series = ".".join(cuda.version.split(".")[:2])
         versions = {
             **dict.fromkeys(_LIBRARIES),
-            **dict.fromkeys(_NUMBERED_LIKE_CUDA, f"{series}.*"),
+            **dict.fromkeys(_NUMBERED_LIKE_CUDA, f"{cuda.series}.*"),
         }
         if cuda.major >= 13:  # split off from nvcc, which does not pin it
-            versions["nvvm"] = f"{series}.*"
+            versions["nvvm"] = f"{cuda.series}.*"
     suffix = f"-cu{cuda.major}" if cuda.major < 13 else ""
     pins = {f"nvidia-{component}{suffix}": pin for component, pin in versions.items()}
     cudnn = find_release(nvidia.cudnn, cuda.cudnn) if cuda.cudnn else None

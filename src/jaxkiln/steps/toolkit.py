@@ -12,19 +12,20 @@ from jaxkiln.base.files import empty_folder
 from jaxkiln.base.model import LocalToolkit
 
 _SYSTEM_PREFIX = Path("/usr")
+_CUDNN_HEADER = "cudnn*.h"
 
 
-def usual_place(version: str) -> Path:
-    return Path(f"/usr/local/cuda-{_series(version)}")
+def usual_place(series: str) -> Path:
+    return Path(f"/usr/local/cuda-{series}")
 
 
-def find_toolkit(version: str, cuda_path: Path | None, cudnn_path: Path | None) -> LocalToolkit:
-    """A toolkit of the same X.Y as `version`."""
+def find_toolkit(series: str, cuda_path: Path | None, cudnn_path: Path | None) -> LocalToolkit:
+    """A toolkit whose X.Y is `series`."""
     others = {}
-    for folder in [cuda_path] if cuda_path else _candidates(version):
+    for folder in [cuda_path] if cuda_path else _candidates(series):
         banner = process.ask(folder / "bin/nvcc", "--version") or ""
         if release := re.search(r"release (\d+\.\d+)", banner):
-            if release[1] == _series(version):
+            if release[1] == series:
                 return LocalToolkit(folder, _find_cudnn(folder, cudnn_path))
             others[folder.resolve()] = f"{folder} is CUDA {release[1]}"
     seen = (
@@ -32,7 +33,7 @@ def find_toolkit(version: str, cuda_path: Path | None, cudnn_path: Path | None) 
     )
     raise HostError(
         "cuda-files-not-found",
-        f"This build needs an installed CUDA {_series(version)} toolkit, but {seen}.",
+        f"This build needs an installed CUDA {series} toolkit, but {seen}.",
         remedy="install it, name its folder with --cuda-path, or pass the --cuda that you have.",
     )
 
@@ -43,29 +44,25 @@ def make_view(toolkit: LocalToolkit, view: Path) -> None:
     A stock toolkit has lib64 where the rules want lib, which surfaces late, as a missing cuda.h.
     """
     empty_folder(view)
-    _link(toolkit.cuda, view / "cuda", ("bin", "nvvm"))
+    _link(toolkit.cuda, view / "cuda", "cuda.h", "libcudart*", "bin", "nvvm")
     if toolkit.cudnn:
-        _link(toolkit.cudnn, view / "cudnn", ())
+        _link(toolkit.cudnn, view / "cudnn", _CUDNN_HEADER, "libcudnn*")
 
 
-def _series(version: str) -> str:
-    return ".".join(version.split(".")[:2])
-
-
-def _candidates(version: str) -> Iterator[Path]:
+def _candidates(series: str) -> Iterator[Path]:
     for variable in ("LOCAL_CUDA_PATH", "CUDA_HOME", "CUDA_PATH", "CUDA_ROOT"):
         if folder := os.environ.get(variable):
             yield Path(folder).absolute()
     if nvcc := shutil.which("nvcc"):
         yield Path(nvcc).resolve().parents[1]
-    yield from (usual_place(version), Path("/usr/local/cuda"), Path("/opt/cuda"))
+    yield from (usual_place(series), Path("/usr/local/cuda"), Path("/opt/cuda"))
 
 
 def _find_cudnn(cuda: Path, asked: Path | None) -> Path | None:
     variables = (os.environ.get(name) for name in ("LOCAL_CUDNN_PATH", "CUDNN_PATH"))
     usual = [*(Path(value).absolute() for value in variables if value), cuda, _SYSTEM_PREFIX]
     found = next(
-        (f for f in ([asked] if asked else usual) if _holder(f, "include", "cudnn*.h")), None
+        (f for f in ([asked] if asked else usual) if _holder(f, "include", _CUDNN_HEADER)), None
     )
     if asked and not found:
         raise HostError(
@@ -82,10 +79,7 @@ def _holder(root: Path, kind: str, pattern: str) -> Path | None:
     return next((f.parent for layout in layouts for f in root.glob(f"{layout}/{pattern}")), None)
 
 
-def _link(root: Path, view: Path, as_they_are: tuple[str, ...]) -> None:
-    header, library = (
-        ("cudnn*.h", "libcudnn*") if view.name == "cudnn" else ("cuda.h", "libcudart*")
-    )
+def _link(root: Path, view: Path, header: str, library: str, *as_they_are: str) -> None:
     targets = {
         "include": _holder(root, "include", header) or root / "include",
         "lib": _holder(root, "lib", library) or next(root.glob("lib64"), root / "lib"),

@@ -131,9 +131,9 @@ def _compiler(request: Request, checkout: Checkout, host: Host, survey: _Survey)
 
 
 def _toolkit(request: Request, cuda: Cuda, survey: _Survey) -> LocalToolkit:
-    usual = LocalToolkit(request.cuda_path or toolkit.usual_place(cuda.version), request.cudnn_path)
+    usual = LocalToolkit(request.cuda_path or toolkit.usual_place(cuda.series), request.cudnn_path)
     found = survey.need(
-        lambda: toolkit.find_toolkit(cuda.version, request.cuda_path, request.cudnn_path), usual
+        lambda: toolkit.find_toolkit(cuda.series, request.cuda_path, request.cudnn_path), usual
     )
     if found is not usual and found.cudnn is None:
         notice = f"No cuDNN was found in {found.cuda} or /usr; it is left to upstream's build."

@@ -57,7 +57,7 @@ class Monolithic:
 
     def _cuda(self, build: NativeBuild, cuda: Cuda) -> list[str]:
         # The toolkit search of these eras compares X.Y for CUDA, and the major alone for cuDNN.
-        arguments = [f"--cuda_version={'.'.join(cuda.version.split('.')[:2])}"]
+        arguments = [f"--cuda_version={cuda.series}"]
         if cuda.cudnn:
             arguments.append(f"--cudnn_version={cuda.cudnn.partition('.')[0]}")
         if toolkit := build.toolchain.toolkit:

@@ -53,16 +53,17 @@ class Index:
         """The file and its sha256. A cached copy is used only if it still has the right hash."""
         file = self._folder / link.name
         expected = link.sha256 or _recorded(file)
-        if expected and file.is_file() and sha256_of(file) == expected:
+        if expected and _has_hash(file, expected):
             return file, expected
         sha256 = download(link.url, file, sha256=link.sha256, verify=self._verify(link.url))
-        write_atomically(file.with_name(f"{file.name}.sha256"), sha256)
+        write_atomically(_hash_record(file), sha256)
         return file, sha256
 
     def at_hand(self, link: Link | None) -> Path | None:
         """One of the `cached` files, if it is undamaged."""
-        file = link and self._folder / link.name
-        return file if link and file and file.is_file() and sha256_of(file) == link.sha256 else None
+        if link and _has_hash(file := self._folder / link.name, link.sha256):
+            return file
+        return None
 
     @property
     def _folder(self) -> Path:
@@ -85,8 +86,16 @@ class Index:
         return [replace(link, url=with_credentials_of(url, link.url)) for link in links]
 
 
+def _has_hash(file: Path, sha256: str | None) -> bool:
+    return file.is_file() and sha256_of(file) == sha256
+
+
+def _hash_record(file: Path) -> Path:
+    return file.with_name(f"{file.name}.sha256")
+
+
 def _recorded(file: Path) -> str | None:
-    record = file.with_name(f"{file.name}.sha256")
+    record = _hash_record(file)
     return record.read_text() if record.is_file() else None
 
 

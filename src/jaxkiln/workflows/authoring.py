@@ -27,8 +27,11 @@ log = logging.getLogger(__name__)
 class _Edited:
     project: Project
     work_tree: WorkTree
-    record: Record
     edits: Edits
+
+    @property
+    def record(self) -> Record:
+        return self.edits.record
 
 
 def new_patch(request: Request, name: str, *, any_profile: bool) -> list[Path]:
@@ -86,8 +89,8 @@ def _edited_trees(root: Path) -> list[_Edited]:
     found: dict[Project, _Edited] = {}
     for path, project in _tree_paths(root):
         work_tree = WorkTree(path)
-        if (edits := work_tree.edits()) and (record := work_tree.record()):
-            found.setdefault(project, _Edited(project, work_tree, record, edits))
+        if edits := work_tree.edits():
+            found.setdefault(project, _Edited(project, work_tree, edits))
     return list(found.values())
 
 

@@ -128,9 +128,8 @@ def report_states(results: Sequence[PatchResult]) -> None:
 
 def unsaved_edits(work_tree: WorkTree, edits: Edits, profile: str) -> InputError:
     shown = ", ".join(edits.files[:5]) + (", ..." if len(edits.files) > 5 else "")
-    record = work_tree.record()
-    if record and record.refreshing:
-        save = f"patch.refresh --name={Path(record.refreshing).name}"
+    if edits.record.refreshing:
+        save = f"patch.refresh --name={Path(edits.record.refreshing).name}"
     else:
         save = "patch.new --name=NAME"
     return InputError(
@@ -142,8 +141,7 @@ def unsaved_edits(work_tree: WorkTree, edits: Edits, profile: str) -> InputError
 
 
 def _set_aside(work_tree: WorkTree, edits: Edits, project: Project) -> None:
-    if record := work_tree.record():
-        file = paths.stamped("set-aside", f"{project}.patch")
-        write_atomically(file, work_tree.git.diff(record.tree, edits.tree))
-        log.info("Your edits to %s are now in %s", project, file)
-        work_tree.check_out(clone.open_clone(project), record)
+    file = paths.stamped("set-aside", f"{project}.patch")
+    write_atomically(file, work_tree.git.diff(edits.record.tree, edits.tree))
+    log.info("Your edits to %s are now in %s", project, file)
+    work_tree.check_out(clone.open_clone(project), edits.record)

@@ -36,8 +36,9 @@ class Record:
 
 @dataclass(frozen=True)
 class Edits:
-    """`tree` is the work tree as it stands, and `files` differ from what we put there."""
+    """`tree` is the work tree as it stands, and `files` differ from what `record` says."""
 
+    record: Record
     tree: str
     files: tuple[str, ...]
 
@@ -72,8 +73,7 @@ class WorkTree:
         """What the user has changed, whether unstaged, staged or committed."""
         if (record := self.record()) is None:
             return None
-        with self._snapshot() as snapshot:
-            tree = snapshot.text("write-tree")
+        tree = self._current_tree()
         if tree == record.tree or tree == self.git.resolve(f"{record.base}^{{tree}}"):
             return None
         files = self._differences(record.tree, tree)
@@ -82,7 +82,7 @@ class WorkTree:
             moving = self._differences(record.previous, record.tree)
             files &= self._differences(record.previous, tree)
             files -= {name for name in moving if not self._has_content(name)}
-        return Edits(tree, tuple(sorted(files))) if files else None
+        return Edits(record, tree, tuple(sorted(files))) if files else None
 
     def check_out(self, clone: Git, record: Record) -> None:
         """Make the files match `record`, touching only those that differ. Edits are overwritten."""
@@ -100,8 +100,7 @@ class WorkTree:
 
     def changed_since(self, tree: str) -> list[str]:
         """The files of `tree` that no longer stand as they were; new files do not count."""
-        with self._snapshot() as snapshot:
-            now = snapshot.text("write-tree")
+        now = self._current_tree()
         return self.git.names("diff-tree", "-r", "--name-only", "--diff-filter=a", tree, now)
 
     @property
@@ -124,6 +123,10 @@ class WorkTree:
             yield snapshot
             if keep:
                 copy.replace(index)
+
+    def _current_tree(self) -> str:
+        with self._snapshot() as snapshot:
+            return snapshot.text("write-tree")
 
     def _differences(self, old: str, new: str) -> set[str]:
         return set(self.git.names("diff-tree", "-r", "--name-only", old, new))

@@ -139,6 +139,13 @@ def test_a_conflict_names_file_and_hunk_and_leaves_the_tree(mini):
     assert snapshot(tree) == before
 
 
+def test_a_mode_that_is_set_already_is_upstream(mini):
+    script = "jaxlib/tools/run.sh"
+    header = f"diff --git a/{script} b/{script}\n"
+    mini.add_patch("mode.patch", f"{header}old mode 100644\nnew mode 100755\n")
+    assert mini.states()["mode.patch"] == "already-upstream"
+
+
 def test_an_insertion_that_is_there_already_is_not_made_twice(mini):
     header = "--- a/jax/constants.py\n+++ b/jax/constants.py\n"
     mini.add_patch("there.patch", header + "@@ -5,0 +6 @@\n+FOUR = 4\n")

@@ -168,10 +168,11 @@ def _from_index(request: Request, git: Git, asked: Wanted, draft: Lock) -> Pinne
         version = published.newest_release(index, python)
     else:
         version = release_version(asked)
-    link = published.cached_archive(index, version) or published.source_archive(index, version)
-    if lock and lock.archive and link.sha256 != lock.archive.sha256:
-        link = replace(published.source_archive(index, version), sha256=lock.archive.sha256)
-    file, sha256 = index.fetch(link)
+    required = lock.archive.sha256 if lock and lock.archive else None
+    link = published.cached_archive(index, version)
+    if link is None or required not in (None, link.sha256):
+        link = published.source_archive(index, version)
+    file, sha256 = index.fetch(replace(link, sha256=required or link.sha256))
     base = archive.imported(git, sha256) or archive.import_archive(git, file, sha256)
 
     known = releases.known_release(tables.releases(), version)

@@ -44,12 +44,14 @@ def apply_series(git: Git, tree: str, patches: Sequence[Patch], given: Circumsta
         tree = index.text("write-tree")
         for patch in (placed(each, paths) for each in patches):
             result = state_from_headers(patch, given) or _try(index, tree, patch, paths, given)
+            if result.state is PatchState.APPLIED:
+                before, tree = tree, index.text("write-tree")
+                if tree == before:  # git accepts a change of mode that has been made already
+                    result = _present(patch)
+                paths.update(patch.files)
             results.append(result)
             if result.state is PatchState.CONFLICT:
                 raise ConflictError(results, given.version)
-            if result.state is PatchState.APPLIED:
-                tree = index.text("write-tree")
-                paths.update(patch.files)
     return Series(tree, tuple(results))
 
 
@@ -93,20 +95,22 @@ def _try(
         if not any(marker.encode() in content for content in contents):
             return patch.result(PatchState.NOT_APPLICABLE, f"its files have no {marker!r}")
 
-    present = patch.result(PatchState.ALREADY_UPSTREAM, "the tree has this change")
     reverses = git_apply(index, patch, "--cached", "--check", "--reverse").ok
     # That a patch reverses proves little: a twin of the patched code may be what matched.
     if reverses and _is_in_place(index, tree, patch):
-        return present
+        return _present(patch)
     forward = git_apply(index, patch, "--cached")
     if forward.ok:
-        changed = index.text("write-tree") != tree
-        return patch.result(PatchState.APPLIED, "") if changed else present
+        return patch.result(PatchState.APPLIED, "")
     if reverses:
-        return present
+        return _present(patch)
     if forward.code != 1 or "invalid path" in forward.complaint:
         raise malformed(patch.path, forward.complaint.splitlines()[0].partition(": ")[2])
     return patch.result(PatchState.CONFLICT, _where(patch, forward.complaint))
+
+
+def _present(patch: Patch) -> PatchResult:
+    return patch.result(PatchState.ALREADY_UPSTREAM, "the tree has this change")
 
 
 def _outside_archive(patch: Patch, paths: Collection[str]) -> str | None:

@@ -56,6 +56,7 @@ class XlaArchive:
     strip_prefix: str | None = None
     patches: tuple[str, ...] = ()  # paths in the JAX tree
     has_patch_commands: bool = False
+    is_module: bool = False  # declared in MODULE.bazel, for a build with bzlmod
 
 
 @dataclass(frozen=True)
@@ -112,3 +113,4 @@ class Sources:
     tree: str | None = None  # None if the sources are not at hand
     hermetic: HermeticLists | None = None
     findings: tuple[Finding, ...] = ()
+    from_archive: bool = False  # a release's source archive, not a git commit

@@ -12,10 +12,10 @@ from jaxkiln.base.platforms import Severity as Severity
 
 MainProject = Literal["jax", "tensorflow"]
 Project = Literal["jax", "xla", "tensorflow"]
-Native = Literal["source", "prebuilt"]
+Native = Literal["source", "prebuilt", "partial"]
 ToolkitKind = Literal["hermetic", "local"]
 Method = Literal["deb", "rpm", "redist"]
-Origin = Literal["built", "cached", "prebuilt"]
+Origin = Literal["built", "cached", "prebuilt", "partial"]
 TITLES = {"jax": "JAX", "xla": "XLA", "tensorflow": "TensorFlow"}
 
 

@@ -25,7 +25,7 @@ from jaxkiln.steps.bazel.watch import require_disk
 from jaxkiln.steps.index import published
 from jaxkiln.steps.index.simple import Index
 from jaxkiln.steps.wheels import publish
-from jaxkiln.workflows import patching, pinning, planning
+from jaxkiln.workflows import missing_files, patching, pinning, planning
 from jaxkiln.workflows.audit import audit_failure, audit_set
 from jaxkiln.workflows.compiling import Compilation
 from jaxkiln.workflows.jax_wheel import build_jax_wheel
@@ -92,6 +92,8 @@ def build(
         planner.findings += check_repeat(original, planner.inputs)
         reuse = Reuse(planner)
         stored, jax = borrowed or reuse.native_wheels(), reuse.jax_wheel()
+        compiles = request.native != "prebuilt" and stored is None
+        planner.findings += missing_files.check(patched, compiles=compiles)
         plan = planner.plan(stored.entry if stored else None, has_jax_wheel=bool(jax))
     if error := refusal(plan.findings):
         raise error

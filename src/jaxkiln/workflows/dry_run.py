@@ -16,7 +16,7 @@ from jaxkiln.base.request import Request
 from jaxkiln.decisions import native, releases
 from jaxkiln.decisions.misses import check_repeat
 from jaxkiln.decisions.patches import NOT_TRIED, Circumstances, expected_state
-from jaxkiln.workflows import hermetic, patching, pinning, planning, revision, xla
+from jaxkiln.workflows import hermetic, missing_files, patching, pinning, planning, revision, xla
 from jaxkiln.workflows.probes import probe_for
 from jaxkiln.workflows.reuse import Reuse
 
@@ -27,6 +27,7 @@ def dry_run(request: Request, original: Manifest | None = None) -> Plan:
     probe = probe_for(request, dry_run=True)
     planning.refuse_early(request, series, probe)
     has_git = shutil.which("git") is not None
+    patched = None
     if has_git and (pinned := pinning.pinned_offline(request, asked)):
         patched = patching.patch_trees(request, pinned, series, offline=True)
         sources = planning.sources_of(request, patched, offline=True)
@@ -45,6 +46,9 @@ def dry_run(request: Request, original: Manifest | None = None) -> Plan:
     planner.findings += check_repeat(original, planner.inputs) if sources.tree else ()
     reuse = Reuse(planner)
     stored = reuse.native_wheels(offline=True)
+    if patched:
+        compiles = request.native != "prebuilt" and stored is None
+        planner.findings += missing_files.check(patched, compiles=compiles)
     return planner.plan(stored.entry if stored else None, has_jax_wheel=bool(reuse.jax_wheel()))
 
 

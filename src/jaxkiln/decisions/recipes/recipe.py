@@ -93,7 +93,9 @@ def bazel_options(build: NativeBuild) -> list[str]:
     """The options that every era passes on to Bazel, unquoted."""
     options = [f"--jobs={build.toolchain.jobs.count}"]
     if build.patched_xla and (xla := build.checkout.xla):
-        options.append(f"--override_repository={xla.bazel_name}={build.work.tree('xla')}")
+        # Bazel silently ignores the override of the dependency system that it is not using.
+        kinds = ("repository", "module") if xla.is_module else ("repository",)
+        options += [f"--override_{k}={xla.bazel_name}={build.work.tree('xla')}" for k in kinds]
     if build.target == "linux-aarch64":
         name = "aarch64" if build.has(Feature.CROSS_AARCH64) else "arm64"
         options.append(f"--config=cross_compile_linux_{name}")

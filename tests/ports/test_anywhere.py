@@ -133,8 +133,8 @@ def test_the_recorder_notes_bazels_calls(tmp_path):
     option = "--action_env=CUDA=C:/Program Files/CUDA"
     argv = (str(recorder), "--output_base=x", "run", option, ":wheel", "--", "--cpu=AMD64")
     assert process.run(Command(argv, package)).ok
-    calls = rehearsal.Calls(("--output_base=x",), (option,), ("//jaxlib/tools:wheel",))
-    assert rehearsal.recorded_calls(recorder, tmp_path) == calls
+    call = rehearsal.Call(("--output_base=x",), (option,), ("//jaxlib/tools:wheel",))
+    assert rehearsal.recorded_calls(recorder, tmp_path) == [call]
 
 
 def test_a_lock_holds_between_processes_and_dies_with_its_holder(tmp_path):

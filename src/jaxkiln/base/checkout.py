@@ -55,6 +55,7 @@ class XlaArchive:
     urls: tuple[str, ...] = ()
     strip_prefix: str | None = None
     patches: tuple[str, ...] = ()  # paths in the JAX tree
+    patch_strip: int = 1  # the leading folders that those patches drop
     has_patch_commands: bool = False
     is_module: bool = False  # declared in MODULE.bazel, for a build with bzlmod
 

@@ -26,7 +26,7 @@ _SETTINGS: Mapping[str, Callable[[object], object]] = {
     "source": values.source,
     "xla_source": values.source,
     "xla_commit": values.commit,
-    "native": values.one_of("source", "prebuilt"),
+    "native": values.one_of("source", "prebuilt", "partial"),
     "patches": values.path,
     "out": values.path,
     "python": values.python,
@@ -105,7 +105,7 @@ def load_request(
     merged["target_platform"] = merged.pop("target", None)
     # Not from a variable: a real build must never be planned for another machine.
     host = _from_flag("host", flags.get("host"), values.text)
-    if own == "tensorflow" and (merged["native"] == "prebuilt" or merged.get("xla_commit")):
+    if own == "tensorflow" and (merged["native"] != "source" or merged.get("xla_commit")):
         raise InputError(
             "bad-setting",
             "TensorFlow is one wheel with XLA inside: no part is prebuilt or pinned apart.",

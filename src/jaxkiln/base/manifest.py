@@ -85,6 +85,18 @@ class Wheel:
     origin: Origin
     name: str
     version: str
+    replaced: tuple[str, ...] = ()  # the members that were put into the base's wheel
+
+
+@dataclass(frozen=True, kw_only=True)
+class NativeBase:
+    """The wheels that prebuilt or partial native wheels are, or were made from."""
+
+    release: ReleaseNumber
+    commit: CommitId | None = None
+    key: Sha256 | None = None  # of a stored set; None for published wheels
+    xla: XlaPin | None = None
+    lacking_commits: int | None = None  # native commits of the built tree; None if unknown
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -112,6 +124,7 @@ class Manifest:
     constraints: tuple[str, ...]
     cuda_runtime: tuple[str, ...]
     native_commit: CommitId | None = None  # at which the native wheels were compiled
+    native_base: NativeBase | None = None
     wheelhouse: str | None = None  # a bundle's packages, from which a smoke test installs
     project: MainProject = "jax"
     rocm: Rocm | None = None

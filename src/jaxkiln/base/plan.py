@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from jaxkiln.base.checkout import Checkout
+from jaxkiln.base.manifest import NativeBase
 from jaxkiln.base.model import (
     Command,
     Compiler,
@@ -63,6 +64,8 @@ class Compile:
     rehearsal: Command
     first: tuple[tuple[Project, str], ...]
     private: tuple[str, ...] = field(repr=False)  # options with credentials, for an rc file
+    xla_tree: Path | None = None  # which Bazel is to use in place of the pinned XLA
+    is_partial: bool = False  # `build` is not run: Bazel is asked for the reached libraries alone
 
 
 @dataclass(frozen=True)
@@ -83,13 +86,15 @@ class Plan:
     build_jax: tuple[Command, ...]
     compile: Compile | None
     findings: tuple[Finding, ...]
+    base: NativeBase | None = None
 
     @property
     def commands(self) -> tuple[Command, ...]:
         if (steps := self.compile) is None:
             return self.build_jax
         before = (*self.build_jax, *steps.prepare, *steps.configure)
-        return (*before, steps.build, *steps.package, steps.shutdown)
+        build = steps.rehearsal if steps.is_partial else steps.build
+        return (*before, build, *steps.package, steps.shutdown)
 
     @property
     def wheels(self) -> tuple[WheelSpec, ...]:

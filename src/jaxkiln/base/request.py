@@ -51,6 +51,7 @@ class Request:
     enable_xla: bool = True
     ref: str | None = None  # overrides the lock for this run
     source: str | None = None  # likewise
+    native_release: str | None = None  # the published wheels to take, in place of the newest
     xla_source: str | None = None
     xla_commit: str | None = None  # in place of JAX's pin
     patches: Path | None = None
@@ -76,6 +77,10 @@ class Request:
     distro: str | None = None
     method: Method | None = None
     mirror: str | None = None
+
+    @property
+    def may_compile(self) -> bool:
+        return self.native != "prebuilt"
 
 
 @dataclass(frozen=True)

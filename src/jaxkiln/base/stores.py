@@ -1,8 +1,10 @@
 """What a store of wheels records of each set. docs/formats.md describes it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from jaxkiln.base.manifest import NativeBase
 from jaxkiln.base.shapes import CommitId, FileName, Sha256
 
 STORE_FORMAT = 1
@@ -13,6 +15,15 @@ class StoredWheel:
     file: FileName
     sha256: Sha256
     name: str
+    replaced: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class NewWheel:
+    """A wheel that a build has finished, and the members that it put into the base's wheel."""
+
+    file: Path
+    replaced: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,3 +56,22 @@ class Stored:
     @property
     def files(self) -> dict[Path, str]:
         return {self.root / wheel_name(wheel): wheel.sha256 for wheel in self.entry.wheels}
+
+
+@dataclass(frozen=True)
+class PackedFile:
+    """A source file that a wheel holds as it is."""
+
+    path: str
+    wheel: str  # its name, such as jaxlib
+    member: str
+
+
+@dataclass(frozen=True)
+class BaseSet:
+    """Published or stored native wheels, and the files in which the patched tree differs."""
+
+    record: NativeBase
+    files: Mapping[Path, str]  # each wheel's sha256; empty in a dry run that does not have them
+    packed: tuple[PackedFile, ...] = ()
+    compiled: tuple[str, ...] = ()

@@ -41,9 +41,9 @@ class Workdir:
         return self.tree(self.project)
 
     def tree(self, project: Project) -> Path:
-        # A source archive has its own tree, so that it never disturbs the one Bazel watches.
-        from_archive = project == "jax" and self.native == "prebuilt"
-        return self.root / ("jax-sdist" if from_archive else project)
+        # A prebuilt build has its own tree, so that it never disturbs the one Bazel watches.
+        is_prebuilt = project == "jax" and self.native == "prebuilt"
+        return self.root / ("jax-sdist" if is_prebuilt else project)
 
     @property
     def output_base(self) -> Path:

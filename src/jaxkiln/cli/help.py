@@ -38,7 +38,7 @@ FLAGS = {
     "method": "deb or rpm for a local repository, or redist for archives that need no root.",
     "mirror": "A URL that takes the place of the scheme and host of NVIDIA's.",
     "name": "The patch's name.",
-    "native": "source to compile the native wheels, or prebuilt to take the published ones.",
+    "native": "source (compile all), partial (only what patches reach) or prebuilt (nothing).",
     "new": "The benchmark result to judge.",
     "older_than": "Evict what has not been used for this long, such as 30d.",
     "only": "Run only these: for test, a pytest -k expression; for benchmarks, workloads' names.",

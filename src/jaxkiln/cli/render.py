@@ -37,6 +37,7 @@ def plan_data(planned: Plan) -> dict[str, object]:
         "rocm": planned.rocm and asdict(planned.rocm),
         "bazel": planned.checkout.bazel if jobs else None,
         "native_key": planned.native_key,
+        "native_base": planned.base and asdict(planned.base),
         "jobs": jobs.count if jobs else 0,
         "jobs_reason": jobs.reason if jobs else None,
         "compile_first": [path for _, path in planned.compile.first] if planned.compile else [],
@@ -77,7 +78,10 @@ def announce_checks(checks: Iterable[Check]) -> None:
 
 
 def wheel_set(manifest: Manifest, out: Path) -> str:
-    lines = [f"{wheel.origin:<9} {out / wheel.file}" for wheel in manifest.wheels]
+    lines = []
+    for wheel in manifest.wheels:
+        lines.append(f"{wheel.origin:<9} {out / wheel.file}")
+        lines += [f"{'':<9}   replaced {member}" for member in wheel.replaced]
     backend = " --backend=gpu" if manifest.cuda or manifest.rocm else ""
     where = "" if out == Path.cwd() / "dist" else f" --wheels={shlex.quote(str(out))}"
     lines.append(f"Not tested yet: the task `verify{backend}{where}` does that.")
@@ -88,11 +92,10 @@ def wheel_set(manifest: Manifest, out: Path) -> str:
 def _summary(planned: Plan) -> str:
     cuda, tools = planned.cuda, planned.toolchain
     compiler, steps = tools and tools.compiler, planned.compile
-    origin = f"from source, {planned.checkout.era} era" if steps else "cached, from the store"
     rows: dict[str, object] = {
         planned.checkout.project: planned.checkout.version
         + (f" at {planned.commit}" if planned.commit else ""),
-        "native": origin if tools else "prebuilt",
+        "native": _origin(planned),
         "python": planned.python.version,
         "cuda": cuda and cuda.version + (f", {cuda.toolkit}" if cuda.toolkit else ""),
         "cudnn": cuda and cuda.cudnn,
@@ -104,6 +107,19 @@ def _summary(planned: Plan) -> str:
         "first": steps and ", ".join(path for _, path in steps.first),
     }
     return table(rows)
+
+
+def _origin(planned: Plan) -> str:
+    origin, base = planned.native_wheels[0].origin, planned.base
+    if origin == "built":
+        return f"from source, {planned.checkout.era} era"
+    if origin == "cached":
+        return "cached, from the store"
+    if base is None:
+        return origin
+    if base.key:
+        return f"{origin}, on the stored set k{base.key[:10]}"
+    return f"{origin}, {'on ' if origin == 'partial' else ''}the published {base.release}"
 
 
 def table(rows: Mapping[str, object]) -> str:

@@ -25,19 +25,46 @@ def cuda_defaults(bazelrc: str) -> tuple[CudaDefaults, ...]:
 
 def build_options(bazelrc: str) -> list[str]:
     """The options that may reach a build, each joined to its value."""
-    options: list[str] = []
+    return [option for _, _, options in _build_lines(bazelrc) for option in options]
+
+
+def enables_bzlmod(bazelrc: str, options: Sequence[str], *, by_default: bool) -> bool:
+    """Whether a build with these rc lines and command-line options reads MODULE.bazel."""
+    configs: dict[str, list[str]] = defaultdict(list)
+    # Bazel reads all `common` lines before the `build` lines, whatever their order.
+    for _, config, words in sorted(_build_lines(bazelrc), key=lambda x: x[0] in ("build", "run")):
+        configs[config] += words
+
+    def expanded(words: Sequence[str], seen: frozenset[str]) -> Iterator[str]:
+        for word in words:
+            if not word.startswith("--config="):
+                yield word
+            elif (name := word.removeprefix("--config=")) not in seen:
+                yield from expanded(configs[name], seen | {name})
+
+    is_on = by_default
+    for option in expanded([*configs[""], *options], frozenset()):
+        if match := re.fullmatch(r"--(no)?(?:experimental_)?enable_bzlmod(?:=(\w+))?", option):
+            is_on = not match[1] and (match[2] or "").lower() not in ("0", "false", "no")
+    return is_on
+
+
+def _build_lines(bazelrc: str) -> Iterator[tuple[str, str, list[str]]]:
+    """Each line's command, its config or "", and its options."""
     for line in bazelrc.replace("\\\n", " ").splitlines():
         try:
-            command, *words = shlex.split(line, comments=True) or [""]
+            start, *words = shlex.split(line, comments=True) or [""]
         except ValueError:
-            command, *words = line.split()
-        if command.partition(":")[0] in ("build", "common", "always", "run"):
-            for word in words:
-                if word.startswith("-") or not options:
-                    options.append(word)
-                else:
-                    options[-1] += f"={word}"
-    return options
+            start, *words = line.split()
+        command, _, config = start.partition(":")
+        options: list[str] = []
+        for word in words:
+            if word.startswith("-") or not options:
+                options.append(word)
+            else:
+                options[-1] += f"={word}"
+        if command in ("build", "common", "always", "run"):
+            yield command, config, options
 
 
 def _defaults(configs: Mapping[str, Sequence[str]], major: int | None) -> CudaDefaults:

@@ -103,6 +103,7 @@ def compile_native(
         rehearsal=command(recipe.script(recorded).build),
         first=first,
         private=private,
+        xla_tree=build.work.tree("xla") if build.patched_xla else None,
     )
 
 

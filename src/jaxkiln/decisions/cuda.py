@@ -18,7 +18,7 @@ def choose_cuda(request: Request, ground: Ground) -> tuple[Cuda | None, list[Fin
     if request.cuda is None:
         return None, []
     nvidia, checkout, lists = ground.nvidia, ground.checkout, ground.lists
-    from_source = request.native == "source"
+    from_source = request.may_compile
     toolkit = _toolkit(request, ground) if from_source else None
     all_defaults = checkout.defaults if checkout and from_source else ()
     major = numbers(request.cuda)[0]

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from jaxkiln.base.manifest import Manifest
 from jaxkiln.base.model import Finding
 from jaxkiln.base.stores import Entry
-from jaxkiln.decisions.native import digest
+from jaxkiln.decisions.native import BASE_INPUT, digest
 
 _NAMES = {
     "xla": "the XLA pin",
@@ -20,7 +20,11 @@ _NAMES = {
     "target": "the target platform",
     "left_out": "what is left out",
 }
-_HASHED = {"xla_patches": "the XLA patches", "options": "Bazel's options"}
+_HASHED = {
+    "xla_patches": "the XLA patches",
+    "options": "Bazel's options",
+    BASE_INPUT: "the base wheels",
+}
 _FILES_SHOWN = 5
 
 
@@ -34,7 +38,7 @@ def explain_miss(
     if not others:
         return Finding("cache-miss", "note", "The store has no earlier set to take.", "")
     nearest = min(others, key=lambda entry: len(_differing(entry.inputs, inputs)))
-    changes = _describe_changes(nearest.inputs, inputs, lambda: changed_files(nearest))
+    changes = describe_changes(nearest.inputs, inputs, lambda: changed_files(nearest))
     notice = f"Changed since the nearest stored set, k{nearest.key[:10]}: {changes}."
     return Finding("cache-miss", "note", notice, "")
 
@@ -42,14 +46,17 @@ def explain_miss(
 def check_repeat(original: Manifest | None, inputs: Mapping[str, str]) -> list[Finding]:
     if original is None or digest(inputs) == original.native_key:
         return []
-    recorded = original.native_inputs
-    changes = _describe_changes(recorded, inputs) if recorded else "the native key"
+    # The manifest settles the sources. Their digest differs only if we count other files as native.
+    recorded = {**original.native_inputs, "sources": inputs["sources"]}
+    changes = describe_changes(recorded, inputs) if original.native_inputs else "the native key"
+    if not changes:
+        return []
     notice = f"This is not the very build of the manifest. What differs: {changes}."
     remedy = "--compiler, --python, --cuda-path and --bazel-options bring it closer."
     return [Finding("not-the-same-build", "warning", notice, remedy)]
 
 
-def _describe_changes(
+def describe_changes(
     before: Mapping[str, str],
     after: Mapping[str, str],
     changed_files: Callable[[], Sequence[str]] = tuple,

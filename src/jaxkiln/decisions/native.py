@@ -11,9 +11,18 @@ from packaging.version import Version
 from jaxkiln.base.checkout import Checkout, Sources
 from jaxkiln.base.model import Compiler, Cuda, Host, LocalToolkit, PatchResult, PatchState, Python
 
+BASE_INPUT = "base"  # among the inputs of a partial set alone
 # Anything that is not listed here counts as native.
-_PLAIN_FOLDERS = ("jax/", "tests/", "docs/", "examples/", "benchmarks/", "ci/", ".github/")
-_PLAIN_FILES = ("setup.py", "README.md", "CHANGELOG.md", "CONTRIBUTING.md", "conftest.py")
+_PLAIN_FOLDERS = (
+    *("jax/", "tests/", "docs/", "examples/", "benchmarks/", "ci/", ".github/"),
+    *("cloud_tpu_colabs/", "design_notes/", "images/", "notebooks/"),
+)
+_PLAIN_FILES = (
+    *("setup.py", "setup.cfg", "pyproject.toml", "build_wheel.py"),  # these pack only jax
+    *("README.md", "CHANGELOG.md", "CONTRIBUTING.md", "AUTHORS", "CITATION.bib"),
+    *("conftest.py", "pytest.ini", "mypy.ini", "pyrefly.toml", "pylintrc"),
+    *(".editorconfig", ".gitignore", ".pre-commit-config.yaml", ".readthedocs.yml"),
+)
 # Options that change how fast Bazel works and what it prints, but not what it makes.
 _NEUTRAL_OPTIONS = (
     *("jobs", "local_*resources", "keep_going", "loading_phase_threads"),
@@ -35,6 +44,8 @@ def is_native_in_jax(path: str, version: str) -> bool:
         return True
     if path == "jax/tools/build_utils.py":  # packed the native wheels until it moved to jaxlib/
         return Version(version) <= Version("0.5.1")
+    if path.startswith("jaxlib/") and path.endswith("_test.py"):
+        return False
     return not (path.startswith(_PLAIN_FOLDERS) or path in _PLAIN_FILES)
 
 

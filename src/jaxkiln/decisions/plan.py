@@ -10,15 +10,13 @@ from jaxkiln.base.knowledge import Packages
 from jaxkiln.base.model import Command, Cuda, Finding, Host, Project, Python, Rocm
 from jaxkiln.base.plan import Compile, Plan, Toolchain, WheelSpec
 from jaxkiln.base.request import Request
-from jaxkiln.base.stores import Entry
+from jaxkiln.base.stores import BaseSet, Entry
 from jaxkiln.base.workdir import Workdir, suits_bazel
-from jaxkiln.decisions import commands, native, places
+from jaxkiln.decisions import commands, members, native, places
 from jaxkiln.decisions.bazel_options import choose_options
 from jaxkiln.decisions.recipes import RECIPES, tensorflow
 from jaxkiln.decisions.recipes.recipe import NativeBuild
 from jaxkiln.decisions.spelling import spelled
-
-_COMPILED = (".c", ".cc", ".cpp", ".cxx", ".cu", ".h", ".hpp", ".cuh", ".inc", ".def")
 
 
 @dataclass(frozen=True)
@@ -35,11 +33,17 @@ class Facts:
     key: str
     rocm: Rocm | None = None
     nccl: bool = True
+    base: BaseSet | None = None
 
     @property
     def from_git(self) -> str | None:
         """The commit, unless the sources are a release's archive."""
-        return self.sources.commit if self.request.native == "source" else None
+        return None if self.sources.from_archive else self.sources.commit
+
+    @property
+    def needs_bazel(self) -> bool:
+        """Unless a store has the wheels."""
+        return self.request.may_compile and (self.base is None or bool(self.base.compiled))
 
     @property
     def jax_wheel(self) -> WheelSpec | None:
@@ -54,9 +58,10 @@ class Facts:
         cuda, rocm, checkout, gpu = self.cuda, self.rocm, self.sources.checkout, None
         if checkout.project == "tensorflow":
             return [tensorflow.wheel_name(checkout, with_cuda=bool(cuda))]
-        if cuda and (not self.from_git or Feature.PLUGIN_PAIR in checkout.features):
+        is_published = not self.request.may_compile
+        if cuda and (is_published or Feature.PLUGIN_PAIR in checkout.features):
             gpu = f"cuda{cuda.major}"
-        elif rocm and (not self.from_git or Feature.ROCM_PLUGINS in checkout.features):
+        elif rocm and (is_published or Feature.ROCM_PLUGINS in checkout.features):
             gpu = f"rocm{checkout.rocm_tag or rocm.tag}"
         return ["jaxlib", f"jax-{gpu}-plugin", f"jax-{gpu}-pjrt"] if gpu else ["jaxlib"]
 
@@ -69,20 +74,26 @@ def plan_build(
     stored: Entry | None = None,
     has_jax_wheel: bool = False,
 ) -> Plan:
-    """The native wheels are the `stored` ones, or the `toolchain`'s work, or else the published."""
-    sources, checkout = facts.sources, facts.sources.checkout
+    """The native wheels are the `stored` ones, or the `toolchain`'s work, or else the base's."""
+    sources, checkout, base = facts.sources, facts.sources.checkout, facts.base
     host, work = spelled(facts.host), spelled(facts.work)
-    wheels = [WheelSpec(name, checkout.jaxlib_version, "prebuilt") for name in facts.native_names]
+    wheels = _unchanged_wheels(facts)
+    patches = native.native_patches(sources.patches, checkout.version)
     compile_ = None
     if stored:
         labels = (parse_wheel_filename(wheel.file)[1].local or "" for wheel in stored.wheels)
         wheels = [replace(w, origin="cached", label=x) for w, x in zip(wheels, labels, strict=True)]
-    elif toolchain and checkout.era:
-        patches = native.native_patches(sources.patches, checkout.version)
+    elif not facts.request.may_compile:
+        changed = {file.wheel for file in base.packed} if base else set()
+        label = native.local_label("", patches)
+        wheels = [replace(w, label=label) if w.name in changed else w for w in wheels]
+    elif base is None or base.packed or base.compiled:
         label = native.local_label(f"k{facts.key[:10]}", patches)
-        wheels = [replace(wheel, origin="built", label=label) for wheel in wheels]
-        compile_ = _compile(replace(facts, host=host, work=work), spelled(toolchain), checkout.era)
-        findings = (*findings, *places.check_work(checkout, facts.work, host.os))
+        wheels = [replace(w, origin="partial" if base else "built", label=label) for w in wheels]
+        if toolchain and checkout.era and facts.needs_bazel:
+            spelled_facts = replace(facts, host=host, work=work)
+            compile_ = _compile(spelled_facts, spelled(toolchain), checkout.era)
+            findings = (*findings, *places.check_work(checkout, facts.work, host.os))
     build_jax: tuple[Command, ...] = ()
     if facts.jax_wheel and not has_jax_wheel:
         build_jax = commands.build_jax(checkout, facts.from_git, host, work, facts.packages)
@@ -101,7 +112,16 @@ def plan_build(
         build_jax=build_jax,
         compile=compile_,
         findings=(*sources.findings, *findings),
+        base=base.record if base else None,
     )
+
+
+def _unchanged_wheels(facts: Facts) -> list[WheelSpec]:
+    base, names = facts.base, facts.native_names
+    versions = [base.record.release if base else facts.sources.checkout.jaxlib_version] * len(names)
+    if base and base.files:
+        versions = [parse_wheel_filename(file.name)[1].public for file in base.files]
+    return [WheelSpec(n, v, "prebuilt") for n, v in zip(names, versions, strict=True)]
 
 
 def _compile(facts: Facts, toolchain: Toolchain, era: Era) -> Compile:
@@ -135,13 +155,14 @@ def _compile(facts: Facts, toolchain: Toolchain, era: Era) -> Compile:
         (patch.project, path)
         for patch in patches
         for path in native.native_files(patch, checkout.version)
-        if path.endswith(_COMPILED)
+        if path.endswith(members.COMPILED) and facts.base is None
     ]
     prepare = () if as_it_is else commands.venv(work.build_python, host.python, (), host, work)[:1]
-    return commands.compile_native(
+    steps = commands.compile_native(
         RECIPES[era],
         build,
         prepare=prepare if hermetic else commands.build_python(build, host, facts.packages),
         first=tuple(dict.fromkeys(first)),
         private=options.private,
     )
+    return replace(steps, is_partial=facts.base is not None)

@@ -78,6 +78,10 @@ def _wheel(wheel: Wheel, manifest: Manifest) -> _Json:
     elif wheel.origin != "prebuilt":
         patches = native_patches(manifest.patches, manifest.version)
         pedigree = _pedigree(manifest.native_commit or manifest.commit, patches)
+    elif wheel.replaced:
+        patches = native_patches(manifest.patches, manifest.version)
+        pedigree = _pedigree(manifest.native_base.commit if manifest.native_base else None, patches)
+    facts = {"file": wheel.file, "origin": wheel.origin, "replaced": ",".join(wheel.replaced)}
     return _component(
         "library",
         f"wheel:{wheel.name}",
@@ -87,7 +91,7 @@ def _wheel(wheel: Wheel, manifest: Manifest) -> _Json:
         licenses=_APACHE,
         purl=f"{_pypi(wheel.name, wheel.version)}?file_name={quote(wheel.file)}",
         pedigree=pedigree,
-        properties=_properties({"file": wheel.file, "origin": wheel.origin}),
+        properties=_properties(facts),
     )
 
 

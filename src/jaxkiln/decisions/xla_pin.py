@@ -4,51 +4,65 @@ import ast
 import base64
 import binascii
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 
 from jaxkiln.base.checkout import XlaArchive, XlaPin
+from jaxkiln.decisions.bazelrc import enables_bzlmod
 
-# In order of authority: MODULE.bazel repeats the pin, but counts only where nothing else has one.
-FILES = (
+MODULE_FILE = "MODULE.bazel"
+_WORKSPACE_FILES = (
     "third_party/xla/revision.bzl",
     "third_party/xla/workspace.bzl",
     "WORKSPACE",
     "WORKSPACE.bazel",
-    "MODULE.bazel",
 )
+FILES = (*_WORKSPACE_FILES, MODULE_FILE, ".bazelrc", ".bazelversion")
 _REPOSITORIES = {"xla": "openxla/xla", "org_tensorflow": "tensorflow/tensorflow"}
 _RULES = {"rules_ml_toolchain": "google-ml-infra/rules_ml_toolchain"}
 _Value = str | list[str] | None
 
 
-def read_xla(files: Mapping[str, str]) -> XlaArchive | None:
-    archive, names = _find(files, _REPOSITORIES)
+def read_xla(files: Mapping[str, str], options: Sequence[str] = ()) -> XlaArchive | None:
+    """The XLA that Bazel takes, given the tree's .bazelrc and those options."""
+    archive, names = _find(_sources(files, options), _REPOSITORIES)
     if archive or (commit := _word(names.get("XLA_COMMIT"))) is None:
         return archive
     return XlaArchive(XlaPin(_REPOSITORIES["xla"], commit, _string(names.get("XLA_SHA256"))), "xla")
 
 
-def read_cuda_rules(files: Mapping[str, str]) -> XlaArchive | None:
+def read_cuda_rules(files: Mapping[str, str], options: Sequence[str] = ()) -> XlaArchive | None:
     """The archive whose lists decide which CUDA Bazel can download. None if that is unclear."""
-    text = "".join(files.get(name, "") for name in FILES)
+    sources = _sources(files, options)
+    text = "".join(sources)
     if re.search(r"\bcud(a|nn)_json_dict\s*=", text):  # the tree passes lists of its own
         return None
     loaded_from = re.search(r'"@(\w+)//[^"]*cuda_json_init_repository\.bzl"', text)
-    rules = _find(files, _RULES)[0]
+    rules = _find(sources, _RULES)[0]
     if loaded_from:
-        return rules if loaded_from[1] in _RULES else read_xla(files)
-    return rules or read_xla(files)
+        return rules if loaded_from[1] in _RULES else read_xla(files, options)
+    return rules or read_xla(files, options)
+
+
+def _sources(files: Mapping[str, str], options: Sequence[str]) -> list[str]:
+    """The texts that Bazel reads. A tree may have both kinds, one of them with a stale pin."""
+    major = re.search(r"^\s*(\d+)\.", files.get(".bazelversion", ""), re.MULTILINE)
+    by_default = not major or int(major[1]) >= 7
+    has_module = MODULE_FILE in files and enables_bzlmod(
+        files.get(".bazelrc", ""), options, by_default=by_default
+    )
+    names = (MODULE_FILE, *_WORKSPACE_FILES) if has_module else _WORKSPACE_FILES
+    return [files.get(name, "") for name in names]
 
 
 def _find(
-    files: Mapping[str, str], repositories: Mapping[str, str]
+    sources: Sequence[str], repositories: Mapping[str, str]
 ) -> tuple[XlaArchive | None, Mapping[str, _Value]]:
     """The first archive under one of those Bazel names, and the files' constants."""
     modules = []
-    for name in FILES:
+    for text in sources:
         with suppress(SyntaxError, ValueError, RecursionError, MemoryError):
-            modules.append(ast.parse(files.get(name, "")))
+            modules.append(ast.parse(text))
     nodes = [node for module in modules for node in ast.walk(module)]
     names = _constants(nodes)
     for node in nodes:
@@ -64,24 +78,35 @@ def _archive(
 ) -> XlaArchive | None:
     name = _string(given.get("name") or given.get("module_name"))
     urls = _strings(given.get("urls") or given.get("url"))
-    if name is None or name not in repositories or not urls:
+    address = urls[-1] if urls else _string(given.get("remote"))
+    if name is None or name not in repositories or not address:
         return None
     prefix = _string(given.get("strip_prefix"))
-    in_address = re.search(r"\b[0-9a-f]{40}\b", f"{prefix} {urls[-1]}")
+    in_address = re.search(r"\b[0-9a-f]{40}\b", f"{prefix} {address} {given.get('commit')}")
     commit = in_address[0] if in_address else _word(names.get(f"{name.upper()}_COMMIT"))
     if commit is None:
         return None
-    github = re.search(r"github\.com/([^/]+/[^/]+)/archive/", urls[-1])
+    github = re.search(r"github\.com/(?:repos/)?([^/]+/[^/]+?)(?:\.git)?(?:/|$)", address)
     sha256 = _string(given.get("sha256")) or _from_integrity(_string(given.get("integrity")))
     labels = _strings(given.get("patch_file") or given.get("patches"))
     return XlaArchive(
         pin=XlaPin(github[1] if github else repositories[name], commit, sha256),
         bazel_name=name,
         urls=urls,
-        strip_prefix=prefix,
+        # Without a prefix Bazel drops no folder. For one that we cannot read, we drop the top one.
+        strip_prefix=prefix if "strip_prefix" in given or not urls else "",
         patches=tuple(label.rpartition("//")[2].replace(":", "/").lstrip("/") for label in labels),
+        patch_strip=_patch_strip(given),
         has_patch_commands=given.get("patch_cmds", []) != [],
+        is_module="module_name" in given,
     )
+
+
+def _patch_strip(given: Mapping[str, _Value]) -> int:
+    """JAX's own rule, which takes `patch_file`, drops one folder. Bazel's drop none by default."""
+    arguments = " ".join(_strings(given.get("patch_args")))
+    number = re.search(r"-p(\d+)", f"{arguments} -p{given.get('patch_strip')}")
+    return int(number[1]) if number else int("patches" not in given)
 
 
 def _constants(nodes: Iterable[ast.AST]) -> dict[str, _Value]:
@@ -97,6 +122,12 @@ def _evaluate(node: ast.expr, names: Mapping[str, _Value]) -> _Value:
     match node:
         case ast.Constant(value=str(value)):
             return value
+        case ast.Constant(value=int(number)):
+            return str(number)
+        case ast.Subscript(value=whole, slice=ast.Slice(lower=lower, upper=upper, step=None)):
+            with suppress(ValueError, TypeError):
+                start, end = (ast.literal_eval(x) if x else None for x in (lower, upper))
+                return (_evaluate(whole, names) or "")[start:end] or None
         case ast.Name(id=name):
             return names.get(name)
         case ast.List(elts=items) | ast.Tuple(elts=items):
@@ -106,8 +137,9 @@ def _evaluate(node: ast.expr, names: Mapping[str, _Value]) -> _Value:
         case ast.Call(func=ast.Attribute(value=template, attr="format")):
             positional = [_evaluate(argument, names) for argument in node.args]
             named = {word.arg or "": _evaluate(word.value, names) for word in node.keywords}
-            with suppress(LookupError, ValueError, AttributeError):
-                return (_string(_evaluate(template, names)) or "").format(*positional, **named)
+            if None not in (*positional, *named.values()):  # or the text would say "None"
+                with suppress(LookupError, ValueError, AttributeError):
+                    return (_string(_evaluate(template, names)) or "").format(*positional, **named)
         case ast.Call(func=ast.Name(id="tf_mirror_urls" | "Label" | "str"), args=[argument]):
             return _evaluate(argument, names)
     return None

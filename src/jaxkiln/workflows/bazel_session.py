@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from jaxkiln.base import process
+from jaxkiln.base.errors import StepError
 from jaxkiln.base.files import empty_folder, link_or_copy, write_atomically
 from jaxkiln.base.model import Command
 from jaxkiln.base.plan import Compile, Plan
@@ -16,7 +17,7 @@ from jaxkiln.steps.bazel import leftovers, rehearsal
 from jaxkiln.steps.bazel.watch import require_disk
 from jaxkiln.steps.toolkit.view import make_view
 from jaxkiln.steps.wheels import collect
-from jaxkiln.workflows.running import CommandFailedError, Runner
+from jaxkiln.workflows.running import CommandFailedError, Runner, explain_log
 
 _SHUTDOWN_SECONDS = 30
 
@@ -70,13 +71,19 @@ def shut_down(steps: Compile, work: Workdir) -> None:
             leftovers.stop_all(work.root)
 
 
-def rehearse(plan: Plan, steps: Compile, work: Workdir, runner: Runner) -> rehearsal.Calls | None:
+def rehearse(plan: Plan, steps: Compile, work: Workdir, runner: Runner) -> list[rehearsal.Call]:
     rehearsal.place_recorder(work.recorder, plan.checkout.bazel)
     with suppress(CommandFailedError):  # it may miss the wheels that it expected
         runner.run(steps.rehearsal, "The rehearsal")
     return rehearsal.recorded_calls(work.recorder, work.source)
 
 
-def bazel_command(steps: Compile, *arguments: str) -> Command:
-    """Bazel itself, in the folder and environment of build.py."""
-    return replace(steps.build, argv=(steps.shutdown.argv[0], *arguments))
+def no_build_started(runner: Runner) -> StepError:
+    summary = "JAX's build.py ended without starting Bazel for each wheel."
+    return explain_log(runner.log_file, 0, summary)
+
+
+def bazel_command(steps: Compile, call: rehearsal.Call, *arguments: str) -> Command:
+    """Bazel itself, as build.py would start it for that call. This restores the call's rc file."""
+    call.restore_rc(steps.build.cwd)
+    return replace(steps.build, argv=(steps.shutdown.argv[0], *call.arguments(*arguments)))

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from jaxkiln.base import paths
 from jaxkiln.base.errors import StepError
-from jaxkiln.base.files import empty_folder, locked, sha256_of
+from jaxkiln.base.files import empty_folder, locked
 from jaxkiln.base.manifest import Manifest
 from jaxkiln.base.model import Finding
 from jaxkiln.base.plan import Plan
@@ -22,18 +22,17 @@ from jaxkiln.decisions.verdict import refusal
 from jaxkiln.steps.bazel.leftovers import none_left
 from jaxkiln.steps.bazel.progress import Progress
 from jaxkiln.steps.bazel.watch import require_disk
-from jaxkiln.steps.index import published
-from jaxkiln.steps.index.simple import Index
 from jaxkiln.steps.wheels import publish
-from jaxkiln.workflows import missing_files, patching, pinning, planning
+from jaxkiln.workflows import bases, missing_files, patching, pinning, planning
 from jaxkiln.workflows.audit import audit_failure, audit_set
 from jaxkiln.workflows.compiling import Compilation
 from jaxkiln.workflows.jax_wheel import build_jax_wheel
 from jaxkiln.workflows.output import make_manifest, publish_set, with_times
+from jaxkiln.workflows.partial_build import PartialCompilation, rework
 from jaxkiln.workflows.patching import Patched
 from jaxkiln.workflows.probes import probe_for
 from jaxkiln.workflows.reuse import Reuse, jax_store
-from jaxkiln.workflows.running import Runner, index_settings
+from jaxkiln.workflows.running import Runner
 
 log = logging.getLogger(__name__)
 
@@ -56,9 +55,8 @@ def prepare(request: Request) -> tuple[Patched, planning.Planner]:
     planning.refuse_early(request, series, probe)
     require_disk(paths.home())
     patched = patching.patch_trees(request, pinning.pinned(request), series)
-    return patched, planning.Planner(
-        request, planning.sources_of(request, patched), probe, dry_run=False
-    )
+    sources = planning.sources_of(request, patched)
+    return patched, bases.planner_for(request, sources, patched, probe, dry_run=False)
 
 
 @contextmanager
@@ -92,7 +90,7 @@ def build(
         planner.findings += check_repeat(original, planner.inputs)
         reuse = Reuse(planner)
         stored, jax = borrowed or reuse.native_wheels(), reuse.jax_wheel()
-        compiles = request.native != "prebuilt" and stored is None
+        compiles = planner.facts.needs_bazel and stored is None
         planner.findings += missing_files.check(patched, compiles=compiles)
         plan = planner.plan(stored.entry if stored else None, has_jax_wheel=bool(jax))
     if error := refusal(plan.findings):
@@ -121,21 +119,27 @@ def build(
             return made.files
 
         with runner.beside(jax_wheel, "jax") as making, watch.step("native wheels"):
+            base = planner.facts.base
             if plan.compile:
-                job = Compilation(
-                    planner, plan, patched, runner, on_progress, partial(_check, making)
-                )
+                kind = PartialCompilation if base else Compilation
+                job = kind(planner, plan, patched, runner, on_progress, partial(_check, making))
                 stored, actions = reuse.keep_native_wheels(job.run()), dict(job.actions)
-            native = stored.files if stored else _published(request, plan)
-        files = {**making.result(), **native}
+            elif base and base.packed and not stored:
+                make = partial(rework, plan, base, patched.main, planner.facts.work, {})
+                stored = (
+                    reuse.keep_native_wheels(make())
+                    if request.may_compile
+                    else reuse.patched_prebuilt(make)
+                )
+        files = {**making.result(), **(stored.files if stored else base.files if base else {})}
 
-        commit = stored.entry.commit if stored else None
-        manifest, findings = make_manifest(planner, patched, plan, files, commit)
+        entry = stored.entry if stored else None
+        manifest, findings = make_manifest(planner, patched, plan, files, entry)
         with watch.step("audit"):
             findings += _audit(files, manifest)
         manifest = with_times(manifest, watch.steps, request.out)
         publish_set(request.out, manifest, files)
-        if stored:
+        if stored and request.may_compile:
             reuse.share(stored)
     findings = (*announced, *planner.findings[known:], *findings)
     return Built(manifest, findings, len(announced), runner.log_file, actions)
@@ -154,9 +158,3 @@ def _audit(files: Mapping[Path, str], manifest: Manifest) -> tuple[Finding, ...]
         message = f"{error.message}\nThe output folder is as it was. The wheels are:{kept}"
         raise StepError(error.cause, message, remedy=error.remedy, details=error.details)
     return tuple(finding for finding in found.findings if finding.severity != "note")
-
-
-def _published(request: Request, plan: Plan) -> dict[Path, str]:
-    index, names = Index(index_settings(request)), [spec.name for spec in plan.native_wheels]
-    files = published.native_wheels(index, names, plan.checkout, plan.python)
-    return {file: sha256_of(file) for file in files}

@@ -3,9 +3,8 @@
 import logging
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from jaxkiln.base import paths
 from jaxkiln.base.errors import StepError
@@ -13,7 +12,8 @@ from jaxkiln.base.files import empty_folder
 from jaxkiln.base.model import Command, Finding
 from jaxkiln.base.plan import Compile, Plan, Toolchain
 from jaxkiln.base.secrets import secret_values
-from jaxkiln.decisions import native
+from jaxkiln.base.stores import NewWheel
+from jaxkiln.decisions import bazel_queries, native
 from jaxkiln.decisions.resources import Tuning, retuned
 from jaxkiln.steps.bazel import rehearsal
 from jaxkiln.steps.bazel.progress import Meter, Progress
@@ -21,7 +21,13 @@ from jaxkiln.steps.bazel.watch import Watch, require_disk
 from jaxkiln.steps.host import machine, tuning
 from jaxkiln.steps.source.worktree import WorkTree
 from jaxkiln.steps.wheels import collect, label
-from jaxkiln.workflows.bazel_session import bazel_command, bazel_session, rehearse, shut_down
+from jaxkiln.workflows.bazel_session import (
+    bazel_command,
+    bazel_session,
+    no_build_started,
+    rehearse,
+    shut_down,
+)
 from jaxkiln.workflows.patching import Patched
 from jaxkiln.workflows.planning import Planner
 from jaxkiln.workflows.running import CommandFailedError, Runner
@@ -53,13 +59,13 @@ class Compilation:
             self._work.root, request.worker_wait if request.remote_executor else None
         )
         self._pauses = list(_DOWNLOAD_PAUSES)
-        self._has_compiled_first = not self._steps.first
+        self._has_looked_ahead = not (self._steps.first or self._steps.xla_tree)
 
     @property
     def actions(self) -> Counter[str]:
         return self._watch.actions
 
-    def run(self) -> list[Path]:
+    def run(self) -> list[NewWheel]:
         """The finished wheels, in the plan's order."""
         plan, work, chosen = self._plan, self._work, self._toolchain
         with bazel_session(plan, self._steps, work, self._runner):
@@ -73,12 +79,16 @@ class Compilation:
                         raise failure.explained() from None
         self._remember(chosen)
         self._check_trees_unchanged()
+        return self._finish()
+
+    def _finish(self) -> list[NewWheel]:
+        plan, work = self._plan, self._work
         specs, log_file = plan.native_wheels, self._runner.log_file
         raw = [
             collect.pick(self._steps.wheel_folder, spec, plan.python, log_file) for spec in specs
         ]
         return [
-            label.relabel(wheel, spec, specs, work.finished_wheels)
+            NewWheel(label.relabel(wheel, spec, specs, work.finished_wheels))
             for wheel, spec in zip(raw, specs, strict=True)
         ]
 
@@ -95,9 +105,11 @@ class Compilation:
     def _attempt(self) -> None:
         for command in self._steps.configure:
             self._runner.run(command, "configure")
-        if not self._has_compiled_first:
-            self._compile_first()
-            self._has_compiled_first = True
+        if not self._has_looked_ahead:
+            calls = rehearsal.by_configuration(self._rehearse())
+            self._check_xla_override(calls)
+            self._compile_first(calls)
+            self._has_looked_ahead = True
         empty_folder(self._work.raw_wheels)
         wheels = self._plan.native_wheels
         log.info("Compiling %s", ", ".join(spec.name for spec in wheels))
@@ -106,28 +118,54 @@ class Compilation:
         for command in self._steps.package:
             self._runner.run(command, "Packing the wheel")
 
-    def _compile_first(self) -> None:
-        """A fault in a patch then shows in seconds. Whatever else fails is left to the build."""
-        steps, xla = self._steps, self._plan.checkout.xla
-        names = ", ".join(path for _, path in steps.first)
-        log.info("Compiling the patched files first: %s", names)
-        calls = rehearse(self._plan, steps, self._work, self._runner)
-        if calls is None:
-            return
-        files = [(xla.bazel_name if xla and p == "xla" else "", path) for p, path in steps.first]
-        query = ("--output=label_kind", rehearsal.owners_query(calls.targets, files))
+    def _rehearse(self) -> list[rehearsal.Call]:
+        return rehearse(self._plan, self._steps, self._work, self._runner)
+
+    def _ask(self, call: rehearsal.Call, query: Sequence[str]) -> list[bazel_queries.Action]:
         answer: list[str] = []
-        try:
-            command = bazel_command(steps, *calls.arguments("cquery", *query))
-            self._run(command, "Bazel", answer.append)
-        except CommandFailedError as failure:
-            if failure.diagnosis().retry:
-                raise
-        if not (builds := rehearsal.owner_builds("\n".join(answer))):
+        self._run(bazel_command(self._steps, call, "aquery", *query), "Bazel", answer.append)
+        return bazel_queries.read_actions(answer)
+
+    def _check_xla_override(self, calls: Sequence[rehearsal.Call]) -> None:
+        """Bazel ignores an override that does not fit its dependency system, and says nothing."""
+        ours, xla = self._steps.xla_tree, self._plan.checkout.xla
+        if not (ours and xla):
+            return
+        if not calls:
+            raise no_build_started(self._runner)
+        actions = self._ask(
+            calls[0], bazel_queries.one_library_of(calls[0].targets, xla.bazel_name)
+        )
+        folders = bazel_queries.repository_folders(actions)
+        used = sorted({(self._work.output_base / folder).resolve() for folder in folders})
+        if used != [ours.resolve()]:
+            raise StepError(
+                "xla-override-ignored",
+                f"Bazel takes XLA from {', '.join(map(str, used)) or 'an unknown place'}, not from "
+                f"{ours}. The wheels would lack your XLA patches or --xla-commit.",
+                remedy="take any other --override_repository or --override_module for XLA out of "
+                "your Bazel options, and turn bzlmod on or off only through --bazel-options.",
+            )
+
+    def _compile_first(self, calls: Sequence[rehearsal.Call]) -> None:
+        """A fault in a patch then shows in seconds. Whatever else fails is left to the build."""
+        if not (files := self._steps.first):
+            return
+        log.info("Compiling the patched files first: %s", ", ".join(path for _, path in files))
+        has_owner = False
+        for call in calls:
+            try:
+                actions = self._ask(call, bazel_queries.compilers_of(call.targets, files))
+            except CommandFailedError as failure:
+                if failure.diagnosis().retry:
+                    raise
+                return
+            for arguments in bazel_queries.builds_without_linking(actions):
+                has_owner = True
+                command = bazel_command(self._steps, call, "build", *arguments)
+                self._run(command, "Compiling the patched files", Meter(1, self._on_progress).read)
+        if not has_owner:
             log.info("Bazel names no rule of these wheels that compiles them")
-        for arguments in builds:
-            command = bazel_command(steps, *calls.arguments("build", *arguments))
-            self._run(command, "Compiling the patched files", Meter(1, self._on_progress).read)
 
     def _run(self, command: Command, what: str, on_line: Callable[[str], None]) -> None:
         def read(line: str) -> None:

@@ -2,11 +2,12 @@
 
 import shutil
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
 from jaxkiln.base import tables
-from jaxkiln.base.checkout import Checkout, Sources
+from jaxkiln.base.checkout import Checkout, Feature, Sources
 from jaxkiln.base.errors import InputError
 from jaxkiln.base.manifest import Manifest
 from jaxkiln.base.model import Finding
@@ -15,8 +16,18 @@ from jaxkiln.base.plan import Plan
 from jaxkiln.base.request import Request
 from jaxkiln.decisions import native, releases
 from jaxkiln.decisions.misses import check_repeat
-from jaxkiln.decisions.patches import NOT_TRIED, Circumstances, expected_state
-from jaxkiln.workflows import hermetic, missing_files, patching, pinning, planning, revision, xla
+from jaxkiln.decisions.patches import NOT_TRIED, Circumstances, expected_state, suit_partial
+from jaxkiln.workflows import (
+    bases,
+    hermetic,
+    missing_files,
+    patching,
+    pinning,
+    planning,
+    revision,
+    xla,
+)
+from jaxkiln.workflows.prebuilt_patching import WheelsNotAtHandError
 from jaxkiln.workflows.probes import probe_for
 from jaxkiln.workflows.reuse import Reuse
 
@@ -29,12 +40,14 @@ def dry_run(request: Request, original: Manifest | None = None) -> Plan:
     has_git = shutil.which("git") is not None
     patched = None
     if has_git and (pinned := pinning.pinned_offline(request, asked)):
-        patched = patching.patch_trees(request, pinned, series, offline=True)
+        with suppress(WheelsNotAtHandError):
+            patched = patching.patch_trees(request, pinned, series, offline=True)
+    if patched:
         sources = planning.sources_of(request, patched, offline=True)
     else:
         sources = _from_tables(request, asked, series)
 
-    findings = [*sources.findings, *_remarks(request, sources)]
+    findings = [*sources.findings, *_remarks(request, sources, series)]
     if not has_git:
         findings.insert(0, Finding("tool-missing", "error", "git is not on PATH.", "install git."))
     if not probe.is_live:
@@ -42,21 +55,21 @@ def dry_run(request: Request, original: Manifest | None = None) -> Plan:
         remedy = "for another machine, give --host what `doctor --json` prints there."
         findings.append(Finding("other-host", "note", notice, remedy))
     sources = replace(sources, findings=tuple(findings))
-    planner = planning.Planner(request, sources, probe, dry_run=True)
+    planner = bases.planner_for(request, sources, patched, probe, dry_run=True)
     planner.findings += check_repeat(original, planner.inputs) if sources.tree else ()
     reuse = Reuse(planner)
     stored = reuse.native_wheels(offline=True)
     if patched:
-        compiles = request.native != "prebuilt" and stored is None
+        compiles = planner.facts.needs_bazel and stored is None
         planner.findings += missing_files.check(patched, compiles=compiles)
     return planner.plan(stored.entry if stored else None, has_jax_wheel=bool(reuse.jax_wheel()))
 
 
 def _from_tables(request: Request, asked: pinning.Wanted, series: Sequence[Patch]) -> Sources:
-    prebuilt = request.native == "prebuilt"
-    ref = pinning.release_version(asked) if prebuilt else asked.ref
+    prebuilt, is_archive = request.native == "prebuilt", pinning.takes_archive(request, asked)
+    ref = pinning.release_version(asked) if is_archive else asked.ref
     known = pinning.known_release(request, replace(asked, ref=ref))
-    if known is None and not prebuilt:
+    if known is None and not is_archive:
         raise InputError(
             "unknown-ref",
             f"A dry run uses no network, and {ref!r} is neither fetched nor a known release.",
@@ -65,7 +78,13 @@ def _from_tables(request: Request, asked: pinning.Wanted, series: Sequence[Patch
     checkout = revision.as_built(request, known.checkout if known else Checkout(ref, ref, ref))
     if request.xla_commit:
         checkout = xla.moved_to(checkout, request.xla_commit)
-    given = Circumstances(checkout.version, prebuilt, partial(releases.contains, known))
+    is_release = is_archive or bool(known and known.tag)
+    given = Circumstances(
+        checkout.version,
+        prebuilt,
+        partial(releases.contains, known),
+        partial_would_do=is_release and suit_partial(series, checkout.version) and not request.rocm,
+    )
     results = tuple(expected_state(patch, given) for patch in series)
     patching.report_states(results)
     patches = native.series_digest(native.native_patches(results, checkout.version))
@@ -77,10 +96,10 @@ def _from_tables(request: Request, asked: pinning.Wanted, series: Sequence[Patch
     touched = [path for patch in native.applied(results) for path in patch.files]
     lists = hermetic.lists_for(request, checkout, touched=touched)
     inputs = f"{commit or ref} {patches}"
-    return Sources(commit or None, checkout, results, inputs, None, lists, (finding,))
+    return Sources(commit or None, checkout, results, inputs, None, lists, (finding,), is_archive)
 
 
-def _remarks(request: Request, sources: Sources) -> list[Finding]:
+def _remarks(request: Request, sources: Sources, series: Sequence[Patch]) -> list[Finding]:
     remarks = []
     if untried := [patch.name for patch in sources.patches if patch.reason == NOT_TRIED]:
         notice = f"These patches could not be tried: {', '.join(untried)}."
@@ -94,7 +113,24 @@ def _remarks(request: Request, sources: Sources) -> list[Finding]:
         notice = f"No patch changes what the native wheels do, and {version} is a release."
         remedy = f"the published wheels would do: --native=prebuilt --ref={version} takes seconds."
         remarks.append(Finding("prebuilt-would-do", "note", notice, remedy))
+    elif request.native == "source" and is_published and _suits_partial(request, sources, series):
+        notice = (
+            f"The patches change only some of the native libraries, and {version} is a release."
+        )
+        remedy = "--native=partial would compile only those, with the published wheels' CUDA."
+        remarks.append(Finding("partial-would-do", "note", notice, remedy))
+    if request.native == "partial":
+        notice = (
+            "The Bazel commands that follow build.py depend on what Bazel says the patches reach."
+        )
+        remarks.append(Finding("targets-not-planned", "note", notice, ""))
     return remarks
+
+
+def _suits_partial(request: Request, sources: Sources, series: Sequence[Patch]) -> bool:
+    has_own_settings = request.bazel_options or request.xla_commit or request.compute
+    has_wheels = not request.cuda or Feature.PLUGIN_PAIR in sources.checkout.features
+    return has_wheels and not has_own_settings and suit_partial(series, sources.checkout.version)
 
 
 def _needs_compiling(request: Request, sources: Sources) -> bool:

@@ -19,6 +19,7 @@ from jaxkiln.base.model import Finding
 from jaxkiln.base.plan import Plan
 from jaxkiln.base.request import Request
 from jaxkiln.base.secrets import is_secret
+from jaxkiln.base.stores import Entry
 from jaxkiln.base.urls import without_credentials
 from jaxkiln.decisions import requirements
 from jaxkiln.decisions.native import changes_code
@@ -33,11 +34,19 @@ def make_manifest(
     patched: Patched,
     plan: Plan,
     files: Mapping[Path, str],
-    native_commit: str | None,
+    stored: Entry | None,
 ) -> tuple[Manifest, tuple[Finding, ...]]:
     request, lock = planner.facts.request, patched.pinned.lock
+    replaced = {wheel.name: wheel.replaced for wheel in stored.wheels} if stored else {}
     wheels = tuple(
-        Wheel(file.name, files[file], spec.origin, spec.name, _version_of(file))
+        Wheel(
+            file.name,
+            files[file],
+            spec.origin,
+            spec.name,
+            _version_of(file),
+            replaced.get(spec.name, ()),
+        )
         for file, spec in zip(files, plan.wheels, strict=True)
     )
     caps = requirements.caps_for(plan.checkout, tables.packages().caps)
@@ -57,7 +66,7 @@ def make_manifest(
         commit=plan.commit,
         version=plan.checkout.version,
         era=plan.checkout.era,
-        xla=plan.checkout.xla.pin if plan.checkout.xla else lock.xla,
+        xla=plan.checkout.xla.pin if plan.checkout.xla else plan.base.xla if plan.base else None,
         python=plan.python.version,
         interpreter=request.python if request.python != plan.python.version else None,
         platform=plan.platform,
@@ -69,7 +78,8 @@ def make_manifest(
         wheels=wheels,
         constraints=requirements.without_nvidia(caps),
         cuda_runtime=runtime,
-        native_commit=native_commit,
+        native_commit=stored.commit if stored and request.may_compile else None,
+        native_base=plan.base,
         wheelhouse=str(bundle.wheelhouse) if bundle else None,
         project=request.project,
         rocm=plan.rocm,

@@ -11,18 +11,20 @@ from jaxkiln.base.checkout import Checkout
 from jaxkiln.base.errors import InputError
 from jaxkiln.base.files import locked, write_atomically
 from jaxkiln.base.git import Git
-from jaxkiln.base.model import PatchResult, Project
+from jaxkiln.base.model import Finding, PatchResult, Project
 from jaxkiln.base.patch import Patch
 from jaxkiln.base.request import Request
-from jaxkiln.decisions import releases
+from jaxkiln.decisions import native, releases
+from jaxkiln.decisions.checkout import BUILD_PY
 from jaxkiln.decisions.patches import Circumstances, expected_state, state_from_headers
 from jaxkiln.steps.patching.apply import ConflictError
 from jaxkiln.steps.patching.excerpt import apply_through_excerpt
 from jaxkiln.steps.patching.folder import load_series
 from jaxkiln.steps.source import clone, contents
 from jaxkiln.steps.source.worktree import Edits, Record, WorkTree
-from jaxkiln.workflows import pinning, xla
+from jaxkiln.workflows import pinning, revision, xla
 from jaxkiln.workflows.pinning import Pinned
+from jaxkiln.workflows.prebuilt_patching import starting_point
 
 log = logging.getLogger(__name__)
 
@@ -42,10 +44,16 @@ class Patched:
     trees: dict[Project, Tree]
     results: tuple[PatchResult, ...]
     series: tuple[Patch, ...]
+    findings: tuple[Finding, ...] = ()
 
     @property
     def main(self) -> Tree:
         return self.trees[self.checkout.project]
+
+    def native_changes(self, tree: str, since: str) -> list[str]:
+        """The native inputs in which two trees of the main project differ."""
+        files = self.main.git.names("diff-tree", "-r", "--name-only", since, tree)
+        return [file for file in files if native.is_native(file, self.checkout)]
 
 
 def patch(request: Request, *, with_xla: bool, set_aside: bool) -> Patched:
@@ -66,8 +74,8 @@ def series_of(request: Request) -> tuple[Patch, ...]:
 
 
 def circumstances(git: Git, base: str, version: str, *, prebuilt: bool) -> Circumstances:
-    if not prebuilt:
-        return Circumstances(version, False, partial(clone.is_ancestor, git, commit=base))
+    if not prebuilt or BUILD_PY in contents.list_entries(git, base):
+        return Circumstances(version, prebuilt, partial(clone.is_ancestor, git, commit=base))
     # A source archive has no history, so only our tables can say what it contains.
     known = releases.known_release(tables.releases(), version)
     return Circumstances(version, True, partial(releases.contains, known))
@@ -89,6 +97,8 @@ def patch_trees(
 
     def apply(project: Project, git: Git, base: str, start: str) -> None:
         given = circumstances(git, base, version, prebuilt=prebuilt)
+        if prebuilt:
+            start, given = starting_point(request, pinned, series, given, offline)
         its_patches = [patch for patch in series if patch.project == project]
         try:
             done = apply_through_excerpt(git, start, its_patches, given, keep_going=keep_going)
@@ -104,7 +114,10 @@ def patch_trees(
     apply(request.project, pinned.git, pinned.base, pinned.base)
     jax_tree = trees[request.project].record.tree
     checkout = contents.read_checkout(pinned.git, jax_tree, request.project)
-    xla_source = request.xla_source
+    checkout = revision.as_built(
+        request, xla.as_configured(checkout, pinned.git, jax_tree, request)
+    )
+    xla_source, findings = request.xla_source, list[Finding]()
     if request.xla_commit:
         checkout, with_xla = xla.moved_to(checkout, request.xla_commit), True
         xla_source = xla_source or xla.repository_url(xla.xla_archive(checkout).pin)
@@ -114,11 +127,12 @@ def patch_trees(
     if with_xla or not all(state_from_headers(p, no_history) for p in for_xla):
         source, git = xla.xla_archive(checkout), clone.open_clone("xla")
         if base := xla.pinned_commit(git, source, xla_source, offline=offline):
-            apply("xla", git, base, xla.with_jax_patches(git, base, source, pinned.git, jax_tree))
+            start, findings = xla.with_jax_patches(git, base, source, pinned.git, jax_tree)
+            apply("xla", git, base, start)
     if "xla" not in trees:
         results += [expected_state(p, no_history) for p in for_xla]
     report_states(results)
-    return Patched(pinned, checkout, trees, tuple(results), tuple(series))
+    return Patched(pinned, checkout, trees, tuple(results), tuple(series), tuple(findings))
 
 
 def check_out(request: Request, patched: Patched, *, set_aside: bool = False) -> None:

@@ -1,10 +1,11 @@
 """From a ref to exact sources in our clone, and the lock that records them."""
 
 import logging
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from jaxkiln.base import locks, tables
+from jaxkiln.base.config import UPSTREAMS
 from jaxkiln.base.errors import InputError
 from jaxkiln.base.formats import Lock
 from jaxkiln.base.git import Git
@@ -30,6 +31,7 @@ class Pinned:
     git: Git
     base: str
     lock: Lock
+    source: str = field(repr=False)  # with its credentials, which a lock never has
 
 
 @dataclass(frozen=True)
@@ -66,7 +68,7 @@ def for_this_run(request: Request) -> Pinned:
 
 def pinned_offline(request: Request, asked: Wanted) -> Pinned | None:
     """The sources, if they can be had without the network."""
-    if request.native == "prebuilt":
+    if takes_archive(request, asked):
         version = release_version(asked)
         in_lock = asked.locked and asked.locked.archive
         at_hand = (
@@ -115,8 +117,21 @@ def wanted(request: Request) -> Wanted:
     return Wanted(lock.commit or lock.version, source, lock)
 
 
+def takes_archive(request: Request, asked: Wanted) -> bool:
+    """With prebuilt wheels a release comes from the package index, and any other ref from git."""
+    lock = asked.locked
+    if request.may_compile:
+        return False
+    if (lock and lock.archive) or asked.ref == releases.LATEST:
+        return True
+    if releases.release_number(lock.ref if lock else asked.ref):
+        return True
+    is_upstream = request.source is None and asked.source == UPSTREAMS["jax"]
+    return is_upstream and bool(releases.published_version(tables.releases(), asked.ref))
+
+
 def release_version(asked: Wanted) -> str:
-    """The published release that a prebuilt build is for."""
+    """The release whose source archive a prebuilt build takes."""
     lock = asked.locked
     if lock and lock.archive:
         return lock.version
@@ -125,8 +140,8 @@ def release_version(asked: Wanted) -> str:
             return version
     raise InputError(
         "not-a-release",
-        f"Prebuilt native wheels exist only for releases, and {asked.ref!r} names none.",
-        remedy="give --ref a version such as 0.4.35, or build with --native=source.",
+        f"Only the package index can say which release {asked.ref!r} is, and it was not asked.",
+        remedy="give --ref a version such as 0.4.35, or run `pin` first.",
     )
 
 
@@ -152,7 +167,7 @@ def _resolve(request: Request, asked: Wanted, *, fresh: bool) -> Pinned:
         version="0",
         profile=_recorded(request.target),
     )
-    if request.native == "prebuilt":
+    if takes_archive(request, asked):
         return _from_index(request, git, asked, draft)
 
     # A commit never changes, so one that we have needs no network. A folder is cheap to ask.
@@ -161,15 +176,19 @@ def _resolve(request: Request, asked: Wanted, *, fresh: bool) -> Pinned:
     commit = commit or clone.fetch(git, asked.source, asked.ref)
     checkout = contents.read_checkout(git, commit, request.project)
     xla = checkout.xla.pin if checkout.xla else None
-    return Pinned(git, commit, replace(draft, commit=commit, version=checkout.version, xla=xla))
+    lock = replace(draft, commit=commit, version=checkout.version, xla=xla)
+    return Pinned(git, commit, lock, asked.source)
 
 
 def _from_index(request: Request, git: Git, asked: Wanted, draft: Lock) -> Pinned:
     if request.source:
-        log.warning("--source is not used: with prebuilt wheels, jax comes from the index.")
+        log.warning(
+            "--source is not used: with prebuilt wheels, a release comes from the index. "
+            "To take it from git, give --ref its commit id."
+        )
     lock = asked.locked
     if lock and lock.archive and (base := archive.imported(git, lock.archive.sha256)):
-        return Pinned(git, base, lock)
+        return Pinned(git, base, lock, asked.source)
 
     index = Index(index_settings(request))
     if asked.ref == releases.LATEST:
@@ -193,4 +212,4 @@ def _from_index(request: Request, git: Git, asked: Wanted, draft: Lock) -> Pinne
         xla=known.checkout.xla.pin if known and known.checkout.xla else None,
         archive=Archive(file.name, sha256),
     )
-    return Pinned(git, base, lock)
+    return Pinned(git, base, lock, asked.source)

@@ -11,7 +11,7 @@ from jaxkiln.base.model import Finding
 from jaxkiln.base.patch import Patch
 from jaxkiln.base.plan import Plan, Toolchain
 from jaxkiln.base.request import Request
-from jaxkiln.base.stores import Entry
+from jaxkiln.base.stores import BaseSet, Entry
 from jaxkiln.base.urls import without_credentials
 from jaxkiln.decisions import checkout, jetson, native
 from jaxkiln.decisions.compat.choices import check_versions
@@ -38,6 +38,8 @@ def refuse_early(request: Request, series: Sequence[Patch], probe: Probe) -> Non
     if error := refusal((), check_kind(request, probe)):
         raise error
     if not (request.cuda or request.rocm) or request.xla_commit or revision.locate(request):
+        return
+    if request.native == "partial":  # which takes its CUDA from the base
         return
     may_differ = (request.repin and not request.ref) or any(
         path in checkout.FILES for patch in series for path in patch.files
@@ -66,7 +68,16 @@ def sources_of(request: Request, patched: Patched, *, offline: bool = False) -> 
             may_download=not offline,
         )
     commit = patched.pinned.lock.commit
-    return Sources(commit, described, patched.results, inputs, main.record.tree, lists)
+    return Sources(
+        commit,
+        described,
+        patched.results,
+        inputs,
+        main.record.tree,
+        lists,
+        patched.findings,
+        from_archive=patched.pinned.lock.archive is not None,
+    )
 
 
 class Planner:
@@ -83,7 +94,7 @@ class Planner:
         if errors([*found.of_request, *found.of_host]):
             self._check_for_compiling(offline=True)  # so that all the problems are reported at once
 
-        from_source, rocm = request.native == "source", found.rocm
+        from_source, rocm = request.may_compile, found.rocm
         self.own_options = probe.bazelrc(request) if from_source else []
         self.options = [*self.own_options, *request.bazel_options] if from_source else []
         left_out = ["NCCL"] * (not found.nccl) + ["XLA"] * (not request.enable_xla)
@@ -118,12 +129,19 @@ class Planner:
         )
         self.findings: list[Finding] = []
 
+    def start_from(self, base: BaseSet) -> None:
+        """A partial set has a key of its own, so it is never taken for a full build."""
+        if self._request.native == "partial" and (base.packed or base.compiled):
+            self.inputs[native.BASE_INPUT] = native.digest(list(base.files.values()))
+        self.facts = replace(self.facts, base=base, key=native.digest(self.inputs))
+
     def plan(
         self, stored: Entry | None, *, has_jax_wheel: bool, toolchain: Toolchain | None = None
     ) -> Plan:
         """A `toolchain` takes the place of the one that would be chosen."""
-        if self._request.native == "source":
-            toolchain = toolchain or self._toolchain(compiles=stored is None)
+        if self._request.may_compile:
+            compiles = stored is None and self.facts.needs_bazel
+            toolchain = toolchain or self._toolchain(compiles=compiles)
         findings = [*self.found.of_request, *self.found.of_host, *self.findings]
         facts = self.facts
         if facts.work.installs_bazel and toolchain and chooses_its_root(toolchain.bazel):

@@ -33,7 +33,7 @@ _T = TypeVar("_T")
 
 
 def ground_for(request: Request, known: Revision | None) -> Ground:
-    gpus = request.compute if request.native == "source" else ()
+    gpus = request.compute if request.may_compile else ()
     ground = Ground(tables.nvidia(), tables.support(), gpus=gpus)
     return replace(ground, checkout=known.checkout, lists=known.lists) if known else ground
 
@@ -77,7 +77,7 @@ class Preflight:
         self.rocm = self._choose_rocm() if is_possible else None
         if self.checkout:
             self._choose_python(self.checkout)
-            if request.native == "source":
+            if request.may_compile:
                 self._choose_compiler(self.checkout)
             self._check_revision(self.checkout)
 
@@ -129,7 +129,7 @@ class Preflight:
 
     def _choose_cuda(self) -> Cuda | None:
         request, driver = self._request, self.driver
-        if request.native == "source" and not request.compute and driver.capabilities:
+        if request.may_compile and not request.compute and driver.capabilities:
             self._ground = replace(self._ground, gpus=driver.capabilities, gpus_are_hosts=True)
         cuda, notes = choose_cuda(request, self._ground)
         if cuda is None:
@@ -195,7 +195,7 @@ class Preflight:
             checkout = replace(checkout, pythons=self._tested.python)
         self.python, findings = choose_python(asked, self.host.python, checkout)
         self.of_request += findings
-        if self._request.native == "source" and Feature.HERMETIC_PYTHON not in checkout.features:
+        if self._request.may_compile and Feature.HERMETIC_PYTHON not in checkout.features:
             found = self._need(lambda: self.probe.interpreter(self.python))
             self.python = replace(self.python, executable=found)
 

@@ -46,6 +46,7 @@ def request_from(manifest: Manifest, flags: Mapping[str, object]) -> Iterator[Re
             request,
             ref=request.target.ref,  # so that no lock is written
             patches=folder,
+            native_release=manifest.native_base.release if manifest.native_base else None,
         )
 
 
@@ -75,7 +76,7 @@ def _settings(manifest: Manifest) -> dict[str, object]:
         "python": manifest.interpreter,
     }
     settings = {
-        "ref": manifest.commit if flags.native == "source" else manifest.version,
+        "ref": manifest.version if manifest.source_archive else manifest.commit,
         "source": manifest.source,
         "project": manifest.project,
         "native": flags.native,

@@ -1,6 +1,8 @@
 """Taking a build's wheels from the stores, and putting new ones there."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import jaxkiln
@@ -8,7 +10,7 @@ from jaxkiln.base import paths
 from jaxkiln.base.files import sha256_of
 from jaxkiln.base.git import Git
 from jaxkiln.base.model import Finding
-from jaxkiln.base.stores import Entry, Stored, StoredWheel
+from jaxkiln.base.stores import Entry, NewWheel, Stored, StoredWheel
 from jaxkiln.decisions import native
 from jaxkiln.decisions.misses import explain_miss
 from jaxkiln.steps.source.clone import clone_folder
@@ -34,25 +36,34 @@ class Reuse:
         self._shared = SharedStore(request.store, planner.findings) if request.store else None
         self._key_is_whole = not native.hides_inputs(planner.options)
         is_usable = self._key_is_whole and planner.probe.is_live and not request.rebuild
-        self._may_take = request.native == "source" and is_usable
+        self._may_take = request.may_compile and is_usable
+        # A partial build with nothing to change takes its base as it is.
+        self._is_base = (base := self._facts.base) is not None and not (
+            base.packed or base.compiled
+        )
 
     def native_wheels(self, *, offline: bool = False) -> Stored | None:
         facts, shared = self._facts, self._shared
-        if facts.request.native == "source" and not self._key_is_whole:
+        if facts.request.may_compile and not self._key_is_whole:
             notice = "An option points Bazel at a folder that the native key cannot see into."
             remedy = "the store is not used; patches/xla/ and --toolkit=local keep it in use."
             self._planner.findings.append(Finding("store-not-used", "note", notice, remedy))
+        if facts.base and self._is_base:
+            key = facts.base.record.key
+            return native_store().get(key, facts.native_names) if key else None
         if not self._may_take or facts.sources.tree is None:
             return None
-        stored = self.local_native_wheels()
+        stored = self.local_native_wheels() or self._with_same_sources(keep=not offline)
         if stored is None and shared and not offline:
             stored = shared.bring(facts.key, facts.native_names, native_store())
         elif stored is None and shared and shared.folder:
             stored = FolderStore(shared.folder).get(facts.key, facts.native_names)
-        if stored is None:
+        if stored is None and facts.base is None:
             entries = [entry for _, entry in native_store().entries()]
             self._planner.findings.append(
-                explain_miss(self._planner.inputs, entries, self._changed)
+                explain_miss(
+                    self._planner.inputs, entries, lambda entry: self._changed(entry) or []
+                )
             )
         return stored
 
@@ -60,11 +71,25 @@ class Reuse:
         facts = self._facts
         return native_store().get(facts.key, facts.native_names) if self._may_take else None
 
-    def keep_native_wheels(self, files: Sequence[Path]) -> Stored:
+    def keep_native_wheels(self, wheels: Sequence[NewWheel]) -> Stored:
         facts = self._facts
-        entry = self._entry(facts.key, self._planner.inputs, facts.native_names, files)
+        entry = self._entry(facts.key, self._planner.inputs, facts.native_names, wheels)
         store = native_store() if self._key_is_whole else FolderStore(facts.work.stage / "store")
-        return store.put(entry, files)
+        return store.put(entry, [wheel.file for wheel in wheels])
+
+    def patched_prebuilt(self, make: Callable[[], Sequence[NewWheel]]) -> Stored:
+        """Published wheels with patched Python files. They take seconds, as a jax wheel does."""
+        facts, store = self._facts, jax_store()
+        assert facts.base
+        patches = native.native_patches(facts.sources.patches, facts.sources.checkout.version)
+        made_from = [*facts.base.files.values(), native.series_digest(patches)]
+        key = native.digest([made_from, facts.sources.native_inputs, jaxkiln.__version__])
+        if facts.request.rebuild or not (stored := store.get(key, facts.native_names)):
+            wheels = make()
+            entry = self._entry(key, {}, facts.native_names, wheels)
+            stored = store.put(entry, [wheel.file for wheel in wheels])
+        store.mark_used(key)
+        return stored
 
     def share(self, stored: Stored) -> None:
         """The set has been used."""
@@ -82,7 +107,7 @@ class Reuse:
         return jax_store().get(self._jax_key, ["jax"])
 
     def keep_jax_wheel(self, file: Path) -> Stored:
-        return jax_store().put(self._entry(self._jax_key, {}, ["jax"], [file]), [file])
+        return jax_store().put(self._entry(self._jax_key, {}, ["jax"], [NewWheel(file)]), [file])
 
     @property
     def _jax_key(self) -> str:
@@ -92,15 +117,33 @@ class Reuse:
         return native.digest([facts.sources.tree, facts.from_git, label, made_by])
 
     def _entry(
-        self, key: str, inputs: dict[str, str], names: Sequence[str], files: Sequence[Path]
+        self, key: str, inputs: dict[str, str], names: Sequence[str], made: Sequence[NewWheel]
     ) -> Entry:
-        wheels = (StoredWheel(f.name, sha256_of(f), n) for n, f in zip(names, files, strict=True))
+        wheels = (
+            StoredWheel(wheel.file.name, sha256_of(wheel.file), name, wheel.replaced)
+            for name, wheel in zip(names, made, strict=True)
+        )
         commit, tree = self._facts.sources.commit, self._facts.sources.tree
         return Entry(key=key, commit=commit, tree=tree, inputs=inputs, wheels=tuple(wheels))
 
-    def _changed(self, entry: Entry) -> list[str]:
+    def _with_same_sources(self, *, keep: bool) -> Stored | None:
+        """A set whose key differs only because an earlier release counted more files as native."""
+        facts, inputs = self._facts, self._planner.inputs
+        for _, entry in native_store().entries():
+            is_alike = {**entry.inputs, "sources": inputs["sources"]} == inputs
+            if is_alike and self._changed(entry) == []:
+                stored = native_store().get(entry.key, facts.native_names)
+                if stored and keep:
+                    return native_store().put_entry(replace(entry, key=facts.key, inputs=inputs))
+                if stored:
+                    return stored
+        return None
+
+    def _changed(self, entry: Entry) -> list[str] | None:
+        """None if the entry's tree is not in our clone."""
         git, sources = Git(clone_folder(self._facts.request.project)), self._facts.sources
-        if not (entry.tree and sources.tree and git.resolve(f"{entry.tree}^{{tree}}")):
-            return []
-        files = git.names("diff-tree", "-r", "--name-only", entry.tree, sources.tree)
-        return [file for file in files if native.is_native(file, sources.checkout)]
+        if not (entry.tree and sources.tree):
+            return None
+        listing = git.attempt("diff-tree", "-r", "-z", "--name-only", entry.tree, sources.tree)
+        files = filter(None, os.fsdecode(listing.stdout).split("\0"))
+        return [f for f in files if native.is_native(f, sources.checkout)] if listing.ok else None

@@ -34,7 +34,7 @@ def look_up(request: Request, series: Sequence[Patch] = ()) -> Revision | None:
 def read(
     request: Request, git: Git, commit: str, *, touched: Sequence[str] = (), online: bool = False
 ) -> Revision:
-    checkout = contents.read_checkout(git, commit, request.project)
+    checkout = as_built(request, contents.read_checkout(git, commit, request.project))
     lists = hermetic.lists_for(
         request,
         checkout,
@@ -47,9 +47,9 @@ def read(
 
 def locate(request: Request) -> tuple[Git, str] | None:
     """A repository on this machine that has the commit: ours, or a source folder."""
-    if request.native == "prebuilt" or not shutil.which("git"):
-        return None
     asked, ours = pinning.wanted(request), clone.clone_folder(request.project)
+    if pinning.takes_archive(request, asked) or not shutil.which("git"):
+        return None
     if ours.exists() and (commit := clone.cached_commit(Git(ours), asked.source, asked.ref)):
         return Git(ours), commit
     folder = clone.source_folder(asked.source)
@@ -59,7 +59,9 @@ def locate(request: Request) -> tuple[Git, str] | None:
 
 
 def as_built(request: Request, checkout: Checkout) -> Checkout:
-    """With prebuilt wheels, a release is what its source archive would describe."""
-    if request.native == "source":
+    """With prebuilt wheels, what a tree says of its native build does not count."""
+    if request.may_compile:
         return checkout
-    return replace(checkout, era=None, pythons=(), xla=None, cuda_rules=None)
+    return replace(
+        checkout, era=None, bazel=None, pythons=(), xla=None, cuda_rules=None, rocm_tag=None
+    )

@@ -38,12 +38,16 @@ class CommandFailedError(Exception):
         return diagnose.examine(self.log_file, self.start)
 
     def explained(self) -> StepError:
-        from jaxkiln.steps import diagnose
+        return explain_log(self.log_file, self.start, str(self))
 
-        remedy = "correct what the log reports, then build again; finished work is kept."
-        return diagnose.explain(
-            self.log_file, start=self.start, summary=str(self), cause="build-failed", remedy=remedy
-        )
+
+def explain_log(log_file: Path, start: int, summary: str) -> StepError:
+    from jaxkiln.steps import diagnose
+
+    remedy = "correct what the log reports, then build again; finished work is kept."
+    return diagnose.explain(
+        log_file, start=start, summary=summary, cause="build-failed", remedy=remedy
+    )
 
 
 @dataclass(frozen=True)

@@ -5,12 +5,34 @@ Bazel applies those patches only to the archive that it downloads, not to a tree
 
 from dataclasses import replace
 
+from jaxkiln.base import paths
 from jaxkiln.base.checkout import Checkout, XlaArchive, XlaPin
 from jaxkiln.base.errors import HostError, InputError, StepError
 from jaxkiln.base.files import sha256_of
 from jaxkiln.base.git import Git
-from jaxkiln.steps.patching.apply import apply_exactly
-from jaxkiln.steps.source import archive, clone, pinned_archive
+from jaxkiln.base.model import Finding
+from jaxkiln.base.request import Request
+from jaxkiln.decisions import xla_pin
+from jaxkiln.steps.bazel.user_options import user_rc_text
+from jaxkiln.steps.source import archive, clone, contents, pinned_archive
+
+
+def as_configured(checkout: Checkout, git: Git, tree: str, request: Request) -> Checkout:
+    """With the XLA that Bazel takes once the user's options have turned bzlmod on or off."""
+    entries = contents.list_entries(git, tree)
+    if checkout.project != "jax" or xla_pin.MODULE_FILE not in entries:
+        return checkout
+    work_tree = paths.workdir(request).source
+    own_rc = "" if request.host else user_rc_text(work_tree, request.bazel_startup_options)
+    if not (own_rc or request.bazel_options):
+        return checkout
+    files = {name: contents.read_text(git, tree, name) for name in xla_pin.FILES if name in entries}
+    files[".bazelrc"] = f"{files.get('.bazelrc', '')}\n{own_rc}"
+    return replace(
+        checkout,
+        xla=xla_pin.read_xla(files, request.bazel_options),
+        cuda_rules=xla_pin.read_cuda_rules(files, request.bazel_options),
+    )
 
 
 def xla_archive(checkout: Checkout) -> XlaArchive:
@@ -53,20 +75,39 @@ def pinned_commit(git: Git, xla: XlaArchive, source: str | None, *, offline: boo
             f"XLA's source is needed for patches/xla/. {error.message}",
             remedy="check the network and HTTPS_PROXY, or give --xla-source a clone of XLA.",
         ) from error
-    prefix = (xla.strip_prefix or "") if xla.urls else None
-    return archive.import_archive(git, file, sha256_of(file), prefix) if file else None
+    return archive.import_archive(git, file, sha256_of(file), xla.strip_prefix) if file else None
 
 
-def with_jax_patches(git: Git, commit: str, xla: XlaArchive, jax: Git, jax_tree: str) -> str:
-    tree = git.text("rev-parse", f"{commit}^{{tree}}")
-    for path in xla.patches:
-        diff = jax.read(jax_tree, path)
-        patched = tree if diff == b"" else diff and apply_exactly(git, tree, diff)
-        if not patched:
-            raise StepError(
-                "patch-conflict",
-                f"JAX's own patch {path} is missing, or does not apply to XLA {xla.pin.commit}.",
-                remedy="if one of your patches moves the XLA pin, let it drop that patch too.",
+def with_jax_patches(
+    git: Git, commit: str, xla: XlaArchive, jax: Git, jax_tree: str
+) -> tuple[str, list[Finding]]:
+    """The tree, and a note for each of JAX's backports that this commit of XLA has already."""
+    notes = []
+    with git.staging(commit) as index:
+
+        def applies(diff: bytes, *options: str) -> bool:
+            usual = ("--cached", "--whitespace=nowarn", f"-p{xla.patch_strip}")
+            return index.attempt("apply", *usual, *options, stdin=as_git_takes_it(diff)).ok
+
+        for path in xla.patches:
+            diff = jax.read(jax_tree, path)
+            if diff == b"" or (diff and applies(diff)):
+                continue
+            if not (diff and applies(diff, "--check", "--reverse")):
+                raise StepError(
+                    "patch-conflict",
+                    f"JAX's own patch {path} is missing, or does not apply to XLA "
+                    f"{xla.pin.commit}.",
+                    remedy="if this XLA does not need it, add a patch to patches/jax/ that takes "
+                    "it off JAX's list.",
+                )
+            notice = (
+                f"XLA {xla.pin.commit:.9} already has JAX's own patch {path}, so it is skipped."
             )
-        tree = patched
-    return tree
+            notes.append(Finding("xla-backport-skipped", "note", notice, ""))
+        return index.text("write-tree"), notes
+
+
+def as_git_takes_it(diff: bytes) -> bytes:
+    """Bazel takes a patch whose last line has no newline, and git calls it corrupt."""
+    return diff if diff.endswith(b"\n") else diff + b"\n"

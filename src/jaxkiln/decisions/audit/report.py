@@ -22,7 +22,11 @@ def judge(
     wheels = [wheel for wheel in files.values() if isinstance(wheel, Subject)]
     findings = [refusal for refusal in files.values() if isinstance(refusal, Finding)]
     origins = {wheel.file: wheel.origin for wheel in manifest.wheels} if manifest else {}
-    compiled = [w for w in wheels if w.role != "jax" and origins.get(w.file) in ("built", "cached")]
+    compiled = [
+        w
+        for w in wheels
+        if w.role != "jax" and origins.get(w.file) in ("built", "cached", "partial")
+    ]
     if manifest:
         findings += integrity.check_listed(manifest, wheels, files.keys())
     findings += matching.check_set(wheels)

@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 NOTES = "calls"
+RC_FILE = ".jax_configure.bazelrc"  # which some versions of build.py write anew for each wheel
 
 
 def main(version: str, *arguments: str) -> None:
@@ -15,8 +16,9 @@ def main(version: str, *arguments: str) -> None:
         print(f"bazel {version}")
     if "version" in arguments:
         print(f"Build label: {version}")
+    rc = Path(RC_FILE).read_bytes().decode("latin-1") if Path(RC_FILE).exists() else None
     with Path(__file__).with_name(NOTES).open("a", encoding="utf-8") as notes:
-        notes.write(json.dumps([str(Path.cwd()), *arguments]) + "\n")
+        notes.write(json.dumps([str(Path.cwd()), rc, *arguments]) + "\n")
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ import shutil
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from jaxkiln.steps.bazel import recorder
@@ -21,13 +21,20 @@ _TARGET = re.compile(r"(@[\w.-]*)?//[\w./-]*:[\w./+-]+|:[\w.+-]+")
 
 
 @dataclass(frozen=True)
-class Calls:
+class Call:
+    """One build that build.py has asked of Bazel. `rc` is the rc file that it wrote for it."""
+
     startup: tuple[str, ...]
     options: tuple[str, ...]
     targets: tuple[str, ...]
+    rc: bytes | None = None
 
     def arguments(self, command: str, *more: str) -> tuple[str, ...]:
         return (*self.startup, command, *self.options, *more)
+
+    def restore_rc(self, tree: Path) -> None:
+        if self.rc is not None:
+            (tree / recorder.RC_FILE).write_bytes(self.rc)
 
 
 def place_recorder(file: Path, version: str | None) -> None:
@@ -40,42 +47,19 @@ def place_recorder(file: Path, version: str | None) -> None:
     file.chmod(0o755)
 
 
-def recorded_calls(file: Path, tree: Path) -> Calls | None:
-    """The options of the first build, and the targets of all. None if there was no build."""
+def recorded_calls(file: Path, tree: Path) -> list[Call]:
+    """One for each wheel, in the order of their building."""
     notes = _notes(file).read_bytes().splitlines() if _notes(file).exists() else []
-    calls = [call for note in notes if (call := _parse(json.loads(note), tree))]
-    if not calls:
-        return None
-    targets = dict.fromkeys(target for call in calls for target in call.targets)
-    return Calls(calls[0].startup, calls[0].options, tuple(targets))
+    return [call for note in notes if (call := _parse(json.loads(note), tree))]
 
 
-def owners_query(targets: Sequence[str], files: Sequence[tuple[str, str]]) -> str:
-    """The rules that compile those files, each given with its repository's name or "".
-
-    `--compile_one_dependency` looks only in a file's own package, where jaxlib's GPU sources
-    have no rule, and may pick a rule that the wheels do not need.
-    """
-    patterns = "|".join(
-        (f"@+{repository}" if repository else "@*") + "//:?" + re.escape(path).replace("/", "[/:]")
-        for repository, path in files
-        if "'" not in path
-    )
-    return (
-        f"let all = deps(set({' '.join(targets)})) in "
-        f"let files = filter('^({patterns})$', $all) in "
-        "let groups = kind(filegroup, rdeps($all, $files, 1)) in "
-        "kind('cc_|genrule', rdeps($all, $files + $groups, 1))"
-    )
-
-
-def owner_builds(answer: str) -> list[tuple[str, ...]]:
-    """From cquery's label_kind output, the arguments of builds that compile and do not link."""
-    rules = set(re.findall(r"^(\w+) rule (\S+)", answer, re.MULTILINE))
-    compiled = sorted(label for kind, label in rules if kind != "genrule")
-    generated = sorted(label for kind, label in rules if kind == "genrule")
-    builds = [("--output_groups=compilation_outputs", *compiled)] if compiled else []
-    return [*builds, tuple(generated)] if generated else builds
+def by_configuration(calls: Sequence[Call]) -> list[Call]:
+    """Calls with the same options as one. 0.4.36 to 0.4.38 build jaxlib without CUDA's."""
+    targets: dict[Call, tuple[str, ...]] = {}
+    for call in calls:
+        options = replace(call, targets=())
+        targets[options] = (*targets.get(options, ()), *call.targets)
+    return [replace(options, targets=its) for options, its in targets.items()]
 
 
 def _shell_script(script: Path, version: str) -> bytes:
@@ -92,8 +76,8 @@ def _batch_file(script: Path, version: str) -> bytes:
     return f"@{call} %*\r\n".encode("oem", "replace")
 
 
-def _parse(words: list[str], tree: Path) -> Calls | None:
-    folder, *words = words
+def _parse(words: list[str], tree: Path) -> Call | None:
+    folder, rc, *words = words
     at = next((i for i, word in enumerate(words) if not word.startswith("-")), None)
     if at is None or words[at] not in ("build", "run"):
         return None
@@ -102,7 +86,8 @@ def _parse(words: list[str], tree: Path) -> Calls | None:
     package = package.replace(os.sep, "/").removeprefix(".")
     targets = (f"//{package}{w}" if w.startswith(":") else w for w in rest if _TARGET.fullmatch(w))
     options = (word for word in rest if not _TARGET.fullmatch(word))
-    return Calls(tuple(words[:at]), tuple(options), tuple(targets))
+    content = None if rc is None else rc.encode("latin-1")
+    return Call(tuple(words[:at]), tuple(options), tuple(targets), content)
 
 
 def _notes(file: Path) -> Path:

@@ -12,13 +12,16 @@ _VARIABLES = ("BAZEL_CONLYOPTS", "BAZEL_COPTS", "BAZEL_CXXOPTS", "BAZEL_LINKLIBS
 
 
 def user_options(tree: Path, startup_options: tuple[str, ...]) -> list[str]:
+    variables = [f"--{name}={os.environ[name]}" for name in _VARIABLES if os.environ.get(name)]
+    return [*build_options(user_rc_text(tree, startup_options)), *variables]
+
+
+def user_rc_text(tree: Path, startup_options: tuple[str, ...]) -> str:
     home = Path(os.path.expanduser("~/.bazelrc"))  # noqa: PTH111 (Path's raises without a home)
     named = [Path(o.partition("=")[2]) for o in startup_options if o.startswith("--bazelrc=")]
     seen: set[Path] = set()
     files = (Path("/etc/bazel.bazelrc"), tree / ".bazelrc.user", home, *named)
-    texts = [text for file in files for text in _with_imports(tree / file, tree, seen)]
-    variables = [f"--{name}={os.environ[name]}" for name in _VARIABLES if os.environ.get(name)]
-    return [*build_options("\n".join(texts)), *variables]
+    return "\n".join(text for file in files for text in _with_imports(tree / file, tree, seen))
 
 
 def _with_imports(file: Path, tree: Path, seen: set[Path]) -> Iterator[str]:

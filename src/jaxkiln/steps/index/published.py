@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -47,29 +47,63 @@ def cached_archive(index: Index, version: str) -> Link | None:
 def native_wheels(
     index: Index, names: Sequence[str], checkout: Checkout, python: Python
 ) -> list[Path]:
-    """The named wheels, all at one version: the newest that this jax accepts.
-
-    Not every jax release has a jaxlib of its own number, and a plugin of another
-    version than jaxlib crashes at import.
-    """
+    """The named wheels of the newest release that this checkout accepts."""
     own = Version(checkout.jaxlib_version)
-    cached = index.cached()
-    at_hand = [index.at_hand(_wheels(cached, name, python).get(own)) for name in names]
-    if all(at_hand):
-        return [file for file in at_hand if file]
+    if files := cached_wheels(index, names, own, python):
+        return list(files)
+    offers = accepted({name: index.links(name) for name in names}, checkout, python)
+    return [index.fetch(link)[0] for link in offers[max(offers)]]
 
-    accepted = SpecifierSet(f">={checkout.min_jaxlib},<={own}")
-    offers = {name: _wheels(index.links(name), name, python) for name in names}
-    common = [v for v in accepted.filter(offers[names[0]]) if all(v in o for o in offers.values())]
-    if not common:
-        lacking = next((n for n, o in offers.items() if not any(accepted.filter(o))), names[-1])
-        raise InputError(
-            "no-prebuilt-wheel",
-            f"Your package index has no {lacking}{accepted} for Python {python.version} on this "
-            f"platform, to go with jax {checkout.version}.",
-            remedy="choose another --ref, --python or --cuda, or build with --native=source.",
-        )
-    return [index.fetch(offer[max(common)])[0] for offer in offers.values()]
+
+def cached_wheels(
+    index: Index, names: Sequence[str], release: Version, python: Python
+) -> dict[Path, str]:
+    """Each wheel's sha256, if all are downloaded and undamaged."""
+    links = whole_releases(dict.fromkeys(names, index.cached()), python).get(release, [])
+    files = {file: link.sha256 for link in links if (file := index.at_hand(link)) and link.sha256}
+    return files if len(files) == len(names) else {}
+
+
+def accepted(
+    listings: Mapping[str, Sequence[Link]], checkout: Checkout, python: Python
+) -> dict[Version, list[Link]]:
+    """The releases that this jax accepts. Not every jax has a jaxlib of its own number."""
+    allowed = SpecifierSet(f">={checkout.min_jaxlib},<={checkout.jaxlib_version}")
+
+    def among(names: Iterable[str]) -> dict[Version, list[Link]]:
+        found = whole_releases({name: listings[name] for name in names}, python)
+        return {release: links for release, links in found.items() if release in allowed}
+
+    if offers := among(listings):
+        return offers
+    lacking = next((name for name in listings if not among([name])), list(listings)[-1])
+    raise InputError(
+        "no-prebuilt-wheel",
+        f"Your package index has no {lacking}{allowed} for Python {python.version} on this "
+        f"platform, to go with jax {checkout.version}.",
+        remedy="choose another --ref, --python or --cuda, or build with --native=source.",
+    )
+
+
+def whole_releases(
+    listings: Mapping[str, Sequence[Link]], python: Python
+) -> dict[Version, list[Link]]:
+    """For each release that has all the named wheels, those wheels.
+
+    A plugin of another release than jaxlib crashes at import. AMD publishes fixes to its plugins
+    as .postN, so all but the first wheel come from the newest such version that they share.
+    """
+    first, *plugins = (_wheels(links, name, python) for name, links in listings.items())
+
+    def newest(wheels: Sequence[Mapping[Version, Link]]) -> dict[Version, list[Link]]:
+        shared = [v for v in wheels[0] if not v.is_prerelease and all(v in w for w in wheels)]
+        shared.sort(key=lambda v: (not any(wheel[v].yanked for wheel in wheels), v))
+        return {Version(v.base_version): [wheel[v] for wheel in wheels] for v in shared}
+
+    found = newest([first])
+    if not plugins:
+        return found
+    return {v: [*found[v], *links] for v, links in newest(plugins).items() if v in found}
 
 
 def _archives(links: Iterable[Link]) -> dict[Version, Link]:

@@ -13,7 +13,9 @@ from jaxkiln.base.git import Git
 
 
 def imported(clone: Git, sha256: str) -> str | None:
-    return clone.resolve(_ref(sha256))
+    """The commit of an earlier import. One that holds no file does not count."""
+    commit = clone.resolve(_ref(sha256))
+    return commit if commit and clone.names("ls-tree", commit) else None
 
 
 def import_archive(clone: Git, file: Path, sha256: str, prefix: str | None = None) -> str:
@@ -21,10 +23,13 @@ def import_archive(clone: Git, file: Path, sha256: str, prefix: str | None = Non
     with tempfile.TemporaryFile(dir=clone.folder) as stream:
         stream.write(f"commit {_ref(sha256)}\n".encode())
         stream.write(b"committer jaxkiln <> 0 +0000\ndata 15\nSource archive\n")
+        header = stream.tell()
         try:
             with tarfile.open(file) as archive:
                 for member in limits.members(archive, limits.SOURCE_ARCHIVE):
                     _write_member(stream, archive, member, prefix)
+            if stream.tell() == header:
+                raise tarfile.TarError(f"it has no file under {prefix or 'a top folder'}")
         except (tarfile.TarError, limits.TooLargeError, EOFError, KeyError, zlib.error) as error:
             raise StepError(
                 "bad-archive",

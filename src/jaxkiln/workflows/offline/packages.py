@@ -48,7 +48,7 @@ def download(facts: Facts, for_tests: list[str], folder: Path, runner: Runner) -
     checkout, host, stage = facts.sources.checkout, facts.host, facts.work.stage
     for_packer = [*facts.packages.wheel_builders, *checkout.build_requires]
     groups = [(host.python, for_packer), (facts.python, for_tests)]
-    if facts.from_git and Feature.HERMETIC_PYTHON not in checkout.features:
+    if facts.request.may_compile and Feature.HERMETIC_PYTHON not in checkout.features:
         groups.append(
             (facts.python, list(commands.build_python_requirements(checkout, facts.packages)))
         )

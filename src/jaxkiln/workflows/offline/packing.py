@@ -15,6 +15,7 @@ from jaxkiln.base.model import Cuda, Finding
 from jaxkiln.base.plan import Plan
 from jaxkiln.base.request import Order, Request
 from jaxkiln.base.secrets import is_secret, secret_values
+from jaxkiln.decisions.plan import Facts
 from jaxkiln.decisions.setup.items import choose_items
 from jaxkiln.decisions.verdict import refusal
 from jaxkiln.steps.bazel import binary
@@ -50,6 +51,10 @@ def make_bundle(request: Request, target: Path, *, with_nvidia: bool) -> Packed:
         raise InputError(
             "bad-setting", problem, remedy="share the finished wheels with --store=FOLDER."
         )
+    if request.native == "partial":
+        problem = "A bundle cannot hold a partial build, whose base may be a set in this store."
+        remedy = "bundle with --native=source, or share the finished wheels with --store=FOLDER."
+        raise InputError("bad-setting", problem, remedy=remedy)
     check_target(target)
     request = replace(request, remote_cache=None, remote_executor=None)
     patched, planner = prepare(request)
@@ -61,7 +66,7 @@ def make_bundle(request: Request, target: Path, *, with_nvidia: bool) -> Packed:
         try:
             _sources(request, patched, packed)
             wheels = [build_jax_wheel(plan, patched.trees["jax"], work, runner)]
-            wheels += [] if plan.compile else _published(request, plan, patched, packed)
+            wheels += _published(request, planner.facts, patched, packed)
             needed = packages.for_smoke_tests(
                 plan, patched.trees["jax"], wheels, with_nvidia=with_nvidia
             )
@@ -78,7 +83,7 @@ def make_bundle(request: Request, target: Path, *, with_nvidia: bool) -> Packed:
             contents = Contents(
                 jaxkiln=jaxkiln.__version__,
                 profile=request.profile,
-                settings=_settings(request, plan, cuda),
+                settings=_settings(request, planner.facts, cuda),
                 source=patched.pinned.lock.source,
                 repositories=tuple(repositories),
             )
@@ -97,13 +102,13 @@ def _as_asked(request: Request, cuda: Cuda | None) -> Cuda | None:
     return replace(cuda, version=request.cuda or cuda.version, cudnn=request.cudnn or cuda.cudnn)
 
 
-def _settings(request: Request, plan: Plan, cuda: Cuda | None) -> dict[str, str | list[str]]:
+def _settings(request: Request, facts: Facts, cuda: Cuda | None) -> dict[str, str | list[str]]:
     """Those that decide what is fetched. Paths and servers are left to the offline host."""
     settings: dict[str, str | list[str] | None] = {
-        "ref": plan.commit if plan.compile else plan.checkout.version,
+        "ref": facts.from_git or facts.sources.checkout.version,
         "native": request.native,
         "xla_commit": request.xla_commit,
-        "python": plan.python.version,
+        "python": facts.python.version,
         "cuda": cuda.version if cuda else None,
         "cudnn": cuda.cudnn if cuda else None,
         "toolkit": cuda.toolkit if cuda else None,
@@ -121,20 +126,21 @@ def _sources(request: Request, patched: Patched, packed: Path) -> None:
     for patch in load_series(folder):
         name = patch.path.relative_to(folder)
         write_atomically(packed / layout.PATCHES / name, patch.path.read_bytes())
-    for project, tree in patched.trees.items() if request.native == "source" else ():
+    for project, tree in patched.trees.items() if patched.pinned.lock.archive is None else ():
         if project == "jax" or request.xla_source or request.xla_commit:
             clone.export(tree.git, tree.record.base, packed / layout.SOURCES[project])
         elif (xla := patched.checkout.xla) and (file := pinned_archive.obtain(xla, offline=False)):
             _into_home(file, pinned_archive.place(xla), packed)
 
 
-def _published(request: Request, plan: Plan, patched: Patched, packed: Path) -> list[Path]:
-    index, names = Index(index_settings(request)), [spec.name for spec in plan.native_wheels]
-    version, locked = plan.checkout.version, patched.pinned.lock.archive
-    link = published.cached_archive(index, version) or published.source_archive(index, version)
-    archive = index.fetch(replace(link, sha256=locked.sha256 if locked else link.sha256))[0]
-    wheels = published.native_wheels(index, names, plan.checkout, plan.python)
-    for file in (archive, *wheels):
+def _published(request: Request, facts: Facts, patched: Patched, packed: Path) -> list[Path]:
+    """Pack the published native wheels and the source archive, if the build takes those."""
+    wheels, archives = list(facts.base.files) if facts.base else [], []
+    if locked := patched.pinned.lock.archive:
+        index, version = Index(index_settings(request)), facts.sources.checkout.version
+        link = published.cached_archive(index, version) or published.source_archive(index, version)
+        archives.append(index.fetch(replace(link, sha256=locked.sha256))[0])
+    for file in (*archives, *wheels):
         link_or_copy(file, packed / layout.WHEELS / file.name)
     return wheels
 

@@ -7,19 +7,18 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from jaxkiln.base import paths
-from jaxkiln.base.errors import StepError
 from jaxkiln.base.files import link_or_copy
 from jaxkiln.base.plan import Compile, Plan
 from jaxkiln.base.request import Unpacked
 from jaxkiln.base.workdir import Workdir
-from jaxkiln.steps.bazel.rehearsal import Calls
-from jaxkiln.workflows.bazel_session import bazel_command, bazel_session, rehearse
+from jaxkiln.steps.bazel.rehearsal import Call, by_configuration
+from jaxkiln.workflows.bazel_session import bazel_command, bazel_session, no_build_started, rehearse
 from jaxkiln.workflows.offline import layout
 from jaxkiln.workflows.running import CommandFailedError, Runner
 
 log = logging.getLogger(__name__)
 
-_FAILED_FETCH = re.compile(r"during the fetch of repository '([\w.+-]+)'")
+_FAILED_FETCH = re.compile(r"during the fetch of repository '([\w.+~-]+)'")
 
 
 @dataclass(frozen=True)
@@ -35,10 +34,9 @@ class Collector:
     def collect(self) -> list[str]:
         """The names of the repositories that had to be packed as folders."""
         with bazel_session(self.plan, self.steps, self.work, self.runner):
-            calls = rehearse(self.plan, self.steps, self.work, self.runner)
-            if calls is None:
-                problem = f"JAX's build.py did not start a build. The log: {self.runner.log_file}"
-                raise StepError("build-failed", problem, remedy="run `build` to see why.")
+            calls = by_configuration(rehearse(self.plan, self.steps, self.work, self.runner))
+            if not calls:
+                raise no_build_started(self.runner)
             try:
                 return self._prove(calls, self._fetch(calls))
             except CommandFailedError as failure:
@@ -48,7 +46,7 @@ class Collector:
     def _cache(self) -> Path:
         return self.packed / layout.HOME / self.work.repository_cache.relative_to(paths.home())
 
-    def _fetch(self, calls: Calls) -> Path:
+    def _fetch(self, calls: list[Call]) -> Path:
         """In a new output base, so that Bazel touches each file that it needs from its cache."""
         log.info("Having Bazel fetch its repositories")
         base, start = self.work.stage / "fetched", time.time() - 1
@@ -60,7 +58,7 @@ class Collector:
             link_or_copy(wheel.resolve(), self.packed / layout.WHEELS / wheel.name)
         return base / "external"
 
-    def _prove(self, calls: Calls, fetched: Path) -> list[str]:
+    def _prove(self, calls: list[Call], fetched: Path) -> list[str]:
         """A repository that cannot be made from the cache, as one with no checksum, is copied."""
         log.info("Checking that Bazel needs nothing else")
         offline = Unpacked("", self.packed / layout.WHEELS, None, {})
@@ -91,11 +89,13 @@ class Collector:
         return self.packed / layout.REPOSITORIES / name
 
     def _analyse(
-        self, calls: Calls, base: Path, runner: Runner, lines: list[str], *options: str
+        self, calls: list[Call], base: Path, runner: Runner, lines: list[str], *options: str
     ) -> None:
-        startup = (*calls.startup, f"--output_base={base}", "--batch")
-        arguments = replace(calls, startup=startup).arguments("build", "--nobuild", *options)
-        command = bazel_command(self.steps, *arguments, *calls.targets)
-        if runner.request.bundle:
-            command = replace(command, env={**command.env, "GIT_ALLOW_PROTOCOL": "none"})
-        runner.run(command, "Bazel", lines.append)
+        for call in calls:
+            alone = replace(call, startup=(*call.startup, f"--output_base={base}", "--batch"))
+            command = bazel_command(
+                self.steps, alone, "build", "--nobuild", *options, *call.targets
+            )
+            if runner.request.bundle:
+                command = replace(command, env={**command.env, "GIT_ALLOW_PROTOCOL": "none"})
+            runner.run(command, "Bazel", lines.append)

@@ -95,13 +95,6 @@ def test_a_source_is_only_read(project, fork, kind):
     assert snapshot(source) == before
 
 
-def test_a_partial_clone_is_named_as_the_trouble(project, fork):
-    git(fork.path, "config", "uploadpack.allowFilter", "true")
-    git(project.folder, "clone", "--quiet", "--filter=blob:none", fork.path.as_uri(), "partial")
-    flags = (f"--source={project.folder / 'partial'}", "--ref=main")
-    assert "partial clone" in project.refused(2, "source-unreachable", "pin", *flags)
-
-
 def test_a_commit_must_be_in_the_source_that_is_named(project, upstream, fork):
     own = fork.commit({"jax/own.py": ""})
     project.invoke("pin", f"--source={fork.path}", "--ref=main")

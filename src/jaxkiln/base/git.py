@@ -1,7 +1,7 @@
 """Running git on our own repositories, whatever the user's git configuration says."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,6 +10,7 @@ from typing import IO
 from jaxkiln.base import process
 from jaxkiln.base.errors import StepError
 from jaxkiln.base.files import locked, remove, scratch_folder
+from jaxkiln.base.missing import MissingFilesError, missing_folders
 from jaxkiln.base.model import Command
 
 # Set when we run inside a git hook; they would point our commands at the user's repository.
@@ -27,6 +28,8 @@ REPOSITORY_VARIABLES = (
 _NOWHERE = str(Path(__file__).parent)
 _NO_USER_CONFIG = {"HOME": _NOWHERE, "XDG_CONFIG_HOME": _NOWHERE, "GIT_CONFIG_NOSYSTEM": "1"}
 _LONG_PATHS = "core.longpaths=true"  # or Git for Windows stops at 260 characters
+# A partial clone would download into itself. Before 2.39.4, git knows only the second of these.
+_NO_DOWNLOADS = {"GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": "none"}
 # What a killed git leaves. It never takes its own locks back, and fails at each until they go.
 _DEBRIS = ("*.lock", "refs/**/*.lock", "objects/pack/*.keep", "objects/pack/tmp_*")
 
@@ -40,16 +43,19 @@ class Git:
 
     def attempt(self, *args: str, stdin: bytes | IO[bytes] = b"") -> process.Result:
         env = {**_NO_USER_CONFIG, "GIT_CONFIG_PARAMETERS": f"'{_LONG_PATHS}'", "LC_ALL": "C"}
+        env |= _NO_DOWNLOADS
         if self.index:
             env["GIT_INDEX_FILE"] = str(self.index)
         return process.run(self._command(args, env, unset=("GIT_*",)), stdin=stdin)
 
     def output(self, *args: str, stdin: bytes | IO[bytes] = b"") -> bytes:
-        result = self.attempt(*args, stdin=stdin)
+        return self.require(self.attempt(*args, stdin=stdin), args[0])
+
+    def require(self, result: process.Result, subcommand: str) -> bytes:
         if not result.ok:
             raise StepError(
                 "git-failed",
-                f"`git {args[0]}` failed in {self.folder}: {result.complaint}",
+                f"`git {subcommand}` failed in {self.folder}: {result.complaint}",
                 remedy="check the disk's free space and the permissions of that folder.",
             )
         return result.stdout
@@ -79,8 +85,48 @@ class Git:
         return result.text if result.ok else None
 
     def read(self, tree: str, path: str) -> bytes | None:
+        """None if the tree has no such file. If only its content is missing, that is an error."""
         result = self.attempt("cat-file", "blob", f"{tree}:{path}")
+        if not result.ok and path in self.missing_files(tree):
+            raise MissingFilesError([path], "this task")
         return result.stdout if result.ok else None
+
+    def write_tree(self) -> str:
+        """The index as a tree, which may name files that a partial clone lacked."""
+        return self.text("write-tree", "--missing-ok")
+
+    def absent(self, ids: Collection[str]) -> list[str]:
+        """Those of the objects that this repository does not hold."""
+        if not ids:
+            return []
+        check = ("cat-file", "--buffer", "--batch-check=%(objectname)")
+        rows = self.output(*check, stdin="\n".join(ids).encode()).decode().splitlines()
+        return [row.removesuffix(" missing") for row in rows if row.endswith(" missing")]
+
+    def missing_objects(self, revision: str) -> set[str]:
+        """The ids of the files and folders of one commit or tree that are not here."""
+        options = ("--objects", "--no-walk", "--no-object-names", "--missing=print")
+        rows = self.text("rev-list", *options, revision, "--").splitlines()
+        return {row[1:] for row in rows if row.startswith("?")}
+
+    def missing_files(self, tree: str) -> dict[str, str]:
+        """Each path whose content is not here, with its mode and content id."""
+        if not (ids := self.missing_objects(tree)):
+            return {}
+        return {path: entry for path, entry in self.entries(tree).items() if entry[-40:] in ids}
+
+    def entries(self, tree: str) -> dict[str, str]:
+        """Each path, with its mode and content id."""
+        result = self.attempt("ls-tree", "-z", "-r", tree)
+        if not result.ok and self.missing_objects(tree):
+            raise missing_folders(tree)
+        rows = os.fsdecode(self.require(result, "ls-tree")).split("\0")[:-1]
+        return {path: entry for entry, _, path in (row.partition("\t") for row in rows)}
+
+    def remove_from_index(self, paths: Collection[str]) -> None:
+        if paths:
+            rows = "".join(f"0 {'0' * 40}\t{path}\0" for path in paths)
+            self.output("update-index", "-z", "--index-info", stdin=os.fsencode(rows))
 
     def diff(self, old: str, new: str) -> bytes:
         return self.output("diff-tree", "-r", "--patch", "--binary", "--find-renames", old, new)
@@ -90,7 +136,10 @@ class Git:
         """This repository with a throwaway index that holds `tree`."""
         with scratch_folder() as scratch:
             staged = replace(self, index=scratch / "index")
-            staged.output("read-tree", tree)
+            result = staged.attempt("read-tree", tree)
+            if not result.ok and self.missing_objects(tree):
+                raise missing_folders(tree)
+            self.require(result, "read-tree")
             yield staged
 
     @contextmanager

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from jaxkiln.base import process
 from jaxkiln.base.errors import StepError
 from jaxkiln.base.git import Git
+from jaxkiln.base.missing import MissingFilesError
 from jaxkiln.base.model import TITLES, PatchResult, PatchState
 from jaxkiln.base.patch import Patch
 from jaxkiln.decisions.patches import Circumstances, state_from_headers
@@ -47,11 +48,14 @@ def apply_series(
     results: list[PatchResult] = []
     with git.staging(tree) as index:
         paths, known_links = set(index.names("ls-files")), links.links_in(index)
-        tree = index.text("write-tree")
+        tree = index.write_tree()
+        lacking = set(git.missing_files(tree)) if patches else set()
         for patch in (placed(each, paths) for each in patches):
-            result = state_from_headers(patch, given) or _try(index, tree, patch, paths, given)
+            if not (result := state_from_headers(patch, given)):
+                refuse_missing(patch, lacking)
+                result = _try(index, tree, patch, paths, given)
             if result.state is PatchState.APPLIED:
-                before, tree = tree, index.text("write-tree")
+                before, tree = tree, index.write_tree()
                 if tree == before:  # git accepts a change of mode that has been made already
                     result = _present(patch)
                 paths.update(patch.files)
@@ -62,6 +66,12 @@ def apply_series(
             if result.state is PatchState.CONFLICT and not keep_going:
                 raise ConflictError(results, given.version)
     return Series(tree, tuple(results))
+
+
+def refuse_missing(patch: Patch, lacking: Collection[str]) -> None:
+    """git would report a file whose content is missing as a conflict."""
+    if needed := [path for path in patch.files if path in lacking]:
+        raise MissingFilesError(needed, f"the patch {patch.path.name}")
 
 
 def checked_links(index: Git, patch: Patch, before: Mapping[str, str]) -> dict[str, str]:
@@ -84,7 +94,12 @@ def apply_exactly(git: Git, tree: str, diff: bytes) -> str | None:
     """`tree` with a diff on it that is not part of the series, or None if it does not apply."""
     with git.staging(tree) as index:
         applied = index.attempt("apply", "--cached", "--whitespace=nowarn", stdin=diff)
-        return index.text("write-tree") if applied.ok else None
+        if applied.ok:
+            return index.write_tree()
+    unread = re.findall(r"failed to read (.*)", applied.complaint)
+    if needed := git.missing_files(tree).keys() & unread:
+        raise MissingFilesError(needed, "a patch")
+    return None
 
 
 def placed(patch: Patch, paths: Collection[str]) -> Patch:

@@ -89,4 +89,4 @@ def _with_rows(git: Git, tree: str, rows: Iterable[str]) -> str:
     with git.staging(tree) as index:
         listing = os.fsencode("".join(f"{row}\0" for row in rows))
         index.output("update-index", "-z", "--index-info", stdin=listing)
-        return index.text("write-tree")
+        return index.write_tree()

@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping
 
 from jaxkiln.base.git import Git
+from jaxkiln.base.missing import MissingFilesError
 
 MODE = "120000"
 _MOST_HOPS = 40  # as in Linux
@@ -18,6 +19,9 @@ def links_in(index: Git) -> dict[str, str]:
 def new_way_out(git: Git, before: Mapping[str, str], after: Mapping[str, str]) -> str | None:
     """A link that leads out of the tree, and did not do so before."""
     blobs = {*before.values(), *after.values()}
+    if absent := git.absent(blobs):
+        paths = {path for path, blob in (*before.items(), *after.items()) if blob in absent}
+        raise MissingFilesError(paths, "the check of a patch's symbolic links")
     texts = {blob: os.fsdecode(git.output("cat-file", "blob", blob)) for blob in blobs}
     old, new = ({path: texts[blob] for path, blob in links.items()} for links in (before, after))
     for path, target in new.items():

@@ -2,7 +2,7 @@
 
 from jaxkiln.base.git import Git
 from jaxkiln.base.patch import Patch
-from jaxkiln.steps.patching.apply import checked_links, git_apply
+from jaxkiln.steps.patching.apply import checked_links, git_apply, refuse_missing
 from jaxkiln.steps.patching.links import links_in
 
 # A three-way merge needs the blobs that the patch was made from; less context needs nothing.
@@ -14,12 +14,13 @@ _WAYS = (
 
 def rebase(git: Git, tree: str, patch: Patch) -> tuple[str, str] | None:
     """The tree with the patch on it, and how that was done. None if it takes a person."""
+    refuse_missing(patch, git.missing_files(tree))
     for option, how in _WAYS:
         with git.staging(tree) as index:
             links = links_in(index)
             if git_apply(index, patch, "--cached", option).ok:
                 checked_links(index, patch, links)
-                return index.text("write-tree"), how
+                return index.write_tree(), how
     return None
 
 

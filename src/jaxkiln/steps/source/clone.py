@@ -2,7 +2,9 @@
 
 import hashlib
 import logging
+import re
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 from jaxkiln.base import paths, values
@@ -13,11 +15,15 @@ from jaxkiln.base.http import local_path
 from jaxkiln.base.model import Project
 from jaxkiln.base.urls import without_credentials
 from jaxkiln.decisions.releases import is_commit_id, names_for
+from jaxkiln.steps.source import local, objects, remote
 
 log = logging.getLogger(__name__)
 
 _ANSWER_SECONDS = 20
+_PROMISOR_SECONDS = 4  # short, because the build may well do without that remote
 _FETCH = ("fetch", "--quiet", "--prune", "--no-tags", "--update-shallow", "--")
+# How a fetch fails when the server counts on an object that a partial clone did not give us.
+_COUNTED_ON_MISSING = "unresolved delta|all necessary objects|missing (blob|tree)|bad tree object"
 # What builds and editors leave in a tree, and nobody would call an edit.
 _BY_PRODUCTS = (
     *("/bazel-*", "/.jax_configure.bazelrc", "/MODULE.bazel.lock", "/dist/"),
@@ -50,38 +56,51 @@ def source_folder(source: str) -> Path | None:
 
 
 def cached_commit(clone: Git, source: str, commit: str) -> str | None:
-    """`commit`, if an earlier run has fetched it or a descendant from this source."""
-    fetched = f"{_namespace(source)}/commits"
-    if not (is_commit_id(commit) and len(commit) == 40):
+    """`commit`, if an earlier run has fetched it or a descendant, and the source has no more."""
+    if not _was_fetched(clone, source, commit):
         return None
-    is_there = clone.resolve(f"{fetched}/{commit}") or (
-        clone.attempt("for-each-ref", "--count=1", f"--contains={commit}", fetched).text
-        and clone.resolve(f"{commit}^{{commit}}") == commit
-    )
-    return commit if is_there else None
+    folder = source_folder(source)
+    has_more = local.has_more(clone, folder, commit) if folder else clone.missing_objects(commit)
+    return None if has_more else commit
 
 
 def fetch(clone: Git, source: str, ref: str) -> str:
     """Ask the source what `ref` is now, bring in that commit's history, and return its id."""
     folder = source_folder(source)
     with clone.exclusive():
-        commit = _fetch_local(clone, folder, ref) if folder else _fetch_remote(clone, source, ref)
+        commit = _fetch_local(clone, source, folder, ref) if folder else _fetch_remote(clone, source, ref)
         if commit is None:
             raise InputError(
                 "unknown-ref",
                 f"{without_credentials(source)} has no tag, branch, commit or release {ref!r}.",
                 remedy="give --ref one that it has, such as main or 0.4.35, or another --source.",
             )
+        if not folder:
+            _download_files(clone, source, commit)
         clone.output("update-ref", f"{_namespace(source)}/commits/{commit}", commit)
     return commit
+
+
+def download_missing(clone: Git, source: str, commit: str) -> None:
+    """Get what a partial clone lacks of `commit` from its own remote, if that answers."""
+    folder = source_folder(source)
+    if not (folder and folder.is_dir() and (lacking := clone.missing_objects(commit))):
+        return
+    for url in remote.promisor_urls(folder):
+        if lacking and _answers(clone, url):
+            log.info("Fetching what %s lacks from %s", folder, without_credentials(url))
+            with clone.exclusive():
+                result = remote.download_objects(clone, url, commit, lacking)
+            if not result.ok:
+                log.warning("%s", _unreachable(url, result.complaint).message)
+            lacking = clone.missing_objects(commit)
 
 
 def local_commit(folder: Path, ref: str) -> str | None:
     """What `ref` is in a source folder."""
     for name in names_for(ref):
-        found = Git(folder).as_user("rev-parse", "--quiet", "--verify", f"{name}^{{commit}}")
-        if found.ok:
-            return found.text
+        if commit := _resolve_in(folder, f"{name}^{{commit}}"):
+            return commit
     return None
 
 
@@ -90,9 +109,10 @@ def export(clone: Git, commit: str, folder: Path) -> None:
     folder.mkdir(parents=True)
     copy = Git(folder)
     copy.output("init", "--quiet", "--bare", "--template=")
-    refspec = f"{commit}:{copy.text('symbolic-ref', 'HEAD')}"
-    copy.output("-c", "fetch.unpackLimit=1", *_FETCH, str(clone.folder), refspec)
-    (folder / "FETCH_HEAD").unlink(missing_ok=True)  # it names this machine's folder
+    with objects.opened(clone.folder) as store:
+        objects.copy_history(store, copy, [commit])
+        objects.update_shallow(store, copy)
+    copy.output("update-ref", "HEAD", commit)
 
 
 def is_ancestor(clone: Git, ancestor: str, commit: str) -> bool:
@@ -116,20 +136,40 @@ def _namespace(source: str) -> str:
     return "refs/sources/" + hashlib.sha256(without_credentials(source).encode()).hexdigest()[:16]
 
 
-def _fetch_local(clone: Git, folder: Path, ref: str) -> str | None:
-    origin = Git(folder)
-    probe = origin.as_user("rev-parse", "--git-dir") if folder.is_dir() else None
-    if probe is None or not probe.ok:
-        reason = probe.complaint.splitlines()[0] if probe else "there is no such folder"
-        raise InputError(
-            "source-unreachable",
-            f"The source {folder} is not a git repository that can be read: {reason}.",
-            remedy="give --source the top folder of a checkout, a bare repository or a URL.",
+def _was_fetched(clone: Git, source: str, commit: str) -> bool:
+    fetched = f"{_namespace(source)}/commits"
+    if not (is_commit_id(commit) and len(commit) == 40):
+        return False
+    return bool(
+        clone.resolve(f"{fetched}/{commit}")
+        or (
+            clone.attempt("for-each-ref", "--count=1", f"--contains={commit}", fetched).text
+            and clone.resolve(f"{commit}^{{commit}}") == commit
         )
-    commit = local_commit(folder, ref)
-    if commit and not cached_commit(clone, str(folder), commit):
-        _download(clone, str(folder), commit)
-    return commit
+    )
+
+
+def _resolve_in(folder: Path, revision: str) -> str | None:
+    # Before 2.39.4, only this keeps a partial clone from downloading an id that it lacks.
+    offline = ("-c", "protocol.allow=never")
+    found = Git(folder).as_user(*offline, "rev-parse", "--quiet", "--verify", revision)
+    return found.text if found.ok else None
+
+
+def _fetch_local(clone: Git, source: str, folder: Path, ref: str) -> str | None:
+    commit = local_commit(folder, ref) if folder.is_dir() else None
+    if commit and cached_commit(clone, source, commit):
+        return commit
+    git_folder = local.git_folder(folder)
+    if commit:
+        fetched = f"{_namespace(source)}/commits"
+        known = clone.text("for-each-ref", "--format=%(objectname)", fetched).split()
+        local.copy_commit(clone, git_folder, commit, known)
+        return commit
+    for name in (name for name in names_for(ref) if not is_commit_id(name)):
+        if (target := _resolve_in(folder, name)) and not _resolve_in(folder, f"{name}^{{}}"):
+            raise objects.damaged(folder, f"it lacks the commit of {name} ({target})")
+    return None
 
 
 def _fetch_remote(clone: Git, source: str, ref: str) -> str | None:
@@ -151,14 +191,29 @@ def _fetch_remote(clone: Git, source: str, ref: str) -> str | None:
 
 def _download(clone: Git, source: str, *refspecs: str) -> None:
     result = clone.as_user(*_FETCH, source, *refspecs)
-    if not result.ok and "promisor remote" in result.complaint:
-        raise InputError(
-            "source-unreachable",
-            f"{without_credentials(source)} is a partial clone, and lacks files of its history.",
-            remedy="give --source a full or a shallow clone, or the URL that this one came from.",
-        )
+    if not result.ok and re.search(_COUNTED_ON_MISSING, result.complaint):
+        result = remote.download_history(clone, source, *refspecs)
+        if result.ok:
+            result = clone.as_user(*_FETCH, source, *refspecs)
     if not result.ok:
         raise _unreachable(source, result.complaint)
+
+
+def _download_files(clone: Git, source: str, commit: str) -> None:
+    """A fetch brings nothing for a commit that came from a partial clone before."""
+    if lacking := clone.missing_objects(commit):
+        result = remote.download_objects(clone, source, commit, lacking)
+        if not result.ok:
+            raise _unreachable(source, result.complaint)
+
+
+@cache
+def _answers(clone: Git, url: str) -> bool:
+    """Asked once in a run, which may resolve hundreds of commits."""
+    if clone.as_user("ls-remote", "--", url, "HEAD", timeout=_PROMISOR_SECONDS).ok:
+        return True
+    log.info("The source is a partial clone, and %s does not answer", without_credentials(url))
+    return False
 
 
 def _list_refs(clone: Git, source: str, *arguments: str) -> set[str]:

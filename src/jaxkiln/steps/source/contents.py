@@ -6,18 +6,20 @@ from pathlib import Path
 
 from jaxkiln.base.checkout import Checkout
 from jaxkiln.base.git import Git
+from jaxkiln.base.missing import MissingFilesError
 from jaxkiln.base.model import MainProject
 from jaxkiln.decisions import checkout, tensorflow
+from jaxkiln.decisions.wheel_inputs import is_jax_wheel_input
 
 
 @lru_cache(maxsize=4)
 def list_entries(clone: Git, tree: str) -> Mapping[str, str]:
     """Each path, with its mode and content id. `tree` is an id, so the answer never changes."""
-    rows = (row.partition("\t") for row in clone.names("ls-tree", "-r", tree))
-    return {path: entry for entry, _, path in rows}
+    return clone.entries(tree)
 
 
 def read_text(clone: Git, tree: str, path: str) -> str:
+    """Empty if the tree has no such file. Raises if the source lacked its content."""
     return (clone.read(tree, path) or b"").decode(errors="replace")
 
 
@@ -31,7 +33,11 @@ def read_checkout(clone: Git, tree: str, project: MainProject) -> Checkout:
 
 
 def export(clone: Git, tree: str, folder: Path) -> None:
-    """Write exactly the tree's files, with none of what earlier builds left in a work tree."""
+    """Write the tree's files for the jax wheel, with none of what builds left in a work tree."""
+    lacking = clone.missing_files(tree)
+    if needed := list(filter(is_jax_wheel_input, lacking)):
+        raise MissingFilesError(needed, "the jax wheel")
     folder.mkdir(parents=True)
     with clone.staging(tree) as index:
+        index.remove_from_index(lacking)
         index.output(f"--work-tree={folder}", "checkout-index", "--all")

@@ -1,9 +1,11 @@
 """Reading a range of commits from the clone."""
 
 import os
+import re
 from dataclasses import dataclass
 
 from jaxkiln.base.git import Git
+from jaxkiln.base.missing import missing_folders
 
 
 @dataclass(frozen=True)
@@ -32,8 +34,11 @@ def _log(clone: Git, *selection: str) -> list[Commit]:
         "--no-renames",
         "--diff-merges=first-parent",
     )
+    result = clone.attempt("log", *shape, *selection, "--")
+    if not result.ok and re.search("unable to read tree|bad tree object", result.complaint):
+        raise missing_folders("the commits in this range")
     commits = []
-    for record in (b"\0" + clone.output("log", *shape, *selection, "--")).split(b"\0/")[1:]:
+    for record in (b"\0" + clone.require(result, "log")).split(b"\0/")[1:]:
         head, *names = record.split(b"\0")
         ids, _, subject = head.decode(errors="replace").partition("\n")
         commit, *parents = ids.split()

@@ -2,13 +2,14 @@
 
 HEAD is the pinned commit, which build.py writes into the wheels; the index is the patched tree.
 So in there `git diff --cached` shows the series, and `git diff` the unsaved edits.
+A file that a partial clone lacked is marked skip-worktree, so git does not take it for deleted.
 """
 
 import hashlib
 import json
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -81,6 +82,7 @@ class WorkTree:
         if record.previous:
             # We were stopped while writing files: each may be old, new, missing or cut short.
             moving = self._differences(record.previous, record.tree)
+            moving |= _skipped(self.git)
             files &= self._differences(record.previous, tree)
             files -= {name for name in files & moving if self._is_unfinished(name, record.tree)}
         return Edits(record, tree, tuple(sorted(files))) if files else None
@@ -132,8 +134,18 @@ class WorkTree:
             scratch.write_bytes(os.fsencode(f"gitdir: {folder.as_posix()}\n"))
 
     def _write_files(self, tree: str) -> None:
+        lacking, present = self.git.missing_files(tree), tree
+        if lacking:
+            with self.git.staging(tree) as index:
+                index.remove_from_index(lacking)
+                present = index.write_tree()
         with self._snapshot(keep=True) as snapshot:
-            snapshot.output("read-tree", "--reset", "-u", tree)
+            snapshot.remove_from_index(_skipped(snapshot))  # their content may have come since
+            snapshot.output("read-tree", "--reset", "-u", present)
+            if lacking:
+                rows = (f"{entry}\t{path}" for path, entry in lacking.items())
+                _update_index(snapshot, rows, "--index-info")
+                _update_index(snapshot, lacking, "--skip-worktree", "--stdin")
 
     @contextmanager
     def _snapshot(self, *, keep: bool = False) -> Iterator[Git]:
@@ -144,6 +156,8 @@ class WorkTree:
             if index.exists():
                 shutil.copy2(index, copy)  # with its mtime, by which git spots same-second edits
             snapshot = Git(self.path, copy)
+            if written := [name for name in _skipped(snapshot) if os.path.lexists(self.path / name)]:
+                _update_index(snapshot, written, "--no-skip-worktree", "--stdin")
             snapshot.output("add", "--all")
             yield snapshot
             if keep:
@@ -151,13 +165,24 @@ class WorkTree:
 
     def _current_tree(self) -> str:
         with self._snapshot() as snapshot:
-            return snapshot.text("write-tree")
+            return snapshot.write_tree()
 
     def _differences(self, old: str, new: str) -> set[str]:
         return set(self.git.names("diff-tree", "-r", "--name-only", old, new))
 
     def _is_unfinished(self, name: str, tree: str) -> bool:
         file = self.path / name
-        return not file.is_file() or (self.git.read(tree, name) or b"").startswith(
-            file.read_bytes()
-        )
+        if not file.is_file():
+            return True
+        if name in self.git.missing_files(tree):  # so it is not we who wrote it
+            return False
+        return (self.git.read(tree, name) or b"").startswith(file.read_bytes())
+
+
+def _skipped(index: Git) -> set[str]:
+    return {row[2:] for row in index.names("ls-files", "-t") if row.startswith("S ")}
+
+
+def _update_index(index: Git, rows: Iterable[str], *options: str) -> None:
+    listing = os.fsencode("".join(f"{row}\0" for row in rows))
+    index.output("update-index", "-z", *options, stdin=listing)

@@ -95,11 +95,12 @@ class Git:
         """The index as a tree, which may name files that a partial clone lacked."""
         return self.text("write-tree", "--missing-ok")
 
-    def absent(self, ids: Collection[str]) -> list[str]:
-        """Those of the objects that this repository does not hold."""
+    def absent(self, ids: Collection[str], *, opening: bool = False) -> list[str]:
+        """The objects that are not here. `opening` is slower, and adds those that do not open."""
         if not ids:
             return []
-        check = ("cat-file", "--buffer", "--batch-check=%(objectname)")
+        field = "objecttype" if opening else "objectname"
+        check = ("cat-file", "--buffer", f"--batch-check=%({field})")
         rows = self.output(*check, stdin="\n".join(ids).encode()).decode().splitlines()
         return [row.removesuffix(" missing") for row in rows if row.endswith(" missing")]
 

@@ -68,7 +68,11 @@ def fetch(clone: Git, source: str, ref: str) -> str:
     """Ask the source what `ref` is now, bring in that commit's history, and return its id."""
     folder = source_folder(source)
     with clone.exclusive():
-        commit = _fetch_local(clone, source, folder, ref) if folder else _fetch_remote(clone, source, ref)
+        commit = (
+            _fetch_local(clone, source, folder, ref)
+            if folder
+            else _fetch_remote(clone, source, ref)
+        )
         if commit is None:
             raise InputError(
                 "unknown-ref",
@@ -99,8 +103,12 @@ def download_missing(clone: Git, source: str, commit: str) -> None:
 def local_commit(folder: Path, ref: str) -> str | None:
     """What `ref` is in a source folder."""
     for name in names_for(ref):
-        if commit := _resolve_in(folder, f"{name}^{{commit}}"):
+        target = name if is_commit_id(name) else _resolve_in(folder, name)
+        if target and (commit := _resolve_in(folder, f"{target}^{{commit}}")):
             return commit
+        # The next name may be an older commit, such as origin/main for main.
+        if target and target != name and not _resolve_in(folder, f"{target}^{{}}"):
+            raise objects.damaged(folder, f"it lacks the commit of {name} ({target})")
     return None
 
 
@@ -165,11 +173,7 @@ def _fetch_local(clone: Git, source: str, folder: Path, ref: str) -> str | None:
         fetched = f"{_namespace(source)}/commits"
         known = clone.text("for-each-ref", "--format=%(objectname)", fetched).split()
         local.copy_commit(clone, git_folder, commit, known)
-        return commit
-    for name in (name for name in names_for(ref) if not is_commit_id(name)):
-        if (target := _resolve_in(folder, name)) and not _resolve_in(folder, f"{name}^{{}}"):
-            raise objects.damaged(folder, f"it lacks the commit of {name} ({target})")
-    return None
+    return commit
 
 
 def _fetch_remote(clone: Git, source: str, ref: str) -> str | None:

@@ -28,11 +28,11 @@ class Store:
     view: Git
 
     def has_any(self, ids: Collection[str]) -> bool:
-        return len(self.view.absent(ids)) < len(ids)
+        return len(self.view.absent(ids, opening=True)) < len(ids)
 
     def damaged(self, complaint: str) -> InputError:
         lines = (line.partition(": ")[2] or line for line in complaint.splitlines()[:2])
-        return damaged(self.git_folder, "; ".join(lines))
+        return damaged(self.git_folder, "; ".join(dict.fromkeys(lines)))
 
 
 def damaged(source: Path, reason: str) -> InputError:
@@ -77,7 +77,7 @@ def copy_history(store: Store, clone: Git, tips: Iterable[str], known: Iterable[
     if not listing.ok:
         raise store.damaged(listing.complaint)
     wanted = clone.absent(listing.text.split())
-    unreadable = set(store.view.absent(wanted))
+    unreadable = set(store.view.absent(wanted, opening=True))
     if ids := "".join(f"{name}\n" for name in wanted if name not in unreadable):
         # git makes a pack in its own objects folder, from which a rename must reach the clone.
         with scratch_folder(clone.folder) as scratch:
@@ -85,7 +85,12 @@ def copy_history(store: Store, clone: Git, tips: Iterable[str], known: Iterable[
             alternates = "objects/info/alternates"
             (scratch / alternates).write_bytes((store.view.folder / alternates).read_bytes())
             packed = packer.attempt(
-                "pack-objects", "-q", "--delta-base-offset", "--window=0", "pack", stdin=ids.encode()
+                "pack-objects",
+                "-q",
+                "--delta-base-offset",
+                "--window=0",
+                "pack",
+                stdin=ids.encode(),
             )
             if not packed.ok and any(word in packed.complaint for word in ("corrupt", "to read")):
                 raise store.damaged(packed.complaint)

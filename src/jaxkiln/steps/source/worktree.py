@@ -156,7 +156,9 @@ class WorkTree:
             if index.exists():
                 shutil.copy2(index, copy)  # with its mtime, by which git spots same-second edits
             snapshot = Git(self.path, copy)
-            if written := [name for name in _skipped(snapshot) if os.path.lexists(self.path / name)]:
+            if written := [
+                name for name in _skipped(snapshot) if os.path.lexists(self.path / name)
+            ]:
                 _update_index(snapshot, written, "--no-skip-worktree", "--stdin")
             snapshot.output("add", "--all")
             yield snapshot

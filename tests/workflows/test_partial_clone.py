@@ -103,12 +103,13 @@ def test_a_missing_file_is_no_edit_and_appears_when_the_source_has_it(project, f
 
     (tree / "jax/new.py").write_text("NEW = 1\n")
     project.invoke("patch.new", "--name=new")
-    (saved,) = project.patches.glob("*new*")
+    (saved,) = project.patches.glob("jax/*new.patch")
     assert "jax/new.py" in saved.read_text() and MOVIE not in saved.read_text()
 
     (tree / MOVIE).parent.mkdir(exist_ok=True)
     (tree / MOVIE).write_text("my own")
     assert MOVIE in project.refused(2, "unsaved-edits", "patch")
+    assert MOVIE in project.refused(2, LACKS, "patch.new", "--name=movie")
     (tree / MOVIE).unlink()
 
     restore()

@@ -130,7 +130,12 @@ class Git:
             self.output("update-index", "-z", "--index-info", stdin=os.fsencode(rows))
 
     def diff(self, old: str, new: str) -> bytes:
-        return self.output("diff-tree", "-r", "--patch", "--binary", "--find-renames", old, new)
+        result = self.attempt("diff-tree", "-r", "--patch", "--binary", "--find-renames", old, new)
+        if not result.ok:
+            changed = self.names("diff-tree", "-r", "--name-only", old, new)
+            if needed := self.missing_files(old).keys() & changed:
+                raise MissingFilesError(needed, "the diff of your edits")
+        return self.require(result, "diff-tree")
 
     @contextmanager
     def staging(self, tree: str) -> Iterator["Git"]:

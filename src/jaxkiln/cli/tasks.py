@@ -179,7 +179,8 @@ namespace = Collection(
         (
             *("good", "bad", "test", "smoke", "benchmark", "packages", "restart"),
             *("backend", "system_cuda", "timeout", "budget"),
-            *("profile", "project", "source", "patches", "xla_source", *_GPU, *_TOOLS, *_CACHES),
+            *("profile", "project", "source", "native", "patches", "xla_source"),
+            *(*_GPU, *_TOOLS, *_CACHES),
         ),
         "Find the first bad commit, also inside XLA.",
     ),

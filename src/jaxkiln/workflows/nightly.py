@@ -171,7 +171,8 @@ class Nightly:
         built = build.build(self._build, on_plan=self._on_plan, on_progress=self._on_progress)
         self._manifest = built.manifest
         self.night = replace(self.night, wheels=built.manifest.wheels, findings=built.findings)
-        return f"the native wheels are {built.manifest.wheels[-1].origin}"
+        base, origin = built.manifest.native_base, built.manifest.wheels[-1].origin
+        return f"the native wheels are {origin}" + (f", from {base.release}" if base else "")
 
     def _audit(self) -> str:
         """The build has audited the set itself; this adds whether this host's GPUs can run it."""

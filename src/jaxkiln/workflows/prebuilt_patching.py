@@ -85,4 +85,4 @@ def _with_files(git: Git, commit: str, texts: dict[PackedFile, bytes]) -> str:
         rows.append(f"{entries.get(file.path, '100644').split()[0]} {blob}\t{file.path}\0")
     with git.staging(commit) as index:
         index.output("update-index", "-z", "--index-info", stdin=os.fsencode("".join(rows)))
-        return index.text("write-tree")
+        return index.write_tree()

@@ -105,7 +105,7 @@ def with_jax_patches(
                 f"XLA {xla.pin.commit:.9} already has JAX's own patch {path}, so it is skipped."
             )
             notes.append(Finding("xla-backport-skipped", "note", notice, ""))
-        return index.text("write-tree"), notes
+        return index.write_tree(), notes
 
 
 def as_git_takes_it(diff: bytes) -> bytes:

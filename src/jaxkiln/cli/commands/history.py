@@ -1,5 +1,6 @@
 """The tasks that follow upstream through time: nightly and bisect."""
 
+import shlex
 from collections.abc import Sequence
 from dataclasses import asdict
 
@@ -8,6 +9,8 @@ from jaxkiln.base.config import load_request, setting
 from jaxkiln.base.errors import InputError, StepError
 from jaxkiln.base.files import write_atomically
 from jaxkiln.base.model import TITLES
+from jaxkiln.base.secrets import is_secret
+from jaxkiln.base.urls import without_credentials
 from jaxkiln.cli import options, render
 from jaxkiln.cli.progress import progress_display
 from jaxkiln.cli.runner import Flags, Outcome, to_json
@@ -100,24 +103,49 @@ def bisect(flags: Flags) -> Outcome:
         )
 
     render.announce_findings(found.findings)
-    data = {
+    data: dict[str, object] = {
         "commit": found.jax[0].id if len(found.jax) == 1 else None,
         "xla_commit": found.xla[0].id if len(found.xla) == 1 else None,
         "candidates": [{"commit": c.id, "subject": c.subject} for c in found.jax],
         "xla_candidates": [{"commit": c.id, "subject": c.subject} for c in found.xla],
         "native_builds": found.native_builds,
+        "native_change": None,
         "steps": [asdict(step) for step in found.steps],
         "findings": [asdict(finding) for finding in found.findings],
     }
     lines = [*_suspects(TITLES[request.project], found.jax), *_suspects("XLA", found.xla)]
     lines.append(f"Steps: {len(found.steps)}. Native builds: {found.native_builds}.")
     error = None
-    if (count := max(len(found.jax), len(found.xla))) > 1:
+    if change := found.native_change:
+        command = _from_source(flags, change.good, change.bad)
+        data["native_change"] = {**asdict(change), "command": command}
+        problem = (
+            f"The fault comes with the change of the published native wheels from {change.good} "
+            f"to {change.bad}, so no commit is blamed."
+        )
+        remedy = f"go on from source, which compiles them: {command}"
+        error = StepError("bisect-needs-source", problem, remedy=remedy)
+        lines.append(str(error))
+    elif (count := max(len(found.jax), len(found.xla))) > 1:
         problem = f"Any of {count} commits may be the first bad one: the rest could not be tested."
         remedy = "see why they were skipped; a patch that lets them build settles it."
         error = StepError("bisect-undecided", problem, remedy=remedy)
         lines.append(str(error))
     return Outcome(data, "\n".join(lines), error)
+
+
+def _from_source(flags: Flags, good: str, bad: str) -> str:
+    """This run's command for a search between two releases, without its credentials."""
+    words = ["invoke", "bisect"]
+    changed = {"native": "source", "good": good, "bad": bad, "restart": None, "json": None}
+    for name, given in {**flags, **changed}.items():
+        flag = "--" + name.replace("_", "-")
+        for value in given if isinstance(given, list) else [given]:
+            if value is True:
+                words.append(flag)
+            elif value and not is_secret(text := without_credentials(str(value))):
+                words.append(f"{flag}={shlex.quote(text)}")
+    return " ".join(words)
 
 
 def _suspects(project: str, commits: Sequence[Commit]) -> list[str]:

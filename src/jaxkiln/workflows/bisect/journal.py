@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from jaxkiln.base.files import write_atomically
 from jaxkiln.base.formats import read_stored
-from jaxkiln.base.shapes import CommitId
+from jaxkiln.base.shapes import CommitId, ReleaseNumber
 from jaxkiln.decisions.bisection import Verdict
 
 JOURNAL_FORMAT = 1
@@ -22,7 +22,10 @@ class Point(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Step:
-    """`lender` is the commit whose native wheels stood in for this one's."""
+    """`lender` is the commit whose native wheels stood in for this one's.
+
+    `release` is that of the published wheels, in a search that compiles nothing.
+    """
 
     commit: CommitId
     xla: CommitId | None
@@ -31,6 +34,7 @@ class Step:
     reason: str
     log: str | None
     compiled: bool
+    release: ReleaseNumber | None = None
 
     @property
     def point(self) -> Point:

@@ -12,14 +12,16 @@ from jaxkiln.base.git import Git
 from jaxkiln.base.model import Finding
 from jaxkiln.base.request import Request
 from jaxkiln.decisions import native
+from jaxkiln.decisions.python import choose_python
 from jaxkiln.steps.bazel.progress import Progress
+from jaxkiln.steps.host.python import running_python
 from jaxkiln.steps.source import clone, contents
 from jaxkiln.steps.source.history import Commit
-from jaxkiln.workflows import patching, pinning, xla
+from jaxkiln.workflows import patching, pinning, revision, xla
 from jaxkiln.workflows.bisect.journal import Journal, Point, Step
 from jaxkiln.workflows.bisect.judging import Criterion
 from jaxkiln.workflows.bisect.trials import Trials
-from jaxkiln.workflows.bisect.walking import Walk, WrongEndError
+from jaxkiln.workflows.bisect.walking import Walk, WrongEndError, report
 
 log = logging.getLogger(__name__)
 
@@ -38,6 +40,14 @@ _DECISIVE = (
 
 
 @dataclass(frozen=True)
+class NativeChange:
+    """The two releases whose published wheels give the good and the bad result."""
+
+    good: str
+    bad: str
+
+
+@dataclass(frozen=True)
 class Found:
     """`jax` and `xla` hold the first bad commit alone, or all that may be it."""
 
@@ -46,6 +56,7 @@ class Found:
     steps: Sequence[Step]
     native_builds: int
     findings: Sequence[Finding]
+    native_change: NativeChange | None = None  # if set, no commit is to blame
 
 
 def bisect(
@@ -57,11 +68,18 @@ def bisect(
     restart: bool,
     on_progress: Callable[[Progress], None],
 ) -> Found:
-    request = replace(request, native="source", xla_commit=None, rebuild=False)
+    request = replace(request, xla_commit=None, rebuild=False)
+    if request.native == "partial":
+        log.info("Commits differ in more than patches, so the native wheels are built from source")
+        request = replace(request, native="source")
     patching.series_of(request)  # a malformed patch is refused first
     criterion.check(request.project)
-    good, bad = (pinning.for_this_run(replace(request, ref=r)).base for r in (good_ref, bad_ref))
-    git = clone.open_clone(request.project)
+    ends = [
+        pinning.for_this_run(replace(request, native="source", ref=r)) for r in (good_ref, bad_ref)
+    ]
+    good, bad, git = ends[0].base, ends[1].base, ends[1].git
+    if not request.may_compile:
+        request = _for_published_wheels(request, ends[1])
     if not _leads(git, good, bad):
         raise InputError(
             "bad-range",
@@ -82,7 +100,12 @@ def bisect(
         try:
             for_baseline = bool(criterion.benchmark) and trials.make_baseline(Point(good))
             in_jax = walk.first_bad(good, bad)
-            in_xla = _in_xla(walk, in_jax[0]) if len(in_jax) == 1 else []
+            in_xla, steps = list[Commit](), list[Step]()
+            change = None
+            if not request.may_compile:
+                change, steps = _native_change(walk, in_jax)
+            elif len(in_jax) == 1:
+                in_xla = _in_xla(walk, in_jax[0])
         except WrongEndError as wrong:
             file.unlink()  # the test is the likeliest thing to be corrected
             raise _wrong_end(wrong.step) from None
@@ -90,7 +113,42 @@ def bisect(
             remove(trials.folder)
         file.unlink(missing_ok=True)
     builds = for_baseline + sum(step.compiled for step in walk.journal.steps)
-    return Found(in_jax, in_xla, walk.journal.steps, builds, walk.findings)
+    steps = [*walk.journal.steps, *steps]
+    return Found([] if change else in_jax, in_xla, steps, builds, walk.findings, change)
+
+
+def _for_published_wheels(request: Request, newest: pinning.Pinned) -> Request:
+    """Every commit comes from git, and all run on one Python, so that only JAX differs."""
+    checkout = revision.as_built(request, contents.read_checkout(newest.git, newest.base, "jax"))
+    python = request.python or choose_python(None, running_python(), checkout)[0].version
+    return replace(request, source=newest.source, python=python)
+
+
+def _native_change(
+    walk: Walk, suspects: Sequence[Commit]
+) -> tuple[NativeChange | None, list[Step]]:
+    """If the last good and the first bad commit ran on different wheels, try both on the same.
+
+    A commit is blamed only if the result turns there while the wheels stay the same.
+    """
+    ends = (suspects[0].parents or (suspects[0].id,))[0], suspects[-1].id
+    good, bad = (walk.step(commit) for commit in ends)
+    if not (good.release and bad.release) or good.release == bad.release:
+        return None, []
+    steps = []
+    for step, release in ((bad, good.release), (good, bad.release)):
+        log.info("Trying %.9s on the published %s", step.commit, release)
+        steps.append(crossed := walk.trials.run(step.point, release=release))
+        report(crossed)
+        if crossed.verdict == step.verdict:
+            return None, steps
+        if crossed.verdict != "skip":
+            break
+    else:
+        notice = "The commits on either side could not be tested on the same wheels."
+        remedy = "the fault may also be in the Python there, which the source bisection covers."
+        walk.findings.append(Finding("wheels-not-compared", "warning", notice, remedy))
+    return NativeChange(good.release, bad.release), steps
 
 
 def _leads(git: Git, good: str, bad: str) -> bool:
@@ -101,6 +159,7 @@ def _identity(request: Request, criterion: Criterion, good: str) -> str:
     """Of all that the verdicts depend on. The range is not among that, so it may be changed."""
     test = [asdict(replace(criterion, budget=None)), criterion.scripts()]
     settings = [str(getattr(request, name)) for name in _DECISIVE]
+    settings += [] if request.may_compile else [request.native]
     series = [patch.content.hex() for patch in patching.series_of(request)]
     return native.digest([test, criterion.benchmark and good, settings, series])[:16]
 
@@ -153,8 +212,11 @@ def _moves_only_the_pin(git: Git, commit: Commit, old: XlaPin, new: XlaPin) -> b
 
 def _wrong_end(step: Step) -> InputError:
     was = "good" if step.verdict == "bad" else "bad"
+    remedy = f"read {step.log or 'the results above'}, and correct the test or --{was}."
+    if step.release:
+        remedy += f" It ran on the published {step.release}; --native=source builds its own wheels."
     return InputError(
         "bad-range",
         f"{step.commit:.9} was taken to be {was}, but it is {step.verdict} ({step.reason}).",
-        remedy=f"read {step.log or 'the results above'}, and correct the test or --{was}.",
+        remedy=remedy,
     )

@@ -48,17 +48,20 @@ class Trials:
 
     def make_baseline(self, point: Point) -> bool:
         """Returns whether that took a native build."""
-        return bool(self._build(replace(self._request_at(point), out=self._baseline), [], None))
+        plans: list[Plan] = []
+        self._build(replace(self._request_at(point), out=self._baseline), plans, None)
+        return any(plan.compile for plan in plans)
 
-    def run(self, point: Point, lender: str | None) -> Step:
-        compiled: list[Plan] = []
+    def run(self, point: Point, lender: str | None = None, release: str | None = None) -> Step:
+        """On its own native wheels, or else on the `lender`'s or those of a published `release`."""
+        plans: list[Plan] = []
         try:
             borrowed = self._borrow(point, Point(lender)) if lender else None
-            if lender and not borrowed:
+            if (lender and not borrowed) or (release and not self._accepts(point, release)):
                 found = Judgement("skip", "those native wheels do not go with this jax")
             else:
-                request = self._request_at(point)
-                self._build(request, compiled, borrowed)
+                request = replace(self._request_at(point), native_release=release)
+                self._build(request, plans, borrowed)
                 tree = paths.workdir(request).source
                 judge = Judge(self.criterion, self.folder / "venv", self._baseline, tree)
                 with _quietly():
@@ -81,7 +84,8 @@ class Trials:
             verdict=found.verdict,
             reason=found.reason,
             log=found.log,
-            compiled=bool(compiled),
+            compiled=any(plan.compile for plan in plans),
+            release=next((plan.base.release for plan in plans if plan.base), release),
         )
 
     @property
@@ -92,23 +96,25 @@ class Trials:
         out = self.folder / "set"
         return replace(self.request, ref=point.commit, xla_commit=point.xla, out=out)
 
-    def _build(self, request: Request, compiled: list[Plan], borrowed: Stored | None) -> list[Plan]:
+    def _build(self, request: Request, plans: list[Plan], borrowed: Stored | None) -> None:
         def note(plan: Plan) -> None:
+            plans.append(plan)
             if plan.compile:
-                compiled.append(plan)
                 log.info("  compiling the native wheels")
 
         with _quietly():
             build.build(request, on_plan=note, on_progress=self.on_progress, borrowed=borrowed)
-        return compiled
 
     def _borrow(self, point: Point, lender: Point) -> Stored | None:
         """Those wheels, if this commit's jax would accept them."""
         if (stored := self.stored_wheels(lender)) is None:
             return None
+        has = parse_wheel_filename(stored.entry.wheels[0].file)[1].public
+        return stored if self._accepts(point, has) else None
+
+    def _accepts(self, point: Point, jaxlib: str) -> bool:
         jax = contents.read_checkout(Git(clone.clone_folder("jax")), point.commit, "jax")
-        has = Version(parse_wheel_filename(stored.entry.wheels[0].file)[1].public)
-        return stored if Version(jax.min_jaxlib) <= has <= Version(jax.version) else None
+        return Version(jax.min_jaxlib) <= Version(jaxlib) <= Version(jax.version)
 
 
 def _is_the_commits_fault(error: KilnError) -> bool:

@@ -18,6 +18,11 @@ from jaxkiln.workflows.reuse import native_store
 log = logging.getLogger(__name__)
 
 
+def report(step: Step) -> None:
+    wheels = f", on the published {step.release}" if step.release else ""
+    log.info("  %s (%s)%s", step.verdict, step.reason, wheels)
+
+
 class WrongEndError(Exception):
     """The good end is bad, or the bad one good."""
 
@@ -57,7 +62,7 @@ class Walk:
         subject = history.describe(self.git, commit).subject
         log.info("Trying %s%.9s%s: %s", "XLA " * bool(point.xla), commit, borrowing, subject)
         self.journal.add(step := self.trials.run(point, lender))
-        log.info("  %s (%s)", step.verdict, step.reason)
+        report(step)
         return step
 
     def _at(self, commit: str) -> Point:
@@ -69,19 +74,22 @@ class Walk:
         is_native = self._native_test(line[0])
         groups = list(accumulate((int(is_native(commit)) for commit in line[1:]), initial=0))
         log.info("%d commits, %d of them with native changes", len(line) - 1, groups[-1])
+        if not (compiles := self.trials.request.may_compile):
+            groups = list(range(len(line)))  # every trial costs the same, so the range is halved
 
         group_of = {commit.id: group for commit, group in zip(line, groups, strict=True)}
         positions = {self._at(commit.id): position for position, commit in enumerate(line)}
         holders: dict[int, str] = {}  # for each built group, a commit whose wheels are stored
 
         def look_in_store(commit: str) -> None:
-            if group_of[commit] not in holders and self.trials.stored_wheels(self._at(commit)):
+            is_open = compiles and group_of[commit] not in holders
+            if is_open and self.trials.stored_wheels(self._at(commit)):
                 holders[group_of[commit]] = commit
 
         compiled_at = {entry.commit for _, entry in native_store().entries()}
         for commit in (line[0].id, bad, *(c for c in group_of if c in compiled_at)):
             look_in_store(commit)
-        may_borrow = self.trials.request.project == "jax" and not self.jax_commit
+        may_borrow = compiles and self.trials.request.project == "jax" and not self.jax_commit
         while True:
             steps = {
                 Trial(positions[step.point], group_of[step.lender] if step.lender else None): step

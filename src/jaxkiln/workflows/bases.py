@@ -215,6 +215,8 @@ class _Partial:
             notice = (
                 f"The base's CUDA {used.version}, cuDNN {used.cudnn} and capabilities are used."
             )
+            if not base.files:
+                notice = "A real run takes CUDA, cuDNN and the capabilities from the base's wheels."
             planner.findings.append(Finding("base-cuda-used", "note", notice, ""))
         if any(map(native.changes_code, planner.options)):
             notice = "Your Bazel options reach only the libraries that are rebuilt."
@@ -270,14 +272,13 @@ class _Partial:
         major = numbers(self._request.cuda)[0]
         wheels = audit_set(base.files, None, remember=True).wheels if base.files else ()
         plugin = next((w for w in wheels if "-plugin" in (w.name or "")), WheelReport(""))
-        usual = (d.compute for d in self._sources.checkout.defaults if d.major in (major, None))
         # Upstream's compute_N stands for sm_N with its PTX.
         compute = tuple(
             target
             for target in plugin.targets
             if target.startswith("compute_")
             or target.replace("sm_", "compute_") not in plugin.targets
-        ) or next(usual, ())
+        )
         for asked in self._request.compute:
             if compute and not any(serves(has, capability_number(asked)) for has in compute):
                 raise _MisfitError(f"they have no code for {asked}, only for {', '.join(compute)}")

@@ -85,5 +85,5 @@ def no_build_started(runner: Runner) -> StepError:
 
 def bazel_command(steps: Compile, call: rehearsal.Call, *arguments: str) -> Command:
     """Bazel itself, as build.py would start it for that call. This restores the call's rc file."""
-    call.restore_rc(steps.build.cwd)
+    call.restore_rc(Path(steps.build.cwd))
     return replace(steps.build, argv=(steps.shutdown.argv[0], *call.arguments(*arguments)))

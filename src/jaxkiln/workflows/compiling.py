@@ -5,6 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from jaxkiln.base import paths
 from jaxkiln.base.errors import StepError
@@ -138,7 +139,7 @@ class Compilation:
         )
         folders = bazel_queries.repository_folders(actions)
         used = sorted({(self._work.output_base / folder).resolve() for folder in folders})
-        if used != [ours.resolve()]:
+        if used != [Path(ours).resolve()]:
             raise StepError(
                 "xla-override-ignored",
                 f"Bazel takes XLA from {', '.join(map(str, used)) or 'an unknown place'}, not from "

@@ -76,14 +76,14 @@ def pinned_offline(request: Request, asked: Wanted) -> Pinned | None:
             if in_lock
             else published.cached_archive(Index(index_settings(request)), version)
         )
-        return _resolve(request, asked, fresh=False) if at_hand else None
+        return _resolve(request, asked, fresh=False, offline=True) if at_hand else None
     folder = clone.source_folder(asked.source)
     if folder and (request.source or folder.exists()):
-        return _resolve(request, asked, fresh=False)
+        return _resolve(request, asked, fresh=False, offline=True)
     known = known_release(request, asked)
     asked = replace(asked, ref=(known and known.commit) or asked.ref)
     at_hand = clone.cached_commit(clone.open_clone(request.project), asked.source, asked.ref)
-    return _resolve(request, asked, fresh=False) if at_hand else None
+    return _resolve(request, asked, fresh=False, offline=True) if at_hand else None
 
 
 def known_release(request: Request, asked: Wanted) -> Release | None:
@@ -159,7 +159,7 @@ def _save(request: Request, lock: Lock) -> Path:
     return file
 
 
-def _resolve(request: Request, asked: Wanted, *, fresh: bool) -> Pinned:
+def _resolve(request: Request, asked: Wanted, *, fresh: bool, offline: bool = False) -> Pinned:
     git = clone.open_clone(request.project)
     draft = Lock(
         ref=asked.locked.ref if asked.locked else asked.ref,
@@ -174,6 +174,8 @@ def _resolve(request: Request, asked: Wanted, *, fresh: bool) -> Pinned:
     may_reuse = not fresh and not (request.source and clone.source_folder(request.source))
     commit = clone.cached_commit(git, asked.source, asked.ref) if may_reuse else None
     commit = commit or clone.fetch(git, asked.source, asked.ref)
+    if not offline:
+        clone.download_missing(git, asked.source, commit)
     checkout = contents.read_checkout(git, commit, request.project)
     xla = checkout.xla.pin if checkout.xla else None
     lock = replace(draft, commit=commit, version=checkout.version, xla=xla)

@@ -61,10 +61,12 @@ def repository_url(pin: XlaPin) -> str:
 def pinned_commit(git: Git, xla: XlaArchive, source: str | None, *, offline: bool) -> str | None:
     """The unpatched commit in our clone of XLA. None if that would need the network."""
     if source:
-        if commit := clone.cached_commit(git, source, xla.pin.commit):
-            return commit
-        is_near = clone.source_folder(source) or not offline
-        return clone.fetch(git, source, xla.pin.commit) if is_near else None
+        commit = clone.cached_commit(git, source, xla.pin.commit)
+        if not commit and (clone.source_folder(source) or not offline):
+            commit = clone.fetch(git, source, xla.pin.commit)
+        if commit and not offline:
+            clone.download_missing(git, source, commit)
+        return commit
     if xla.pin.sha256 and (commit := archive.imported(git, xla.pin.sha256)):
         return commit
     try:

@@ -29,6 +29,7 @@ log = logging.getLogger(__name__)
 _NOT_THE_COMMITS = (
     *("bad-output-folder", "bad-setting", "bad-test-command", "disk-full", "git-failed"),
     *("malformed-patch", "unsaved-edits", "wheels-in-work-tree", "work-tree-damaged"),
+    "source-damaged",
 )
 
 

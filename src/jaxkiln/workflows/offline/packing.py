@@ -26,7 +26,7 @@ from jaxkiln.steps.patching.folder import load_series
 from jaxkiln.steps.source import clone, pinned_archive
 from jaxkiln.steps.store.inventory import marked_as_ours
 from jaxkiln.steps.toolkit import cache
-from jaxkiln.workflows import patching
+from jaxkiln.workflows import missing_files, patching
 from jaxkiln.workflows.build import prepare, working
 from jaxkiln.workflows.jax_wheel import build_jax_wheel
 from jaxkiln.workflows.offline import layout, packages
@@ -62,6 +62,7 @@ def make_bundle(request: Request, target: Path, *, with_nvidia: bool) -> Packed:
     if error := refusal(plan.findings):
         raise error
     findings, packed = list(plan.findings), work.stage / "bundle"
+    findings += missing_files.check(patched, compiles=bool(plan.compile))
     with working(request, patched, "bundle") as runner:
         try:
             _sources(request, patched, packed)

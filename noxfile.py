@@ -50,3 +50,9 @@ def speed(session: nox.Session) -> None:
     env = {"PYTHONDONTWRITEBYTECODE": None}  # as for an installed jaxkiln
     for name in session.posargs[:1] or names:
         session.run(sys.executable, "-m", f"benchmarks.tool.{name}", *session.posargs[1:], env=env)
+
+
+@nox.session(venv_backend="none")
+def upstream(session: nox.Session) -> None:
+    """Check jaxkiln against each release in a clone of JAX: -- --source=CLONE [REF ...]."""
+    session.run(sys.executable, "-m", "jaxkiln.cli.upstream", *session.posargs)

@@ -30,11 +30,11 @@ DRIFTS = {
     "no sha256": ("pin", "sha256", "0.8.1", (XLA, "sha256 = XLA_SHA256,", "")),
     "URL of a branch": ("pin", "URL", "0.8.1", (XLA, "/{commit}.tar.gz", "/main.tar.gz")),
     "prefix not evaluated": (
-        *("prefix", "unpacks to xla-a1a1", "0.8.1"),
+        *("prefix", "unpacks to xla-a1a1", "0.4.38"),
         (XLA, '"xla-{commit}".format(commit = XLA_COMMIT)', '"xla-{}".format(f(XLA_COMMIT))'),
     ),
     "another kind of archive": (
-        *("prefix", "unpacks to openxla-xla-a1a1a1a", "0.8.1"),
+        *("prefix", "unpacks to openxla-xla-a1a1a1a", "0.4.38"),
         (XLA, "/{commit}.tar.gz", "/repos/openxla/xla/tarball/{commit}"),
     ),
     "own patch missed": (
@@ -43,7 +43,7 @@ DRIFTS = {
     ),
     "own patch absent": ("own-patches", "not in the tree", "0.8.1", (XLA, "level.", "gone.")),
     "own patch corrupt": ("own-patches", "corrupt", "0.8.1", (OWN_PATCH, "-1,4 +1,4", "-1,9 +1,9")),
-    "own patch for -p0": ("own-patches", "-p1", "0.8.1", (XLA, "-p1", "-p0")),
+    "own patch's depth": ("own-patches", "Bazel with -p2", "0.8.1", (XLA, '["-p1"]', 'f(["-p2"])')),
     "patch commands": (
         *("xla-pin-unreadable", "shell commands", "0.8.1"),
         (XLA, "patch_args", 'patch_cmds = ["true"], patch_args'),

@@ -41,7 +41,7 @@ class _Build:
 
     settings: Mapping[str, Any] = field(default_factory=dict)  # fields of a Request
     may_refuse: tuple[str, ...] = ()
-    needs: str = ""  # planned only if the build scripts have this word
+    needs: str = ""  # planned only if build.py has this word
     host: str = "rocm"  # in configs/hosts/; this one has clang, GCC and ROCm
     patches_xla: bool = False
 
@@ -155,15 +155,18 @@ def _check(
     archive = xla.xla_archive(checkout)
     problems += (*checks.check_pin(archive, tree), *checks.check_own_patches(archive, tree))
     for path in filter(read, archive.patches):
-        diff = git.read(commit, path) or b""
-        if not (parsed := git.attempt("apply", "--numstat", stdin=diff)).ok:
+        diff = xla.as_git_takes_it(git.read(commit, path) or b"")
+        parsed = git.attempt("apply", "--numstat", f"-p{archive.patch_strip}", stdin=diff)
+        if not parsed.ok:
             problems.append(Problem("own-patches", f"git cannot read {path}: {parsed.complaint}"))
 
 
 def _check_plans(checked: Checked, sources: Sources, tree: Tree) -> None:
     builds_with: dict[Problem, dict[str, None]] = defaultdict(dict)
     for name, build in _BUILDS.items():
-        for compiler, may_refuse in _COMPILERS.items() if build.needs in tree.scripts else ():
+        if build.needs not in tree.read(reader.BUILD_PY):
+            continue
+        for compiler, may_refuse in _COMPILERS.items():
             try:
                 plan = _plan(build, compiler, sources)
             except InputError as error:

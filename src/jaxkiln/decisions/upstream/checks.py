@@ -59,16 +59,19 @@ def check_pin(xla: XlaArchive, tree: Tree) -> Iterator[Problem]:
     if not xla.urls or not all(commit in url for url in xla.urls):
         yield Problem("pin", f"each URL must hold the commit, and they are {_listed(xla.urls)}")
     for url in xla.urls:
-        if xla.strip_prefix != (folder := _top_folder(url, commit)):
-            yield Problem("prefix", f"read as {xla.strip_prefix}, but {url} unpacks to {folder}")
+        if xla.strip_prefix not in (folders := _top_folders(url, commit)):
+            text = f"read as {xla.strip_prefix}, but {url} unpacks to {' or '.join(folders)}"
+            yield Problem("prefix", text)
 
 
-def _top_folder(url: str, commit: str) -> str:
-    """As GitHub names it. An archive elsewhere is taken for a copy of GitHub's usual one."""
+def _top_folders(url: str, commit: str) -> list[str]:
+    """As GitHub names it. An archive elsewhere may be a copy of either kind."""
     found = re.search(r"([^/]+)/([^/]+)/(archive|tarball|zipball)/", url)
-    if found and found[3] != "archive":
-        return f"{found[1]}-{found[2]}-{commit[:7]}"
-    return f"{found[2] if found else 'xla'}-{commit}"
+    owner, name, kind = found.groups() if found else ("openxla", "xla", None)
+    plain, from_api = f"{name}-{commit}", f"{owner}-{name}-{commit[:7]}"
+    if kind is None:
+        return [plain, from_api]
+    return [plain if kind == "archive" else from_api]
 
 
 def check_own_patches(xla: XlaArchive, tree: Tree) -> Iterator[Problem]:
@@ -77,8 +80,12 @@ def check_own_patches(xla: XlaArchive, tree: Tree) -> Iterator[Problem]:
     if xla.patches != listed:
         read, has = (", ".join(paths) or "none" for paths in (xla.patches, listed))
         yield Problem("own-patches", f"read as {read}; the tree lists {has}")
-    if listed and not re.search(r"patch_file|-p1\b|patch_strip\s*=\s*1\b", tree.xla_rule):
-        yield Problem("own-patches", "jaxkiln applies them with -p1, and Bazel does not")
+    given = re.search(r"""(?:["']-p|--strip=|patch_strip\s*=\s*)(\d+)""", tree.xla_rule)
+    strip = int(given[1]) if given else int("patch_file" in tree.xla_rule)  # JAX's rule has -p1
+    if xla.patches and xla.patch_strip != strip:
+        yield Problem(
+            "own-patches", f"applied with -p{xla.patch_strip}, and by Bazel with -p{strip}"
+        )
     for path in xla.patches:
         if path not in tree.paths:
             yield Problem("own-patches", f"{path} is not in the tree")

@@ -13,9 +13,10 @@ from pathlib import Path
 import pytest
 
 from tests import rig
-from tests.nvidia.files import toolkit_archives
+from tests.nvidia.files import cudnn_header, toolkit_archives
 from tests.project import XLA_LEVEL, replace_in, snapshot, write_script
 from tests.upstream import git
+from tests.workflows.test_doctor import lay_out
 
 pytestmark = pytest.mark.usefixtures("tools")
 
@@ -106,13 +107,16 @@ def test_the_headline_command_builds_the_lock_and_names_an_unsupported_version(p
     assert "Valid: 9.1.1, 9.5.0." in project.refused(*refused)
 
 
-def test_a_stock_toolkit_with_lib64_serves_the_hermetic_rules(mini):
-    toolkit = mini.folder / "cuda-12.4"
+def test_a_stock_toolkit_and_a_cudnn_under_usr_serve_the_hermetic_rules(mini):
+    toolkit, usr = mini.folder / "cuda-12.4", mini.folder / "usr"
     write_script(toolkit / "bin/nvcc", f'exec {shlex.quote(str(rig.COMPILERS))}/bin/nvcc "$@"')
-    for name in ("include/cuda.h", "lib64/libcudart.so", "nvvm/libdevice"):
-        (toolkit / name).parent.mkdir()
-        (toolkit / name).touch()
+    lay_out(toolkit, dict.fromkeys(("include/cuda.h", "lib64/libcudart.so", "nvvm/libdevice"), ""))
+    lay_out(toolkit / "extras/CUPTI", {"include/cupti.h": "", "lib64/libcupti.so.12": ""})
+    # <cstdlib> includes features.h, and gets this one if all of usr/include is passed.
+    lay_out(usr, {"include/stdlib.h": "", "include/features.h": "#error the system's folder\n"})
+    lay_out(usr, {"include/cudnn_version.h": cudnn_header("9.5.1")})
     del mini.env["MINI_REDIST"]
+    mini.env["JAXKILN_CUDNN_PATH"] = str(usr)
     flags = ("--ref=0.4.38", "--toolkit=local", f"--cuda-path={toolkit}", "--compute=7.5")
     assert architectures(mini, mini.invoke("build", *flags)["wheels"][2]) == {"sm_75"}
     assert "is CUDA 12.4" in mini.refused(

@@ -131,6 +131,9 @@ def test_upstreams_capabilities_are_cut_to_what_this_cuda_knows():
         (("0.8.0", "13.0.0", None, ["sm_70"]), "unsupported-gpu-architecture", "--cuda=12.9.1"),
         (("0.8.0", "12.4.0", None, ["sm_120"]), "unsupported-gpu-architecture", "--cuda=12.8.0"),
         (("0.4.23", "11.8", None, ["sm_90a"]), "unsupported-gpu-architecture", "--cuda=12.0.0"),
+        (("0.10.2", "12.9", None, ["sm_100f"]), "unsupported-gpu-architecture", "or sm_100a"),
+        (("0.10.2", "13", None, ["compute_120f"]), "unsupported-gpu-architecture", "compute_120 "),
+        (("0.10.2", "12.9", None, ["sm_86a"]), "unsupported-gpu-architecture", "put sm_86 "),
     ],
     ids=str,
 )
@@ -154,6 +157,12 @@ def test_what_is_known_to_be_wrong_is_refused_with_the_nearest_choice(asked, cau
 def test_what_is_only_unknown_or_unconfirmed_gets_a_warning(asked, settings, cause):
     findings = judge(*asked, **settings)[1]
     assert of("error", findings) == {} and cause in of("warning", findings)
+
+
+def test_a_suffix_stops_only_a_source_build_that_upstream_would_reject():
+    assert of("error", judge("0.10.2", "12.9", None, ["sm_90a", "sm_100a"])[1]) == {}
+    family, plain = (combinations(ground_of("0.10.2", [gpu])) for gpu in ("sm_100f", "sm_100"))
+    assert family == plain != []
 
 
 def test_a_cudnn_that_bazel_cannot_download_can_be_an_installed_one():

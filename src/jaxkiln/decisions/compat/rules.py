@@ -9,12 +9,20 @@ from jaxkiln.base.knowledge import NvidiaRelease
 from jaxkiln.base.model import Cuda, Severity
 from jaxkiln.decisions.checkout import has_hermetic_cuda
 from jaxkiln.decisions.compat.ground import Ground
-from jaxkiln.decisions.versions import dotted, find_release, is_older, like, numbers
+from jaxkiln.decisions.versions import (
+    capability_number,
+    dotted,
+    find_release,
+    is_older,
+    like,
+    numbers,
+)
 
 Product = Literal["cuda", "cudnn"]
 NAMES = {"cuda": "CUDA", "cudnn": "cuDNN"}
 _OLDEST_MAJOR = {"cuda": 7, "cudnn": 4}
 _TABLE_HAS_EVERY_SERIES_FROM = {"cuda": 8, "cudnn": 9}
+_FIRST_WITH_SUFFIX = 90
 _OR_LOCAL = "or build against an installed one with --toolkit=local"
 
 
@@ -154,11 +162,26 @@ def _targets(cuda: Cuda, ground: Ground) -> Iterator[Objection]:
     for number in (n for n in ground.capabilities if n not in release.compute):
         text = f"CUDA {cuda.version} cannot compile for sm_{number}{whose}."
         yield Objection(cause, severity, text, "cuda", f"or a --compute among {known}")
+
+
+def _target_suffixes(cuda: Cuda, ground: Ground) -> Iterator[Objection]:
+    cause = "unsupported-gpu-architecture"
     for gpu in ground.gpus:
-        first = {"a": "12.0", "f": "12.9"}.get(gpu[-1])
-        if first and is_older(cuda.version, first):
-            text = f"{gpu} needs CUDA {first} or later."
-            yield Objection(cause, "error", text, "cuda", f"or drop the final `{gpu[-1]}`")
+        plain, suffix = gpu[:-1], gpu[-1]
+        if suffix.isdigit():
+            continue
+        instead = f"put {plain} in its place in --compute"
+        if capability_number(gpu) < _FIRST_WITH_SUFFIX:
+            text = f"There is no {gpu}: suffixes start at sm_{_FIRST_WITH_SUFFIX}."
+            yield Objection(cause, "error", text, None, instead)
+        elif suffix == "f":
+            text = f"Upstream's Bazel rules reject {gpu}: the only suffix that they take is `a`."
+            yield Objection(
+                cause, "error", text, None, f"{instead}, or {plain}a for that GPU alone"
+            )
+        elif is_older(cuda.version, "12.0"):
+            text = f"{gpu} needs CUDA 12.0 or later."
+            yield Objection(cause, "error", text, "cuda", "or drop the final `a`")
 
 
 def _cudnn_fits_cuda(cuda: Cuda, ground: Ground) -> Iterator[Objection]:
@@ -195,6 +218,6 @@ _ON_ITS_OWN: dict[Product, tuple[_Rule, ...]] = {
     "cudnn": (_cudnn_exists, _cudnn_listed, _cudnn_supported),
 }
 _WITH_THE_REST: dict[Product, tuple[_Rule, ...]] = {
-    "cuda": (_toolkit_kind, _targets),
+    "cuda": (_toolkit_kind, _targets, _target_suffixes),
     "cudnn": (_cudnn_fits_cuda, _cudnn_fits_gpus),
 }

@@ -28,6 +28,8 @@ class Software:
     search_path: str
     tool_folders: tuple[str, ...] = ()
     python_folder: Path | None = None
+    fallback_folders: tuple[str, ...] = ()
+    library_folders: tuple[str, ...] = ()
     driver: str | None = None
     gpus: tuple[Gpu, ...] = ()
     toolkits: tuple[InstalledCuda, ...] = ()

@@ -93,6 +93,8 @@ class Host:
     glibc: str | None = None
     tool_folders: tuple[str, ...] = ()  # beyond the system's, where PATH leads to a linker or such
     python_folder: Path | None = None  # has a `python`; None if the system's own folders have one
+    fallback_folders: tuple[str, ...] = ()  # for python3, git or patch, if the system has none
+    library_folders: tuple[str, ...] = ()  # those of LD_LIBRARY_PATH
     os: Os = field(default_factory=Os)
 
 
@@ -139,7 +141,10 @@ class Rocm:
     targets: tuple[str, ...] = ()  # none: upstream's list
 
     @property
+    def major(self) -> str:
+        return self.version.partition(".")[0]
+
+    @property
     def tag(self) -> str:
-        """In the wheels' names. All of ROCm 6 is 60."""
-        major = self.version.partition(".")[0]
-        return f"{major}0" if int(major) < 7 else major
+        """In the published wheels' names. All of ROCm 6 is 60."""
+        return f"{self.major}0" if int(self.major) < 7 else self.major

@@ -3,7 +3,6 @@
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from jaxkiln.base.checkout import Checkout
 from jaxkiln.base.model import Host
@@ -39,8 +38,9 @@ def choose_options(
         options.append("--remote_download_outputs=all")
     if major and host.os.action_folders:
         options.append("--incompatible_strict_action_env")
-        for name in ("action_env", "host_action_env") if major >= 5 else ("action_env",):
-            options.append(f"--{name}=PATH={_action_path(request, host, toolchain)}")
+        variables = _action_environment(request, host, toolchain)
+        for option in ("action_env", "host_action_env") if major >= 5 else ("action_env",):
+            options += [f"--{option}={name}={value}" for name, value in variables.items()]
     if cache:
         options += _server(
             "remote_cache", cache, "remote_cache_header" if executor else "remote_header"
@@ -85,12 +85,24 @@ def _server(name: str, url: str, header: str) -> list[str]:
     ]
 
 
-def _action_path(request: Request, host: Host, toolchain: Toolchain) -> str:
-    """PATH is in each action's cache key, so the user's, which a venv changes, cannot serve."""
-    folders: list[Path | str | None] = [
-        toolchain.compiler.path.parent if toolchain.compiler else None
-    ]
-    folders += [*host.tool_folders, *host.os.action_folders]
-    if request.cuda:
-        folders.append(host.python_folder)  # nvcc's wrapper script asks for a plain `python`
-    return ":".join(dict.fromkeys(str(f) for f in folders if f and str(f).startswith("/")))
+def _action_environment(request: Request, host: Host, toolchain: Toolchain) -> dict[str, str]:
+    """The variables of actions and repository rules.
+
+    They are in each action's cache key, so the user's own, which a venv changes, are not used.
+    """
+    compiler = [str(toolchain.compiler.path.parent)] if toolchain.compiler else []
+    folders = [*compiler, *host.tool_folders, *host.os.action_folders, *host.fallback_folders]
+    if (request.cuda or request.rocm) and host.python_folder:
+        folders.append(str(host.python_folder))  # the GPU compilers' wrappers start `python`
+    variables = {"PATH": ":".join(dict.fromkeys(f for f in folders if f.startswith("/")))}
+
+    # Programs from an environment module, and those that its compiler makes, need its libraries.
+    in_use = [*compiler, *host.tool_folders] if compiler else []
+    if host.library_folders and not all(map(_is_packaged, [*in_use, *host.fallback_folders])):
+        variables["LD_LIBRARY_PATH"] = ":".join(host.library_folders)
+    return variables
+
+
+def _is_packaged(folder: str) -> bool:
+    """Whether the folder's programs are the distribution's, such as /usr/lib/llvm-18/bin."""
+    return folder in ("/bin", "/usr/bin") or folder.startswith(("/usr/lib/", "/usr/lib64/"))

@@ -75,6 +75,8 @@ def _software(request: Request, build: Preflight) -> Software:
         search_path=host.search_path,
         tool_folders=host.tool_folders,
         python_folder=host.python_folder,
+        fallback_folders=host.fallback_folders,
+        library_folders=host.library_folders,
         driver=probe.driver.version,
         gpus=probe.driver.gpus,
         toolkits=toolkits,

@@ -120,6 +120,8 @@ class Recorded:
             glibc=file.system.glibc,
             tool_folders=has.tool_folders,
             python_folder=has.python_folder,
+            fallback_folders=has.fallback_folders,
+            library_folders=has.library_folders,
             os=tables.platforms().os(has.platform),
         )
 

@@ -22,6 +22,7 @@ from jaxkiln.steps.host.system import glibc
 
 _GIB = 2**30
 _TOOLS = ("ar", "as", "bash", "g++", "gcc", "ld", "ld.lld")  # what compilers and actions start
+_HELPERS = ("git", "patch")  # what repository rules start, beside python3
 
 
 def probe_host() -> Host:
@@ -34,7 +35,9 @@ def probe_host() -> Host:
         search_path=os.environ.get("PATH", os.defpath),
         glibc=glibc(),
         tool_folders=_tool_folders(conventions.action_folders),
-        python_folder=_python_folder(conventions.action_folders),
+        python_folder=_python_folder("python", conventions.action_folders),
+        fallback_folders=_fallback_folders(conventions.action_folders),
+        library_folders=_library_folders(),
         os=conventions,
     )
 
@@ -45,12 +48,32 @@ def _tool_folders(usual: Sequence[str]) -> tuple[str, ...]:
     return tuple(f for f in folders if f in found and f not in usual)
 
 
-def _python_folder(usual: Sequence[str]) -> Path | None:
-    """Where a plain `python` is. The base interpreter's folder is the same for all its venvs."""
-    if shutil.which("python", path=os.pathsep.join(usual)):
+def _python_folder(name: str, usual: Sequence[str]) -> Path | None:
+    """None if the system has `name`. The base interpreter's folder serves all its venvs alike."""
+    if _system_has(name, usual):
         return None
     folders = (Path(sys.base_prefix, "bin"), Path(sys.executable).parent)
-    return next((folder for folder in folders if (folder / "python").exists()), None)
+    return next((folder for folder in folders if (folder / name).exists()), None)
+
+
+def _fallback_folders(usual: Sequence[str]) -> tuple[str, ...]:
+    """Where the programs are that upstream's rules start and the system's folders lack."""
+    if not usual:  # Bazel then gets the user's own PATH
+        return ()
+    found = (shutil.which(name) for name in _HELPERS if not _system_has(name, usual))
+    folders = [_python_folder("python3", usual), *(Path(path).parent for path in found if path)]
+    return tuple(dict.fromkeys(str(folder) for folder in folders if folder))
+
+
+def _system_has(program: str, usual: Sequence[str]) -> bool:
+    return shutil.which(program, path=os.pathsep.join(usual)) is not None
+
+
+def _library_folders() -> tuple[str, ...]:
+    entries = map(Path, os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep))
+    return tuple(
+        dict.fromkeys(str(e) for e in entries if e.is_absolute() and os.access(e, os.X_OK))
+    )
 
 
 def _cores() -> int:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
-from jaxkiln.base.model import TITLES, Finding, MainProject, PatchResult
+from jaxkiln.base.model import TITLES, Finding, MainProject, PatchResult, Rocm
 
 
 class Era(StrEnum):
@@ -35,6 +35,10 @@ class Feature(StrEnum):
     AMDGPU_FLAG = "amdgpu-flag"  # --rocm_amdgpu_targets
     ROCM_PLUGINS = "rocm-plugins"  # ROCm goes into a plugin wheel and a PJRT wheel
     ROCM_RC_FILE = "rocm-rc-file"  # the rocm configuration has left .bazelrc
+    ROCM_RELEASE_CONFIG = "rocm-release-config"  # rocm_release_wheel, for the wheels' RPATH
+    ROCM_CLANG_CONFIGS = "rocm-clang-configs"  # a further config chooses Bazel's or the host's
+    ROCM_MAJOR_NAMES = "rocm-major-names"  # the wheels are named after the installed ROCm's major
+    HERMETIC_CLANG = "hermetic-clang"  # TensorFlow ignores the host's compiler without clang_local
     CROSS_AARCH64 = "cross-aarch64"  # .bazelrc has cross_compile_linux_aarch64
     CROSS_ARM64 = "cross-arm64"  # the same, by its earlier name
 
@@ -91,6 +95,14 @@ class Checkout:
     @property
     def title(self) -> str:
         return f"{TITLES[self.project]} {self.version}"
+
+    def rocm_wheel_tag(self, rocm: Rocm) -> str:
+        """The 7 of jax-rocm7-plugin."""
+        if self.era in (None, Era.SUBCOMMAND_RUN):  # published, or named by --rocm_version
+            return rocm.tag
+        if Feature.ROCM_MAJOR_NAMES in self.features:
+            return rocm.major
+        return self.rocm_tag or "60"
 
 
 @dataclass(frozen=True)

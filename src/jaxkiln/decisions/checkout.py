@@ -13,6 +13,7 @@ BUILD_PY = "build/build.py"
 ROCM_RC_FILE = "build/rocm/rocm.bazelrc"
 FILES = (
     BUILD_PY,
+    ROCM_RC_FILE,
     ".bazelrc",
     ".bazelversion",
     "jax/version.py",
@@ -37,6 +38,10 @@ _CONFIGS = {
     Feature.CUDA13: "cuda(_v)?13",
     Feature.CROSS_AARCH64: "cross_compile_linux_aarch64",
     Feature.CROSS_ARM64: "cross_compile_linux_arm64",
+}
+_ROCM_CONFIGS = {
+    Feature.ROCM_RELEASE_CONFIG: "rocm_release_wheel",
+    Feature.ROCM_CLANG_CONFIGS: "rocm_clang_hermetic",
 }
 _ERAS_WITHOUT_HERMETIC_CUDA = (
     Era.MONOLITHIC,
@@ -99,6 +104,10 @@ def bazel_version(files: Mapping[str, str]) -> str | None:
     return found[1] if found else None
 
 
+def has_config(bazelrc: str, name: str) -> bool:
+    return bool(re.search(rf"^(?:build|common):{name}\s", bazelrc, re.MULTILINE))
+
+
 def _targets(files: Mapping[str, str]) -> str:
     return files.get("jaxlib/tools/BUILD.bazel") or files.get("jaxlib/tools/BUILD", "")
 
@@ -143,8 +152,12 @@ def _features(era: Era, files: Mapping[str, str], paths: Collection[str]) -> fro
     found |= {
         feature for feature, config in _CONFIGS.items() if re.search(rf":{config}\b", bazelrc)
     }
-    if ROCM_RC_FILE in paths and not re.search(r"^\w+:rocm\s", bazelrc, re.MULTILINE):
+    if ROCM_RC_FILE in paths and not has_config(bazelrc, "rocm"):
         found.add(Feature.ROCM_RC_FILE)
+        bazelrc += "\n" + files.get(ROCM_RC_FILE, "")
+    found |= {feature for feature, name in _ROCM_CONFIGS.items() if has_config(bazelrc, name)}
+    if "ROCM_MAJOR_VERSION" in _targets(files):
+        found.add(Feature.ROCM_MAJOR_NAMES)
     if re.search(r"name\s*=\s*\"jaxlib_git_hash\"", _targets(files)):
         found.add(Feature.GIT_HASH_SETTING)
     return frozenset(found)

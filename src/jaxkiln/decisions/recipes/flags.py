@@ -62,7 +62,8 @@ class Monolithic(BuildPy):
     def _rocm(self, build: NativeBuild) -> list[str]:
         if (rocm := build.rocm) is None:
             return []
-        plugin = ["--build_gpu_plugin", f"--gpu_plugin_rocm_version={rocm.tag}"]
+        tag = build.checkout.rocm_wheel_tag(rocm)
+        plugin = ["--build_gpu_plugin", f"--gpu_plugin_rocm_version={tag}"]
         return [
             "--enable_rocm",
             *plugin * build.has(Feature.ROCM_PLUGINS),

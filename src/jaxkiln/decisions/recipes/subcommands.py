@@ -19,6 +19,8 @@ from jaxkiln.decisions.recipes.recipe import (
     target_arguments,
 )
 
+_ROCM_WHEEL_RPATH = "--@local_config_rocm//rocm:rocm_path_type=link_only"
+
 
 class SubcommandRun(BuildPy):
     """`bazel run` of a packing script, which takes the version from the environment."""
@@ -39,6 +41,7 @@ class SubcommandRun(BuildPy):
         options = [
             *bazel_options(build),
             *hermetic_cuda_options(build),
+            *_rocm_options(build),
             *self._version_options(build),
             *build.options,
         ]
@@ -67,7 +70,7 @@ class SubcommandRun(BuildPy):
         if (rocm := build.rocm) is None:
             return []
         return [
-            f"--rocm_version={build.checkout.rocm_tag or rocm.tag}",
+            f"--rocm_version={build.checkout.rocm_wheel_tag(rocm)}",
             *rocm_arguments(build, rocm),
         ]
 
@@ -98,6 +101,25 @@ class SubcommandBuild(SubcommandRun):
         if build.has(Feature.GIT_HASH_SETTING) and build.commit:
             options.append(f"--//jaxlib/tools:jaxlib_git_hash={build.commit}")
         return options
+
+
+def _rocm_options(build: NativeBuild) -> list[str]:
+    """The configs of upstream's own ROCm wheels, and then our values for what those configs set."""
+    if (rocm := build.rocm) is None:
+        return []
+    compiler, options = build.toolchain.compiler, []
+    if compiler and build.has(Feature.ROCM_CLANG_CONFIGS):
+        # rocm_release_wheel would bring back Bazel's clang, so only its RPATH setting is taken.
+        options += ["--config=rocm_clang_local", _ROCM_WHEEL_RPATH]
+    elif build.has(Feature.ROCM_RELEASE_CONFIG):
+        options.append("--config=rocm_release_wheel")
+    if compiler and options:
+        options.append(f"--action_env=CLANG_COMPILER_PATH={compiler.path}")
+    # build.py passes these as --action_env, which any --repo_env in an rc file outranks.
+    options.append(f"--repo_env=ROCM_PATH={rocm.path}")
+    if rocm.targets:
+        options.append(f"--repo_env=TF_ROCM_AMDGPU_TARGETS={','.join(rocm.targets)}")
+    return options
 
 
 def _is_plain(build: NativeBuild, text: Path | str) -> bool:

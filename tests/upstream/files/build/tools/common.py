@@ -67,6 +67,10 @@ def subcommand_options(args, clang):
     if "cuda" in args.wheels:
         options += ["--config=cuda", *repo_env(HERMETIC_CUDA_VERSION=args.cuda_version)]
         options += hermetic_cuda_options(args)
+    if "rocm" in args.wheels:
+        options += ["--config=rocm", f"--action_env=ROCM_PATH={args.rocm_path}"]
+        if args.rocm_amdgpu_targets:
+            options.append(f"--action_env=TF_ROCM_AMDGPU_TARGETS={args.rocm_amdgpu_targets}")
     return [*options, *args.bazel_options]
 
 

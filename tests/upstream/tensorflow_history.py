@@ -1,4 +1,4 @@
-"""A miniature of TensorFlow's repository, with a release from before the wheel target and after."""
+"""A miniature of TensorFlow's repository, with releases from before the wheel target and after."""
 
 import shutil
 
@@ -10,8 +10,19 @@ _CLANG = """if wanted("TF_NEED_CLANG"):
 """
 _LOCAL = "CUDA_TOOLKIT_PATH TF_CUDA_VERSION TF_CUDNN_VERSION TF_CUDA_COMPUTE_CAPABILITIES"
 _HERMETIC = "HERMETIC_CUDA_VERSION HERMETIC_CUDNN_VERSION HERMETIC_CUDA_COMPUTE_CAPABILITIES"
-# version, Bazel, how the wheel is made, what configure asks of CUDA
-RELEASES = [("2.12.0", "6.5.0", "packager", _LOCAL), ("2.21.0", "7.7.1", "wheel", _HERMETIC)]
+_WITH_TENSORRT = """build:cuda_clang --repo_env=TF_NEED_TENSORRT=1
+build:cuda_clang --repo_env=TF_CUDA_COMPUTE_CAPABILITIES=sm_70
+"""
+_WITH_OWN_CLANG = """build:cuda_clang --repo_env=HERMETIC_CUDA_COMPUTE_CAPABILITIES=sm_70
+build --repo_env=USE_HERMETIC_CC_TOOLCHAIN=1
+build:clang_local --repo_env=USE_HERMETIC_CC_TOOLCHAIN=0
+"""
+# version, Bazel, how the wheel is made, what configure asks of CUDA, the configs for clang
+RELEASES = [
+    ("2.12.0", "6.5.0", "packager", _LOCAL, ""),
+    ("2.16.1", "6.5.0", "packager", _LOCAL, _WITH_TENSORRT),
+    ("2.21.0", "7.7.1", "wheel", _HERMETIC, _WITH_OWN_CLANG),
+]
 
 
 def make_tensorflow(folder):
@@ -22,12 +33,13 @@ def make_tensorflow(folder):
     shutil.copy(jax / "jaxlib/cuda/kernel.cu", folder / "tensorflow")
     (folder / "gitignore").rename(folder / ".gitignore")
     git(folder, "init", "--quiet", "--initial-branch=master")
-    for version, bazel, style, cuda_names in RELEASES:
+    for version, bazel, style, cuda_names, clang_configs in RELEASES:
         is_new = style == "wheel"
         blanks = {
             "@VERSION@": version,
             "@CUDA_NAMES@": cuda_names,
-            "# @CLANG@\n": _CLANG * is_new,
+            "# @CLANG@\n": _CLANG * bool(clang_configs),
+            "# @CLANG_CONFIGS@\n": clang_configs,
             "# @BZLMOD@\n": "common --noenable_bzlmod\n" * is_new,
         }
         templates = {name: name for name in ("configure.py", ".bazelrc", f"{PACKAGE}/setup.py")}

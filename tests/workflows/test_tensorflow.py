@@ -13,6 +13,7 @@ from jaxkiln.steps.index.settings import read_settings
 from jaxkiln.steps.index.simple import Index
 from jaxkiln.steps.smoke.checks import run_checks
 from jaxkiln.workflows.wheel_set import describe_set
+from tests import rig
 from tests.project import FOUR, edit, findings, replace_in, write_script
 from tests.upstream.tensorflow_history import make_tensorflow
 
@@ -55,6 +56,12 @@ def test_the_wheel_target_with_cuda_then_the_store_and_a_patch_that_does_not_com
     assert "Compiling tensorflow\n" not in tensorflow.said and tensorflow.leftovers() == []
 
 
+def test_the_clang_config_brings_neither_tensorrt_nor_its_own_capabilities(tensorflow):
+    flags = ("--ref=2.16.1", "--cuda=12.4", f"--cuda-path={rig.COMPILERS}", "--compute=8.6")
+    tensorflow.invoke("build", *flags)
+    assert tensorflow.invoke("audit")["wheels"][0]["sm"] == [86]
+
+
 def test_the_packing_script_without_xla_and_with_the_output_elsewhere(tensorflow):
     root = tensorflow.folder / "other-disk"
     flags = ("--ref=2.12.0", "--cpu", "--enable-xla=off", f"--output-root={root}")
@@ -78,6 +85,7 @@ def test_the_packing_script_without_xla_and_with_the_output_elsewhere(tensorflow
         ("1.15.0", "10.0", "build_pip_package", [], {"TF_CUDA_COMPUTE_CAPABILITIES": "7.0"}),
         ("r2.10", "11.2", "build_pip_package", [], {"TF_CUDNN_VERSION": "8", "TF_NEED_CLANG": "0"}),
         ("v2.16.1", "12.3", "build_pip_package", ["--repo_env=TF_PYTHON_VERSION=3.11"], {}),
+        ("v2.17.0", "12.3", "wheel", ["--repo_env=TF_CUDA_COMPUTE_CAPABILITIES=sm_70"], {}),
         (
             "v2.17.0",
             "12.3",
@@ -87,6 +95,7 @@ def test_the_packing_script_without_xla_and_with_the_output_elsewhere(tensorflow
         ),
         ("v2.18.0", "12.5", "wheel", ["--config=cuda_wheel"], {"HERMETIC_CUDNN_VERSION": "9.3.0"}),
         ("v2.20.0", "12.5", "wheel", ["--repo_env=USE_PYWRAP_RULES=1"], {"TF_CUDA_CLANG": "1"}),
+        ("v2.21.0", "12.5", "wheel", ["--config=clang_local"], {}),
     ],
 )
 def test_each_eras_target_options_and_answers(project, ref, cuda, target, options, answers):

@@ -26,6 +26,11 @@ FILES = (
 )
 # configure's own default is 3.5,7.0, and CUDA 12 has dropped 3.5.
 _COMPUTE = ("sm_60", "sm_70", "sm_80", "sm_89", "compute_90")
+_FIRST_SERIES_WITH = {
+    Feature.CLANG_FLAG: (2, 13),
+    Feature.HERMETIC_PYTHON: (2, 14),
+    Feature.HERMETIC_CLANG: (2, 21),
+}
 _MSVC_YEARS = {14: "2015", 15: "2017", 16: "2019", 17: "2022"}
 
 
@@ -43,8 +48,13 @@ def describe(files: Mapping[str, str], paths: Collection[str]) -> Checkout:
     if re.search(r"name\s*=\s*\"wheel\"", files.get(f"{_PACKAGE}/BUILD", "")):
         era = Era.TF_HERMETIC if "HERMETIC_CUDA_VERSION" in script else Era.TF_WHEEL
     pythons = checkout.hermetic_pythons(paths)
+    features = {
+        Feature.HERMETIC_PYTHON: bool(pythons),
+        Feature.CLANG_FLAG: "TF_NEED_CLANG" in script,
+        Feature.HERMETIC_CLANG: checkout.has_config(files.get(".bazelrc", ""), "clang_local"),
+    }
     return replace(
-        _of_version(version, era, hermetic_python=bool(pythons), clang="TF_NEED_CLANG" in script),
+        _of_version(version, era, features),
         bazel=checkout.bazel_version(files),
         pythons=pythons,
         defaults=cuda_defaults(files.get(".bazelrc", "")) if era is Era.TF_HERMETIC else (),
@@ -60,7 +70,8 @@ def known_release(tested: Sequence[Tested], ref: str) -> Checkout | None:
     series = version.release[:2]
     eras = {(2, 18): Era.TF_HERMETIC, (2, 17): Era.TF_WHEEL, (1, 4): Era.TF_PACKAGER}
     era = next((era for first, era in eras.items() if series >= first), Era.TF_SCRIPT)
-    return _of_version(version, era, hermetic_python=series >= (2, 14), clang=series >= (2, 13))
+    features = {feature: series >= first for feature, first in _FIRST_SERIES_WITH.items()}
+    return _of_version(version, era, features)
 
 
 def tested_row(tested: Sequence[Tested], described: Checkout) -> Tested | None:
@@ -117,8 +128,7 @@ def _parsed(text: str) -> Version | None:
         return None
 
 
-def _of_version(version: Version, era: Era, *, hermetic_python: bool, clang: bool) -> Checkout:
-    features = {Feature.HERMETIC_PYTHON: hermetic_python, Feature.CLANG_FLAG: clang}
+def _of_version(version: Version, era: Era, features: Mapping[Feature, bool]) -> Checkout:
     return Checkout(
         version=version.base_version,
         jaxlib_version=str(version),

@@ -29,6 +29,8 @@ lines = [
 ]
 # @CLANG@
 if wanted("TF_NEED_CUDA"):
-    wanted("TF_CUDA_CLANG")
-    lines += [f"build:cuda --repo_env={name}={answer(name)}" for name in CUDA_NAMES.split()]
+    form = "build:cuda --repo_env" if "HERMETIC" in CUDA_NAMES else "build --action_env"
+    lines += [f"{form}={name}={answer(name)}" for name in CUDA_NAMES.split()]
+    if wanted("TF_CUDA_CLANG"):
+        lines.append("build --config=cuda_clang")
 Path(".tf_configure.bazelrc").write_text("\n".join(lines) + "\n")

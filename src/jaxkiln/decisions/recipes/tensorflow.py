@@ -79,6 +79,8 @@ class TensorFlow:
                 *["--config=cuda_wheel"] * (checkout.era is Era.TF_HERMETIC),
             ]
             options += [] if build.nccl else ["--config=nonccl"]
+        options += _host_compiler_options(build)
+        options += _cuda_overrides(build)
         if not build.enable_xla:
             options.append("--define=with_xla_support=false")
         if compiler and compiler.family == "clang":
@@ -110,6 +112,26 @@ def wheel_name(checkout: Checkout, *, with_cuda: bool) -> str:
 
 def _has_packager(checkout: Checkout) -> bool:
     return checkout.era in (Era.TF_SCRIPT, Era.TF_PACKAGER)
+
+
+def _host_compiler_options(build: NativeBuild) -> list[str]:
+    """Make Bazel use the compiler that configure was given, and the manifest names."""
+    if not build.has(Feature.HERMETIC_CLANG) or build.os.title != "Linux":
+        return []
+    if build.cuda:
+        return ["--config=clang_local", "--crosstool_top=@local_config_cuda//crosstool:toolchain"]
+    return ["--config=clang_local"]
+
+
+def _cuda_overrides(build: NativeBuild) -> list[str]:
+    """Repeat the answers that the cuda_clang config overrides. These must follow every --config."""
+    if not build.cuda or not build.has(Feature.CLANG_FLAG):
+        return []
+    prefix = "HERMETIC" if build.checkout.era is Era.TF_HERMETIC else "TF"
+    return [
+        "--repo_env=TF_NEED_TENSORRT=0",
+        f"--repo_env={prefix}_CUDA_COMPUTE_CAPABILITIES={','.join(build.cuda.compute)}",
+    ]
 
 
 def _hermetic_cuda(build: NativeBuild, cuda: Cuda) -> dict[str, str]:

@@ -66,9 +66,9 @@ DRIFTS = {
         (BUILD_PY, 'default="jaxlib"', 'action="store_true"'),
     ),
     "wheel": ("wheel", "jax-cuda-pjrt", "0.8.1", (BUILD_PY, '"jax-cuda-pjrt"', '"pjrt"')),
-    "GPU's config": ("config", "=cuda ", "0.8.1", (".bazelrc", "build:cuda", "test:cuda")),
+    "GPU's config": ("config", "=cuda ", "0.4.33", (".bazelrc", "build:cuda", "test:cuda")),
     "config in a config": (
-        *("config", "=gone ", "0.8.1"),
+        *("config", "=gone ", "0.4.33"),
         (".bazelrc", "--repo_env TF_NEED_CUDA=1", "--config=gone"),
     ),
     "planned config": (
@@ -137,10 +137,7 @@ def test_a_recipe_that_drops_the_xla_override_is_noticed(upstream, monkeypatch):
 
 
 def test_rocm_is_planned_where_the_tree_has_it_with_the_rc_file_that_the_plan_names(fork):
-    flags = '"--rocm_version", "--rocm_path", "--rocm_amdgpu_targets", "--clang_path"'
-    wheels = '"jax-rocm-plugin": "--config=rocm", "jax-rocm-pjrt": "", "jaxlib":'
-    changes = ((BUILD_PY, '"--clang_path"', flags), (BUILD_PY, '"jaxlib":', wheels))
-    no_config = plant(fork, "0.8.1", *changes)
+    no_config = plant(fork, "0.8.1", (BUILD_PY, WHEELS, f'{WHEELS}\nROCM = "--config=rocm"'))
     whole = fork.commit({"build/rocm/rocm.bazelrc": "common:rocm --keep_going\n"})
     failed, passed = check(fork.path, no_config, whole)
     assert failed.problems == [("config", "no rc file defines --config=rocm (for ROCm 6, ROCm 7)")]

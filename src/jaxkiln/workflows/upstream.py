@@ -56,7 +56,7 @@ _BUILDS = {
     "CUDA 11": _Build({"cuda": "11.8"}, ("hermetic-cuda-version-unsupported",)),
     "CUDA 13": _Build({"cuda": "13"}, ("hermetic-cuda-version-unsupported",)),
     "ROCm 6": _Build(_ROCM, needs="rocm"),
-    "ROCm 7": _Build({**_ROCM, "rocm": "7.0.0"}, ("platform-unsupported",), needs="rocm"),
+    "ROCm 7": _Build({**_ROCM, "rocm": "7.0.0"}, needs="rocm"),
     "aarch64": _Build({"target_platform": "linux-aarch64"}, ("platform-unsupported",)),
     "Jetson": _Build({"cuda": "12.6"}, needs="nccl", host="jetson-orin"),
 }
@@ -164,7 +164,7 @@ def _check(
 def _check_plans(checked: Checked, sources: Sources, tree: Tree) -> None:
     builds_with: dict[Problem, dict[str, None]] = defaultdict(dict)
     for name, build in _BUILDS.items():
-        if build.needs not in tree.read(reader.BUILD_PY):
+        if build.needs not in tree.build_py:
             continue
         for compiler, may_refuse in _COMPILERS.items():
             try:

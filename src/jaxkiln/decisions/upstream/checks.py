@@ -132,9 +132,9 @@ def _check_arguments(arguments: Sequence[str], tree: Tree) -> Iterator[Problem]:
 
 def _gpu_configs(plan: Plan, tree: Tree) -> Iterator[str]:
     """What build.py itself adds for the GPU that the plan asks for."""
-    if plan.rocm and re.search(r"--config=rocm\b", tree.scripts):
+    if plan.rocm and re.search(r"--config=rocm\b", tree.build_py):
         yield "--config=rocm"
-    if plan.cuda and (found := re.search(r"--config=cuda\b(\{)?", tree.scripts)):
+    if plan.cuda and (found := re.search(r"--config=cuda\b(\{)?", tree.build_py)):
         yield f"--config=cuda{plan.cuda.major if found[1] else ''}"
 
 

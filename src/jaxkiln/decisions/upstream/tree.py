@@ -18,17 +18,13 @@ class Tree:
     read: Callable[[str], str]  # empty for a file that the tree does not have
 
     @cached_property
-    def helpers(self) -> dict[str, str]:
-        found = (re.fullmatch(r"build/tools/(\w+)\.py", path) for path in self.paths)
-        return {module[1]: self.read(module[0]) for module in found if module}
+    def build_py(self) -> str:
+        return self.read("build/build.py")
 
     @cached_property
     def command_line(self) -> CommandLine:
-        return CommandLine(self.read("build/build.py"), self.helpers)
-
-    @cached_property
-    def scripts(self) -> str:
-        return _without_comments("\n".join([self.read("build/build.py"), *self.helpers.values()]))
+        found = (re.fullmatch(r"build/tools/(\w+)\.py", path) for path in self.paths)
+        return CommandLine(self.build_py, {name[1]: self.read(name[0]) for name in found if name})
 
     def configs(self, extra_files: Sequence[str] = ()) -> dict[str, list[str]]:
         """The build options under each config's name. Those that always hold are under ""."""

@@ -79,7 +79,6 @@ def toolkit_archives(nvcc=None, cudnn="9.5.1"):
             "lib/libcudart.so.12": "runtime",
             "LICENSE": "cudart's",
         },
-        "cuda_cupti": {"include/cupti.h": "", "lib/libcupti.so.12": ""},
         "nvidia_driver": {"lib/libcuda.so.1": "driver"},
     }
     library = {"include/cudnn_version.h": cudnn_header(cudnn), f"lib/libcudnn.so.{cudnn}": ""}

@@ -116,7 +116,7 @@ def test_a_stock_toolkit_and_a_cudnn_under_usr_serve_the_hermetic_rules(mini):
     lay_out(usr, {"include/stdlib.h": "", "include/features.h": "#error the system's folder\n"})
     lay_out(usr, {"include/cudnn_version.h": cudnn_header("9.5.1")})
     del mini.env["MINI_REDIST"]
-    mini.env["JAXKILN_CUDNN_PATH"] = str(usr)
+    mini.env |= {"JAXKILN_CUDNN_PATH": str(usr), "MINI_PROFILER": "1"}
     flags = ("--ref=0.4.38", "--toolkit=local", f"--cuda-path={toolkit}", "--compute=7.5")
     assert architectures(mini, mini.invoke("build", *flags)["wheels"][2]) == {"sm_75"}
     assert "is CUDA 12.4" in mini.refused(

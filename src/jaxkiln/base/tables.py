@@ -145,4 +145,5 @@ def _checkout(row: dict[str, Any]) -> Checkout:
         defaults=tuple(CudaDefaults(**_frozen(entry)) for entry in row["defaults"]),
         xla=xla,
         cuda_rules=XlaArchive(rules, "rules_ml_toolchain") if rules else xla,
+        rocm_tag=row.get("rocm_tag"),
     )

@@ -6,6 +6,7 @@ import binascii
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from functools import lru_cache
 
 from jaxkiln.base.checkout import XlaArchive, XlaPin
 from jaxkiln.decisions.bazelrc import enables_bzlmod
@@ -59,11 +60,7 @@ def _find(
     sources: Sequence[str], repositories: Mapping[str, str]
 ) -> tuple[XlaArchive | None, Mapping[str, _Value]]:
     """The first archive under one of those Bazel names, and the files' constants."""
-    modules = []
-    for text in sources:
-        with suppress(SyntaxError, ValueError, RecursionError, MemoryError):
-            modules.append(ast.parse(text))
-    nodes = [node for module in modules for node in ast.walk(module)]
+    nodes = [node for text in sources for node in _calls_and_assignments(text)]
     names = _constants(nodes)
     for node in nodes:
         if isinstance(node, ast.Call):
@@ -71,6 +68,13 @@ def _find(
             if archive := _archive(given, names, repositories):
                 return archive, names
     return None, names
+
+
+@lru_cache(maxsize=16)
+def _calls_and_assignments(text: str) -> tuple[ast.AST, ...]:
+    with suppress(SyntaxError, ValueError, RecursionError, MemoryError):
+        return tuple(n for n in ast.walk(ast.parse(text)) if isinstance(n, ast.Call | ast.Assign))
+    return ()
 
 
 def _archive(

@@ -50,17 +50,17 @@ def script_command(
         "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
         "TF_FORCE_GPU_ALLOW_GROWTH": "true",
     }
-    options = ("-I", "-u", "-Xfaulthandler", f"-Xpycache_prefix={_bytecode()}")
+    options = ("-I", "-u", "-Xfaulthandler", f"-Xpycache_prefix={bytecode_folder()}")
     argv = (str(python), *options, str(paths.bundled("benchmarks", script)), backend, *arguments)
     return Command(argv, folder, env, unset=("JAX_*", "PYTHON*"))
 
 
 def seal_bytecode(python: Path) -> None:
     """Let the next venv at this path reuse the bytecode that a script has left."""
-    process.ask(python, "-I", Path(__file__).with_name("seal_bytecode.py"), _bytecode())
+    process.ask(python, "-I", Path(__file__).with_name("seal_bytecode.py"), bytecode_folder())
 
 
-def _bytecode() -> Path:
+def bytecode_folder() -> Path:
     return paths.home() / "bytecode"
 
 

@@ -11,8 +11,11 @@ from jaxkiln.base.model import MainProject
 from jaxkiln.decisions import checkout, tensorflow
 from jaxkiln.decisions.wheel_inputs import is_jax_wheel_input
 
+# By content id. Build files change seldom, and a bisection reads them at every step.
+_TEXTS: dict[str, str] = {}
 
-@lru_cache(maxsize=4)
+
+@lru_cache(maxsize=8)
 def list_entries(clone: Git, tree: str) -> Mapping[str, str]:
     """Each path, with its mode and content id. `tree` is an id, so the answer never changes."""
     return clone.entries(tree)
@@ -20,10 +23,14 @@ def list_entries(clone: Git, tree: str) -> Mapping[str, str]:
 
 def read_text(clone: Git, tree: str, path: str) -> str:
     """Empty if the tree has no such file. Raises if the source lacked its content."""
-    return (clone.read(tree, path) or b"").decode(errors="replace")
+    if (entry := list_entries(clone, tree).get(path)) is None:
+        return ""
+    if entry not in _TEXTS:
+        _TEXTS[entry] = (clone.read(tree, path) or b"").decode(errors="replace")
+    return _TEXTS[entry]
 
 
-@lru_cache(maxsize=4)
+@lru_cache(maxsize=8)
 def read_checkout(clone: Git, tree: str, project: MainProject) -> Checkout:
     paths = list_entries(clone, tree)
     reader = tensorflow if project == "tensorflow" else checkout

@@ -4,6 +4,7 @@ import logging
 import os
 import shlex
 import sys
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +15,8 @@ from jaxkiln.base.files import locked, sha256_of
 from jaxkiln.base.formats import read_manifest
 from jaxkiln.base.model import Command, MainProject
 from jaxkiln.decisions.bisection import Verdict
-from jaxkiln.steps.smoke.checks import Backend
+from jaxkiln.steps.smoke.checks import Backend, bytecode_folder, seal_bytecode
+from jaxkiln.steps.smoke.venv import interpreter
 from jaxkiln.workflows import verify
 from jaxkiln.workflows.benchmark import BenchRequest, benchmark, check_names
 from jaxkiln.workflows.fresh_venv import VenvRequest, check_set, install_set
@@ -22,6 +24,7 @@ from jaxkiln.workflows.fresh_venv import VenvRequest, check_set, install_set
 log = logging.getLogger(__name__)
 
 EVERY_CHECK = "all"
+_WHEELS_VARIABLE = "JAXKILN_WHEELS"
 _UNTESTABLE, _NOT_STARTED = 125, (126, 127)  # as for `git bisect run`
 
 
@@ -45,13 +48,20 @@ class Criterion:
 
     def scripts(self) -> list[str]:
         """The hashes of the files that the command names: if one is edited, it is another test."""
-        hashes = []
+        return [sha256_of(file) for file in self._named_files()]
+
+    @property
+    def needs_wheels(self) -> bool:
+        """False for a command that only runs in the venv, and does not look at the set."""
+        texts = [os.fsencode(self.command or ""), *map(Path.read_bytes, self._named_files())]
+        return not self.command or any(_WHEELS_VARIABLE.encode() in text for text in texts)
+
+    def _named_files(self) -> Iterator[Path]:
         with suppress(ValueError):
             for word in shlex.split(self.command or "", posix=False):  # which keeps backslashes
-                with suppress(OSError):
-                    if (file := Path(word.strip("'\"").partition("::")[0])).is_file():
-                        hashes.append(sha256_of(file))
-        return hashes
+                file = Path(word.strip("'\"").partition("::")[0])
+                if os.path.isfile(file) and os.access(file, os.R_OK):  # noqa: PTH113 (never raises)
+                    yield file
 
 
 @dataclass(frozen=True)
@@ -73,28 +83,43 @@ class Judge:
     def judge(self, wheels: Path) -> Judgement:
         """Raises a StepError if the set cannot be tested."""
         if self.criterion.command:
-            return self._by_command(wheels, self.criterion.command)
+            return self._by_command(wheels)
         return self._by_smoke(wheels) if self.criterion.smoke else self._by_benchmark(wheels)
 
-    def _by_command(self, wheels: Path, command: str) -> Judgement:
+    def _by_command(self, wheels: Path) -> Judgement:
         asked, manifest = self.criterion, read_manifest(wheels)
         request = VenvRequest(wheels, asked.backend, self.venv, asked.python, asked.system_cuda)
         check_set(request, manifest)
-        log_file = paths.stamped("logs", f"bisect-{manifest.commit:.9}.log")
+        log_file = _log_file(commit := manifest.commit or "")
         with locked(self.venv):
-            python = install_set(request, manifest, log_file, asked.packages)
-            env = {
-                "PATH": os.pathsep.join([str(python.parent), *os.get_exec_path()]),
-                "VIRTUAL_ENV": str(self.venv),
-                "JAXKILN_WHEELS": str(wheels),
-                "JAXKILN_BISECT_COMMIT": manifest.commit or "",
-                "JAXKILN_BISECT_TREE": str(self.tree),
-            }
-            if Path("jax/__init__.py").exists():  # or that would be tested at every step
-                env["PYTHONSAFEPATH"] = "1"
-            shell = ("cmd", "/c") if sys.platform == "win32" else ("/bin/sh", "-c")
-            run = Command((*shell, command), Path.cwd(), env, ("PYTHONHOME", "PYTHONPATH"))
+            install_set(request, manifest, log_file, asked.packages)
+        return self.run_command(commit, wheels, log_file)
+
+    def run_command(
+        self, commit: str, wheels: Path | None = None, log_file: Path | None = None
+    ) -> Judgement:
+        """In the venv as it stands."""
+        asked, python, log_file = (
+            self.criterion,
+            interpreter(self.venv),
+            log_file or _log_file(commit),
+        )
+        env = {
+            "PATH": os.pathsep.join([str(python.parent), *os.get_exec_path()]),
+            "VIRTUAL_ENV": str(self.venv),
+            "PYTHONPYCACHEPREFIX": str(bytecode_folder()),
+            "JAXKILN_BISECT_COMMIT": commit,
+            "JAXKILN_BISECT_TREE": str(self.tree),
+            **({_WHEELS_VARIABLE: str(wheels)} if wheels else {}),
+        }
+        if Path("jax/__init__.py").exists():  # or that would be tested at every step
+            env["PYTHONSAFEPATH"] = "1"
+        shell = ("cmd", "/c") if sys.platform == "win32" else ("/bin/sh", "-c")
+        unset = ("PYTHONHOME", "PYTHONPATH", "PYTHONDONTWRITEBYTECODE", _WHEELS_VARIABLE)
+        run = Command((*shell, asked.command or ""), Path.cwd(), env, unset)
+        with locked(self.venv):
             code = process.run_logged(run, log_file, timeout=asked.timeout).code
+            seal_bytecode(python)
         if code in _NOT_STARTED:
             raise InputError(
                 "bad-test-command",
@@ -149,3 +174,7 @@ class Judge:
         return Judgement(
             "bad" if found == "regression" else "skip" if found == "inconclusive" else "good", found
         )
+
+
+def _log_file(commit: str) -> Path:
+    return paths.stamped("logs", f"bisect-{commit:.9}.log")

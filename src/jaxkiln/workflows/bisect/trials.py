@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from packaging.utils import parse_wheel_filename
@@ -18,9 +18,10 @@ from jaxkiln.base.rules import load_rules
 from jaxkiln.base.stores import Stored
 from jaxkiln.steps.bazel.progress import Progress
 from jaxkiln.steps.source import clone, contents
-from jaxkiln.workflows import build
+from jaxkiln.workflows import build, missing_files
 from jaxkiln.workflows.bisect.journal import Point, Step
 from jaxkiln.workflows.bisect.judging import Criterion, Judge, Judgement
+from jaxkiln.workflows.bisect.kept_venv import KeptVenv
 from jaxkiln.workflows.reuse import Reuse
 
 log = logging.getLogger(__name__)
@@ -33,12 +34,20 @@ _NOT_THE_COMMITS = (
 )
 
 
-@dataclass(frozen=True)
 class Trials:
-    request: Request
-    criterion: Criterion
-    folder: Path
-    on_progress: Callable[[Progress], None]
+    def __init__(
+        self,
+        request: Request,
+        criterion: Criterion,
+        folder: Path,
+        on_progress: Callable[[Progress], None],
+    ) -> None:
+        self.request, self.criterion, self.folder = request, criterion, folder
+        self.on_progress = on_progress
+        self._venv = KeptVenv(folder / "venv")
+        self._judge = Judge(
+            criterion, self._venv.folder, self._baseline, paths.workdir(request).source
+        )
 
     def stored_wheels(self, point: Point) -> Stored | None:
         try:
@@ -62,11 +71,8 @@ class Trials:
                 found = Judgement("skip", "those native wheels do not go with this jax")
             else:
                 request = replace(self._request_at(point), native_release=release)
-                self._build(request, plans, borrowed)
-                tree = paths.workdir(request).source
-                judge = Judge(self.criterion, self.folder / "venv", self._baseline, tree)
                 with _quietly():
-                    found = judge.judge(request.out)
+                    found = self._try(request, plans, borrowed)
         except KilnError as error:
             if not _is_the_commits_fault(error):
                 raise
@@ -88,6 +94,26 @@ class Trials:
             compiled=any(plan.compile for plan in plans),
             release=next((plan.base.release for plan in plans if plan.base), release),
         )
+
+    def _try(self, request: Request, plans: list[Plan], borrowed: Stored | None) -> Judgement:
+        """`plans` gets the plan of the build, also if that then fails."""
+        if request.may_compile or self.criterion.needs_wheels:
+            self._build(request, plans, borrowed)
+            return self._judge.judge(request.out)
+        patched, planner = build.prepare(request)
+        plans.append(plan := planner.plan(None, has_jax_wheel=True))
+        venv, tree = self._venv, patched.main.record.tree
+        if venv.tree and venv.native_wheels == plan.native_wheels:
+            missing_files.check(patched, compiles=False)
+            with build.working(request, patched, "bisection"):
+                is_moved = venv.move_to(patched.main.git, tree, self._judge.tree)
+            if is_moved:
+                return self._judge.run_command(patched.pinned.base)
+        venv.tree = None
+        self._build(request, plans, None)
+        found = self._judge.judge(request.out)
+        venv.tree, venv.native_wheels = tree, plan.native_wheels
+        return found
 
     @property
     def _baseline(self) -> Path:
@@ -128,7 +154,7 @@ def _quietly() -> Iterator[None]:
     """A bisection prints a line for each step, and not all that a build says."""
     everything = logging.getLogger("jaxkiln")
     level = everything.getEffectiveLevel()
-    log.setLevel(level)
+    log.setLevel(log.getEffectiveLevel())
     everything.setLevel(logging.WARNING)
     try:
         yield

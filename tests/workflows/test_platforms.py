@@ -167,7 +167,7 @@ def test_the_current_profiles_and_cross_compiling(project, flags, platform, expe
         (
             "0.9.2",
             "--bazel_startup_options=--bazelrc=build/rocm/rocm.bazelrc",
-            ["jax-rocm60-plugin"],
+            ["jax-rocm6-plugin"],
         ),
     ],
 )

@@ -23,23 +23,23 @@ def test_the_wheels_are_built_with_upstreams_toolchain_for_our_targets(project, 
         {
             "build/rocm/rocm.bazelrc": (HERE / "rocm/rocm.bazelrc").read_text(),
             targets: (fork.path / targets).read_text() + added,
-            packer: (fork.path / packer).read_text().replace("cuda12", "rocm7"),
+            packer: (fork.path / packer).read_text().replace("cuda12", "rocm6"),
         }
     )
-    rocm = lay_out(project.folder / "rocm", {".info/version": "7.0.2-66\n"})
-    flags = ("--rocm=7", f"--rocm-path={rocm}", "--amdgpu-targets=gfx942,gfx1100")
+    rocm = lay_out(project.folder / "rocm", {".info/version": "6.4.1-66\n"})
+    flags = ("--rocm=6", f"--rocm-path={rocm}", "--amdgpu-targets=gfx942,gfx1100")
     result = project.invoke("build", f"--source={fork.path}", "--ref=main", *flags)
     plugin, pjrt = result["wheels"][2:]
-    assert (plugin["name"], pjrt["name"]) == ("jax-rocm7-plugin", "jax-rocm7-pjrt")
+    assert (plugin["name"], pjrt["name"]) == ("jax-rocm6-plugin", "jax-rocm6-pjrt")
     with zipfile.ZipFile(project.dist / pjrt["file"]) as wheel:
-        assert wheel.read("jax_rocm7_pjrt/settings.txt") == b"hermetic gfx942,gfx1100\n"
+        assert wheel.read("jax_rocm6_pjrt/settings.txt") == b"hermetic gfx942,gfx1100\n"
 
 
 @pytest.mark.parametrize(
     ("ref", "flags", "configs"),
     [
         ("0.9.1", [f"--compiler={CLANG}"], []),
-        ("0.9.2", [f"--compiler={CLANG}"], [RELEASE, OUR_CLANG]),
+        ("0.9.2", [], [RELEASE, OUR_CLANG]),
         ("0.10.2", [], [RELEASE]),
         ("0.10.2", [f"--compiler={CLANG}"], ["--config=rocm_clang_local", RPATH, OUR_CLANG]),
     ],

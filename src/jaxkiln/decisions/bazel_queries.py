@@ -10,8 +10,10 @@ from dataclasses import dataclass
 
 from jaxkiln.base.model import Project
 
-_BRIEF = "--include_commandline=false"
+# JAX's wheel rules have aspects, through which every library would depend on every file.
+_USUAL = ("--include_commandline=false", "--include_aspects=false")
 _UNDER_BIN = re.compile(r"bazel-out/[^/]+/bin/(.+)")
+_BY_PRODUCT = re.compile(r"(^|/)(_solib_[^/]*|_objs|[^/]*\.runfiles)/")
 _NESTED = re.compile(r"(?:.*/)?third_party/(?:tsl|xla)/(.+)")
 
 
@@ -22,6 +24,7 @@ class Action:
     mnemonic: str
     target: str
     outputs: tuple[str, ...]
+    is_for_tools: bool  # in the configuration of the programs that the build itself runs
 
 
 def read_actions(lines: Iterable[str]) -> list[Action]:
@@ -38,6 +41,7 @@ def read_actions(lines: Iterable[str]) -> list[Action]:
             fields["Mnemonic"],
             fields["Target"],
             tuple(m[1] for m in map(_UNDER_BIN.match, fields.get("Outputs", "").split(", ")) if m),
+            bool(re.search(r"bazel-out/(host|[^/]*-exec[^/]*)/", fields.get("Outputs", ""))),
         )
         for fields in found
         if "Target" in fields
@@ -57,7 +61,7 @@ def compilers_of(targets: Sequence[str], files: Sequence[tuple[Project, str]]) -
         "let groups = kind(filegroup, rdeps($all, $files, 1)) in "
         "kind('cc_|genrule', rdeps($all, $files + $groups, 1))"
     )
-    return (_BRIEF, "--include_artifacts=false", f"mnemonic('CppCompile|Genrule', {owners})")
+    return (*_USUAL, "--include_artifacts=false", f"mnemonic('CppCompile|Genrule', {owners})")
 
 
 def builds_without_linking(actions: Sequence[Action]) -> list[tuple[str, ...]]:
@@ -72,7 +76,7 @@ def one_library_of(targets: Sequence[str], repository: str) -> tuple[str, ...]:
     """The actions of some library of that repository. bzlmod adds a suffix to its name."""
     inside = rf"filter('^@+{repository}([~+](override|[\d.]*))?//', {_deps(targets)})"
     library = rf"some(attr(srcs, '\.cc', kind(cc_library, {inside})))"
-    return (_BRIEF, f"mnemonic('CppCompile', {library})")
+    return (*_USUAL, f"mnemonic('CppCompile', {library})")
 
 
 def repository_folders(actions: Sequence[Action]) -> set[str]:
@@ -94,7 +98,27 @@ def outputs_named(
         labels = "|".join(label for path in depending_on for label in _labels("jax", path))
         rules = f"rdeps($all, filter('^({labels})$', $all))"
     found = f"let all = {_deps(targets)} in {rules} except kind('^cc_library', $all)"
-    return (_BRIEF, f"outputs('.*/({names})', {found})")
+    return (*_USUAL, f"outputs('.*/({names})', {found})")
+
+
+def makers(actions: Sequence[Action], names: str) -> dict[str, str]:
+    """The target that makes each output whose name matches `names`.
+
+    JAX's packing script depends on copies of many libraries that are made for the build's tools.
+    Such a copy counts only if no other output has its name.
+    """
+    found = [
+        (output, name, action)
+        for action in actions
+        for output in action.outputs
+        if re.fullmatch(names, name := output.rpartition("/")[2]) and not _BY_PRODUCT.search(output)
+    ]
+    for_wheels = {name for _, name, action in found if not action.is_for_tools}
+    return {
+        output: action.target
+        for output, name, action in found
+        if not (action.is_for_tools and name in for_wheels)
+    }
 
 
 def escaped(text: str) -> str:

@@ -4,6 +4,7 @@ import re
 import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
 
 from jaxkiln.base.checkout import CudaDefaults
 
@@ -49,8 +50,10 @@ def enables_bzlmod(bazelrc: str, options: Sequence[str], *, by_default: bool) ->
     return is_on
 
 
-def _build_lines(bazelrc: str) -> Iterator[tuple[str, str, list[str]]]:
+@lru_cache(maxsize=4)
+def _build_lines(bazelrc: str) -> Sequence[tuple[str, str, Sequence[str]]]:
     """Each line's command, its config or "", and its options."""
+    lines = []
     for line in bazelrc.replace("\\\n", " ").splitlines():
         try:
             start, *words = shlex.split(line, comments=True) or [""]
@@ -64,7 +67,8 @@ def _build_lines(bazelrc: str) -> Iterator[tuple[str, str, list[str]]]:
             else:
                 options[-1] += f"={word}"
         if command in ("build", "common", "always", "run"):
-            yield command, config, options
+            lines.append((command, config, options))
+    return lines
 
 
 def _defaults(configs: Mapping[str, Sequence[str]], major: int | None) -> CudaDefaults:

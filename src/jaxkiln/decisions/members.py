@@ -42,11 +42,6 @@ def is_library(path: str) -> bool:
     return bool(re.fullmatch(LIBRARY_NAME, path.rpartition("/")[2]))
 
 
-def may_be_packed(output: str) -> bool:
-    """False for the links and intermediate files that Bazel's rules make beside their results."""
-    return not re.search(r"(^|/)(_solib_[^/]*|_objs|[^/]*\.runfiles)/", output)
-
-
 def replacements(
     members: Collection[str], outputs: Collection[str], reached: Collection[str]
 ) -> Mapping[str, str]:

@@ -62,7 +62,7 @@ class Facts:
         if cuda and (is_published or Feature.PLUGIN_PAIR in checkout.features):
             gpu = f"cuda{cuda.major}"
         elif rocm and (is_published or Feature.ROCM_PLUGINS in checkout.features):
-            gpu = f"rocm{checkout.rocm_wheel_tag(rocm)}"
+            gpu = f"rocm{rocm.tag if is_published else checkout.rocm_wheel_tag(rocm)}"
         return ["jaxlib", f"jax-{gpu}-plugin", f"jax-{gpu}-pjrt"] if gpu else ["jaxlib"]
 
 

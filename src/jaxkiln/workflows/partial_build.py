@@ -1,7 +1,6 @@
 """Putting patched Python files and rebuilt libraries into the base's wheels."""
 
 import logging
-import re
 import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -84,19 +83,15 @@ class PartialCompilation(Compilation):
             escaped = sorted({bazel_queries.escaped(name) for name in names})
             pattern = "|".join([members.LIBRARY_NAME, *escaped])
             query = bazel_queries.outputs_named(call.targets, pattern, depending_on)
-            return {
-                output: action.target
-                for action in self._ask(call, query)
-                for output in action.outputs
-                if members.may_be_packed(output) and re.fullmatch(f".*/({pattern})", output)
-            }
+            return bazel_queries.makers(self._ask(call, query), pattern)
 
         others = [members.output_name(name) for name in packed if not members.is_library(name)]
         if not (reached := outputs(others, self._base.compiled)):
             return {}
         names = [output.rpartition("/")[2] for output in reached]
-        chosen = members.replacements(packed, outputs(names, None), reached)
-        return {member: (reached[output], output) for member, output in chosen.items()}
+        offered = outputs(names, None)
+        chosen = members.replacements(packed, offered, offered.keys() & reached)
+        return {member: (offered[output], output) for member, output in chosen.items()}
 
     def _build(
         self, wheel: str, call: rehearsal.Call, reached: Mapping[str, tuple[str, str]]

@@ -51,7 +51,8 @@ def published_base(
     # AMD adds fixes to a release, so for ROCm the index is always asked.
     if not (files and takes_own() and not request.rocm):
         try:
-            offers = published.accepted(_listings(index, tuple(names), offline), checkout, python)
+            listings = _listings(index, tuple(names), offline)
+            offers = published.accepted(listings, checkout, python)
         except InputError:
             if not offline:
                 raise

@@ -211,6 +211,8 @@ class Preflight:
         bazel_has_clang = platform == "linux-x86_64" or (
             platform == "linux-aarch64" and Version(checkout.version) >= Version("0.7.2")
         )
+        if self.rocm and Feature.ROCM_CLANG_CONFIGS not in checkout.features:
+            bazel_has_clang = False  # the rocm config turns Bazel's own clang off
         if default is None and bazel_has_clang and not named:
             return
         system = self.host.os.system_compiler

@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cache
 from html.parser import HTMLParser
 from pathlib import Path
 from urllib.parse import unquote, urldefrag, urljoin, urlsplit
@@ -89,7 +90,16 @@ class Index:
 
 
 def _has_hash(file: Path, sha256: str | None) -> bool:
-    return file.is_file() and sha256_of(file) == sha256
+    if not file.is_file():
+        return False
+    status = file.stat()
+    return _hash_once(file, status.st_ino, status.st_size, status.st_ctime_ns) == sha256
+
+
+@cache
+def _hash_once(file: Path, *state: int) -> str:
+    """A bisection asks for the same wheels at every step."""
+    return sha256_of(file)
 
 
 def _hash_record(file: Path) -> Path:

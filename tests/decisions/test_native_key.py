@@ -27,9 +27,11 @@ def paths(folders, *whole):
 NATIVE = paths(
     ["jaxlib", "jax_plugins", "third_party", "build", "unheard_of", "jax2", "docs.bzl"],
     *("WORKSPACE", "MODULE.bazel", "BUILD.bazel", ".bazelrc", ".bazelversion", "jax/version.py"),
+    "jax_plugins/cuda/pyproject.toml",
 )
 PLAIN = paths(
-    ["jax", "tests", "docs", "examples", "benchmarks", "ci", ".github"], "setup.py", "README.md"
+    ["jax", "tests", "docs", "examples", "benchmarks", "ci", ".github", "cloud_tpu_colabs"],
+    *("setup.py", "README.md", "pyproject.toml", ".pre-commit-config.yaml", "jaxlib/a_test.py"),
 )
 ENTRY = st.builds("{} blob {}".format, st.sampled_from(["100644", "100755"]), WORD)
 TREES = st.dictionaries(NATIVE | PLAIN, ENTRY, max_size=12)

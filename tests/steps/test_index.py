@@ -102,3 +102,14 @@ def test_native_wheels_are_taken_at_one_version_that_jax_accepts(tmp_path):
     assert versions("jaxlib", "plug") == ["0.5.0", "0.5.0"]
     with pytest.raises(InputError, match="no plug"):
         versions("jaxlib", "plug", oldest="0.5.1")
+
+
+def test_the_newest_fix_that_both_plugins_have_is_taken(tmp_path):
+    offered = {"jaxlib": [""], "plug": ["", ".post1", ".post2"], "pjrt": ["", ".post1"]}
+    for name, endings in offered.items():
+        for ending in endings:
+            (tmp_path / f"{name}-0.9.1{ending}-py3-none-any.whl").touch()
+    index = Index(IndexSettings((), find_links=(tmp_path.as_uri(),)))
+    jax = Checkout("0.9.1", "0.9.1", "0.9.1")
+    wheels = published.native_wheels(index, list(offered), jax, Python("3.11"))
+    assert [w.name.split("-")[1] for w in wheels] == ["0.9.1", "0.9.1.post1", "0.9.1.post1"]

@@ -9,8 +9,10 @@ from pathlib import Path
 import pytest
 
 from jaxkiln.base.files import locked
+from jaxkiln.decisions import native
 from tests.project import FOUR, XLA_LEVEL, findings, new_file, origins, replace_in, write_script
 from tests.upstream.history import SOLVER
+from tests.upstream.moving import without_bazel
 
 
 def test_only_a_native_change_starts_bazel_and_it_compiles_only_that(forked, fork):
@@ -179,3 +181,18 @@ def test_clean_leaves_what_a_running_build_may_use(quick):
     with locked(quick.home / "work/default"):
         result = quick.invoke("clean", "--max-size=0")
     assert result["evicted"] == 0 and result["in_use"] > 0
+
+
+def test_a_set_stored_when_more_files_counted_as_native_is_still_taken(forked, fork):
+    without_bazel(fork)
+    built = forked.invoke("build")
+    (file,) = forked.home.glob("store/sets/*.json")
+    entry = json.loads(file.read_text())
+    entry["inputs"]["sources"] = "0" * 64
+    entry["key"] = native.digest(entry["inputs"])
+    file.rename(file.with_stem(entry["key"])).write_text(json.dumps(entry))
+
+    fork.commit({"pyproject.toml": "", ".pre-commit-config.yaml": "", "cloud_tpu_colabs/a.md": ""})
+    again = forked.invoke("build")
+    assert (origins(again), again["native_key"]) == (["cached"], built["native_key"])
+    assert file.exists()

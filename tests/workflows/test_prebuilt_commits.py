@@ -190,3 +190,42 @@ def test_bisect_blames_the_commit_that_changes_the_wheels_if_its_python_is_at_fa
     culprit = history.python("ONE = 0")
     found = forked.invoke(*BISECT, f"--good={good}", "--bad=topic", TEST)
     assert (found["commit"], found["native_change"]) == (culprit, None)
+
+
+def test_between_steps_the_venv_has_what_the_wheel_would_have(forked, history):
+    """Each test checks that the installed files are the tree's, and that only the wheel's are."""
+    setup = (history.jax.path / "setup.py").read_text()
+    packages = '__import__("setuptools").find_packages(include=["jax", "jax.*"])'
+    good = history.jax.commit({"setup.py": setup.replace('["jax"]', packages)})
+    for files in (
+        {"jax/added.py": "A = 1", "jax/BUILD": ""},
+        {"jax/added.py": "A = 2"},
+        {"jax/loose/unpacked.py": ""},
+        {"jax/package/__init__.py": "", "jax/package/inner.py": ""},
+        {"jax/package/inner.py": "B = 1"},
+    ):
+        history.jax.commit(files)
+    (history.jax.path / "jax/added.py").unlink()
+    history.python()
+    culprit = history.python("ONE = 0")
+    history.python()
+    (forked.root / "same.py").write_text(
+        "import os, pathlib, sys, jax, jax.constants\n"
+        "def files(root):\n"
+        "    found = (f for f in root.rglob('*') if f.is_file() and f.name != 'BUILD')\n"
+        "    return {f.relative_to(root).as_posix(): f.read_bytes() for f in found}\n"
+        "tree = files(pathlib.Path(os.environ['JAXKILN_BISECT_TREE'], 'jax'))\n"
+        "tree.pop('loose/unpacked.py', None)\n"
+        "same = files(pathlib.Path(jax.__file__).parent) == tree\n"
+        "sys.exit(jax.constants.ONE != 1 if same else 127)\n"
+    )
+    ends = (f"--good={good}", "--bad=topic")
+    # All but the first good commit are skipped, so that the search goes to and fro.
+    blind = f"python same.py || exit; [ $JAXKILN_BISECT_COMMIT = {good} ] || exit 125"
+    found = forked.invoke(*BISECT, *ends, f"--test={blind}", code=1)
+    assert found["candidates"][-1]["commit"] == culprit and len(found["steps"]) >= 8
+    built = list(forked.home.glob("cache/jax/sets/*.json"))
+    assert 1 < len(built) < len(found["steps"])
+
+    looks = '--test=test -f "$JAXKILN_WHEELS"/jax-*g$(echo $JAXKILN_BISECT_COMMIT | cut -c-9)*.whl'
+    assert forked.invoke(*BISECT, *ends, f"{looks} && python same.py")["commit"] == culprit

@@ -4,6 +4,7 @@ import hashlib
 import json
 import shutil
 import sys
+import zipfile
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -11,7 +12,7 @@ import pytest
 from packaging.version import Version
 
 from tests import rig
-from tests.project import BIN, XLA_LEVEL, Project, new_file, snapshot, write_script
+from tests.project import BIN, XLA_LEVEL, Project, edit, new_file, snapshot, write_script
 
 pytestmark = pytest.mark.xdist_group("real-jax")
 
@@ -258,3 +259,15 @@ def test_a_cuda_set_resolves_and_never_passes_gpu_smoke_on_the_cpu(quick, tools)
 
     (driver.parent / "libcudnn.so.9.1.0").touch()
     assert nox(quick, "gpu_smoke")["error"]["cause"] == "cudnn-runtime-mismatch"
+
+
+def test_a_patch_to_jaxlibs_python_is_in_the_published_wheel_and_the_set_passes(quick):
+    quick.invoke("build")
+    with zipfile.ZipFile(next(quick.dist.glob("jaxlib-*.whl"))) as wheel:
+        first = wheel.read("jaxlib/lapack.py").decode().partition("\n")[0]
+    quick.add_patch("mine.patch", edit("jaxlib/lapack.py", first, "PATCHED = 7", line=1))
+    jaxlib = quick.invoke("build")["wheels"][1]
+    assert jaxlib["replaced"] == ["jaxlib/lapack.py"] and "+p" in jaxlib["version"]
+    report = nox(quick, "cpu_smoke")
+    python = Path(report["venv"], "bin/python")
+    assert report["passed"] and quick.evaluate(python, "jax._src.lib.lapack.PATCHED") == 7

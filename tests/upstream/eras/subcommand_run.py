@@ -10,9 +10,10 @@ common.add_flags(build, "--python_version", "--clang_path", "--cuda_compute_capa
 build.add_argument("--wheels", default="jaxlib")
 args = parser.parse_args()
 
-options = common.subcommand_options(args, common.find_clang(args.clang_path))
-common.write_rc(options)
 for wheel in args.wheels.split(","):
-    # The options are in the rc file and on the command line, as in 0.4.36 to 0.6.0.
+    # As in 0.4.36 to 0.4.38, a wheel has its own options, in the rc file and as arguments.
+    args.wheels = wheel
+    options = common.subcommand_options(args, common.find_clang(args.clang_path))
+    common.write_rc(options)
     script = (TARGETS[wheel], "--", f'--output_path="{args.output_path}"')
     common.run_in_shell(args, "run", *options, *script)

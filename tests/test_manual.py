@@ -10,6 +10,7 @@ from jaxkiln.cli.tasks import namespace
 from tests import rig
 from tests.project import BIN, REPOSITORY, Project
 from tests.upstream import git
+from tests.upstream.kernels import publish, set_version
 from tests.upstream.moving import add_workload, with_numerics, without_bazel
 
 PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
@@ -38,6 +39,7 @@ def reader(forked, fork, closed_port):
     root = forked.root
     without_bazel(fork)
     with_numerics(fork)
+    set_version(fork, "90.0.0", "90.0.0")
     git(fork.path, "tag", "--force", "jax-v0.4.38")
     fork.commit({"jax/broken.py": ""})
     git(fork.path, "branch", "--force", "main")
@@ -51,6 +53,8 @@ def reader(forked, fork, closed_port):
     forked.env["JAXKILN_MIRROR"] = f"http://127.0.0.1:{closed_port}"
     forked.env["PATH"] += f":{rig.PYTHON.parent}"
     forked.invoke("build")
+    publish(forked.dist, forked.folder / "published")
+    forked.env["PIP_FIND_LINKS"] = str(forked.folder / "published")
     forked.invoke("bench")
     for copy in ("old-dist", "downloads"):
         shutil.copytree(forked.dist, root / copy)

@@ -1,6 +1,6 @@
 """The manifest of a wheel set. docs/formats.md describes it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from jaxkiln.base.checkout import Era, XlaPin
@@ -135,3 +135,8 @@ class Manifest:
     host: Builder | None = None
     steps: tuple[Timed, ...] = ()
     series: tuple[PatchFile, ...] | None = None
+
+
+def for_publishing(manifest: Manifest) -> Manifest:
+    """The manifest as an index shows it, without the patches' texts."""
+    return replace(manifest, series=None)

@@ -39,6 +39,7 @@ class Reports:
             "venv": verdict.request.venv,
             "wheels": [asdict(wheel) for wheel in verdict.wheels],
             "checks": [asdict(check) for check in verdict.checks],
+            **verdict.details,
             "log": verdict.log,
             "reports": {"json": self.json, "junit": self.junit},
             **(verdict.error.as_json() if verdict.error else {}),

@@ -141,7 +141,7 @@ namespace = Collection(
         "Pin, patch and build a matched set of wheels.",
     ),
     _task(
-        "wheels.verify",
+        "testing.verify",
         ("wheels", "project", *_VENV, "venv", "reports", "timeout", "bundle"),
         "Smoke-test a wheel set in a fresh venv.",
     ),

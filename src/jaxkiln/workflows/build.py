@@ -27,7 +27,8 @@ from jaxkiln.workflows import bases, missing_files, patching, pinning, planning
 from jaxkiln.workflows.audit import audit_failure, audit_set
 from jaxkiln.workflows.compiling import Compilation
 from jaxkiln.workflows.jax_wheel import build_jax_wheel
-from jaxkiln.workflows.output import make_manifest, publish_set, with_times
+from jaxkiln.workflows.output import make_manifest
+from jaxkiln.workflows.output_folder import publish_set, with_times
 from jaxkiln.workflows.partial_build import PartialCompilation, rework
 from jaxkiln.workflows.patching import Patched
 from jaxkiln.workflows.probes import probe_for

@@ -24,7 +24,7 @@ from jaxkiln.steps.source import clone, history
 from jaxkiln.steps.wheels.publish import check_output
 from jaxkiln.workflows import audit, build, patching, pinning, publishing, survey, verify
 from jaxkiln.workflows.benchmark import BenchRequest, Measured, benchmark, check_names
-from jaxkiln.workflows.output import publish_set
+from jaxkiln.workflows.output_folder import publish_set
 
 log = logging.getLogger(__name__)
 

@@ -1,20 +1,15 @@
-"""A build's result: its manifest, and the set in the output folder."""
+"""The manifest of a build."""
 
-import hashlib
 import platform
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
 from packaging.utils import parse_wheel_filename
 
 import jaxkiln
-from jaxkiln.base import paths, tables
-from jaxkiln.base.errors import InputError
-from jaxkiln.base.formats import MANIFEST, REQUIREMENTS, SBOM, manifest_text, read_manifest
-from jaxkiln.base.manifest import Builder, Flags, Manifest, PatchFile, Timed, Tools, Wheel
+from jaxkiln.base import tables
+from jaxkiln.base.manifest import Builder, Flags, Manifest, PatchFile, Tools, Wheel
 from jaxkiln.base.model import Finding
 from jaxkiln.base.plan import Plan
 from jaxkiln.base.request import Request
@@ -23,8 +18,7 @@ from jaxkiln.base.stores import Entry
 from jaxkiln.base.urls import without_credentials
 from jaxkiln.decisions import requirements
 from jaxkiln.decisions.native import changes_code
-from jaxkiln.decisions.sbom import sbom_text
-from jaxkiln.steps.wheels import label, publish
+from jaxkiln.steps.wheels import label
 from jaxkiln.workflows.patching import Patched, patches_folder
 from jaxkiln.workflows.planning import Planner
 
@@ -138,28 +132,4 @@ def _builder(planner: Planner) -> Builder:
         memory_gib=round(has.limit_gib or has.memory_gib, 1),
         driver=driver.version,
         gpus=tuple(gpu.name for gpu in driver.gpus),
-    )
-
-
-def with_times(manifest: Manifest, steps: Sequence[Timed], out: Path) -> Manifest:
-    """A repeated build that has made nothing leaves the manifest in `out` as it is."""
-    with suppress(InputError):
-        earlier = read_manifest(out)
-        if replace(manifest, created=earlier.created, steps=earlier.steps) == earlier:
-            return earlier
-    return replace(manifest, steps=tuple(steps))
-
-
-def publish_set(out: Path, manifest: Manifest, files: Mapping[Path, str]) -> None:
-    pins = [(requirements.exact_pin(w.name, w.version), w.file) for w in manifest.wheels]
-    others = [*manifest.constraints, *manifest.cuda_runtime]
-    publish.publish(
-        out,
-        files,
-        {
-            REQUIREMENTS: requirements.requirements_text(pins, others),
-            SBOM: sbom_text(manifest),
-            MANIFEST: manifest_text(manifest),
-        },
-        guard=paths.home() / "outputs" / hashlib.sha256(bytes(out)).hexdigest()[:16],
     )

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from packaging.utils import canonicalize_name
 from jaxkiln.base.catalogue import Listed, PublishedSet
 from jaxkiln.base.errors import StepError
 from jaxkiln.base.formats import MANIFEST, REQUIREMENTS, SBOM, manifest_text, read_manifest
-from jaxkiln.base.manifest import Manifest
+from jaxkiln.base.manifest import Manifest, for_publishing
 from jaxkiln.decisions import listing
 from jaxkiln.decisions.sbom import sbom_text
 from jaxkiln.steps.audit.contents import metadata_of
@@ -94,9 +94,7 @@ def _add(folder: Path, manifest: Manifest, index: StaticIndex) -> tuple[Publishe
         index.add_once(
             {
                 own: requirements,
-                f"sets/{name}/{MANIFEST}": manifest_text(
-                    replace(manifest, series=None)
-                ),  # no sources
+                f"sets/{name}/{MANIFEST}": manifest_text(for_publishing(manifest)),
                 f"sets/{name}/{SBOM}": sbom_text(manifest),
             }
         )

@@ -1,7 +1,8 @@
 """verify: the smoke test of a wheel set, in a fresh venv."""
 
 import logging
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from jaxkiln.base import paths
@@ -30,6 +31,7 @@ class Verdict:
     wheels: tuple[Wheel, ...] = ()
     log: Path | None = None
     error: KilnError | None = None
+    details: Mapping[str, object] = field(default_factory=dict)  # further fields of the report
 
     @property
     def devices(self) -> str:

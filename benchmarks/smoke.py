@@ -5,9 +5,12 @@ device that the result is on. Each outcome is written at once, so that a crash l
 This file keeps to the Python versions that the oldest JAX runs on.
 """
 
+from __future__ import annotations
+
 import importlib
 import json
 import os
+import re
 import sys
 import time
 import traceback
@@ -17,6 +20,7 @@ from typing import Any, NamedTuple
 
 jax: Any = None  # imported by the first check, so that a failure to import is an outcome too
 jnp: Any = None
+NO_NCCL = re.compile(r"NCCL support is not available|without (NCCL|GPU collectives) support")
 np: Any = None
 
 
@@ -36,6 +40,7 @@ def matmul_2x2() -> Comparison:
 
 
 def matmul_large() -> Comparison:
+    """On a GPU, XLA chooses between a Triton kernel of its own and cuBLAS."""
     a, b = random(512, 384), random(384, 256)
     return Comparison(jnp.matmul(a, b), a.astype(np.float64) @ b.astype(np.float64))
 
@@ -89,7 +94,44 @@ def fft() -> Comparison:
     return Comparison(jnp.fft.fft(x), np.fft.fft(x.astype(np.float64)))
 
 
+def collective() -> Comparison:
+    """NCCL, on GPUs. Every device must get the sum of all their rows."""
+    devices = like_devices()
+    rows = random(len(devices), 64)
+    sums = jax.pmap(lambda row: jax.lax.psum(row, "i"), "i", devices=devices)(rows)
+    expected = np.tile(rows.astype(np.float64).sum(0), (len(devices), 1))
+    return Comparison(jax.device_put(np.asarray(sums), devices[0]), expected)
+
+
+def like_devices() -> Any:
+    """One program runs only on devices of one kind."""
+    devices = jax.local_devices()
+    return [device for device in devices if device.device_kind == devices[0].device_kind]
+
+
 CHECKS = (matmul_2x2, matmul_large, jit, grad, convolution, solve, svd, fft)
+
+
+def further_checks(backend: str) -> tuple[list[Any], dict[str, str]]:
+    """The checks that depend on the devices; and those that cannot run, each with the reason."""
+    if backend == "cpu":
+        is_split = "xla_force_host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
+        return [collective] if is_split and len(like_devices()) > 1 else [], {}
+    cuda = sibling("cuda_checks")
+    checks = [*cuda.CHECKS, collective]
+    if "cuda" not in os.environ["JAX_PLATFORMS"]:
+        return [], {check.__name__: "it is checked only with CUDA" for check in checks}
+    lacking = cuda.lacking(like_devices()[0])
+    if len(like_devices()) == 1:
+        lacking["collective"] = "it needs several GPUs of one kind"
+    return [check for check in checks if check.__name__ not in lacking], lacking
+
+
+def mapped_files() -> list[str]:
+    """The shared libraries of this process, on Linux."""
+    maps = Path("/proc/self/maps")
+    rows = os.fsdecode(maps.read_bytes()).splitlines() if maps.exists() else []
+    return sorted({row.split(None, 5)[-1] for row in rows if ".so" in row})
 
 
 def import_from_venv() -> None:
@@ -146,16 +188,18 @@ def judge_value(comparison: Comparison) -> None:
         raise AssertionError(f"the result is off by {error:.3g}; {comparison.tolerance} is allowed")
 
 
-def framework() -> Any:
-    """The module that has the checks and judges results: this one, or TensorFlow's."""
-    this = sys.modules[__name__]
-    if os.environ.get("JAXKILN_PROJECT") != "tensorflow":
-        return this
+def sibling(name: str) -> Any:
     if "benchmarks" not in sys.modules:  # this file is the script
         package = sys.modules["benchmarks"] = types.ModuleType("benchmarks")
         package.__path__ = [str(Path(__file__).parent)]
-        sys.modules["benchmarks.smoke"] = this
-    return importlib.import_module("benchmarks.tensorflow.checks")
+        sys.modules["benchmarks.smoke"] = sys.modules[__name__]
+    return importlib.import_module(f"benchmarks.{name}")
+
+
+def framework() -> Any:
+    """The module that has the checks and judges results: this one, or TensorFlow's."""
+    is_tensorflow = os.environ.get("JAXKILN_PROJECT") == "tensorflow"
+    return sibling("tensorflow.checks") if is_tensorflow else sys.modules[__name__]
 
 
 def main(backend: str, events_file: str) -> None:
@@ -168,18 +212,38 @@ def main(backend: str, events_file: str) -> None:
         try:
             device = action()
         except Exception as error:
+            if name == "collective" and NO_NCCL.search(str(error)):
+                lacking[name] = "the set was built without NCCL"
+                record(lacking=lacking)
+                return False
             traceback.print_exc()
             message = f"{type(error).__name__}: {error}"[:2000]
+            frames = traceback.extract_tb(error.__traceback__)
+            places[name] = [f"{frame.filename}:{frame.lineno}" for frame in frames]
+            record(places=places)
         seconds = round(time.perf_counter() - start, 3)
         status = "failed" if message else "passed"
         record(name=name, status=status, seconds=seconds, device=device, message=message)
         return not message
 
+    def start() -> None:
+        tested.start_checks()
+        if tested is sys.modules[__name__]:
+            further, reasons = further_checks(backend)
+            checks.extend(further)
+            lacking.update(reasons)
+            record(planned=["import", *(check.__name__ for check in checks)], lacking=lacking)
+
     tested = framework()
-    record(planned=["import", *(check.__name__ for check in tested.CHECKS)])
-    if attempt("import", tested.start_checks):
-        for check in tested.CHECKS:
+    checks = list(tested.CHECKS)
+    lacking: dict[str, str] = {}
+    places: dict[str, list[str]] = {}
+    record(planned=["import", *(check.__name__ for check in checks)])
+    if attempt("import", start):
+        for check in checks:
             attempt(check.__name__, lambda check=check: tested.judge(check(), backend))
+        compiler_folder = getattr(sys.modules.get("jax._src.lib"), "cuda_path", None)
+        record(mapped=mapped_files(), compiler_folder=compiler_folder)
 
 
 if __name__ == "__main__":

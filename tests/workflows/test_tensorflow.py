@@ -138,7 +138,7 @@ def test_the_published_cpu_wheel_passes_on_the_cpu_and_never_on_a_gpu(project, t
     # Were the host to have a GPU and the wheel to claim CUDA, the checks would still refuse.
     checks = run_checks(
         venv / "bin/python", describe_set(project.dist), "gpu", project.folder / "log", 120
-    )
+    ).checks
     assert checks[0].status == "failed" and "built without CUDA, sees no GPU" in checks[0].message
 
     project.invoke("bench", "--only=matmul/float32-highest/256", "--budget=1")

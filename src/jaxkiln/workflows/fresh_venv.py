@@ -8,14 +8,15 @@ from pathlib import Path
 from jaxkiln.base import process
 from jaxkiln.base.errors import InputError, KilnError, StepError
 from jaxkiln.base.manifest import Manifest
-from jaxkiln.base.model import Python
+from jaxkiln.base.model import Command, Python
 from jaxkiln.decisions.compat.host import check_runtime_cudnn
 from jaxkiln.decisions.verdict import refusal
+from jaxkiln.decisions.versions import numbers
 from jaxkiln.steps import diagnose
 from jaxkiln.steps.host import gpu, machine
 from jaxkiln.steps.host.python import find_interpreter, identify
 from jaxkiln.steps.index.settings import IndexSettings, read_settings
-from jaxkiln.steps.smoke import venv
+from jaxkiln.steps.smoke import installed, venv
 from jaxkiln.steps.smoke.checks import Backend
 from jaxkiln.steps.toolkit import find, rocm
 
@@ -54,17 +55,11 @@ def install_set(
         )
     executable = find_interpreter(python, uv, manifest.interpreter)
     log.info("Installing %s into %s", ", ".join(w.name for w in manifest.wheels), request.venv)
-    venv.clear(request.venv)
     needs_runtime = request.backend == "gpu" and not request.system_cuda
-    for command in venv.install_commands(
-        request.venv,
-        request.wheels,
-        manifest,
-        others=(*(manifest.cuda_runtime if needs_runtime else ()), *others),
-        python=executable,
-        uv=uv,
-        env=_index(request, manifest).uv_environment(),
-    ):
+    runtime = manifest.cuda_runtime if needs_runtime else ()
+    installer = _installer(request, manifest)
+
+    def run(command: Command) -> None:
         if not process.run_logged(command, log_file).ok:
             raise diagnose.explain(
                 log_file,
@@ -73,7 +68,35 @@ def install_set(
                 remedy=f"check that this machine is {manifest.platform}, and that your package "
                 "index has what the log asks for.",
             )
+
+    venv.require_ours(request.venv)
+    with installed.keeping_nvidia(request.venv, [*runtime, *others] if runtime else []) as restore:
+        venv.clear(request.venv)
+        run(installer.create(executable))
+        kept = restore()
+        listing = venv.write_listing(request.venv, request.wheels, manifest, (*runtime, *others))
+        run(installer.install("-r", listing))
+        if altered := installed.altered(venv.site_packages(request.venv), skip=kept):
+            log.info("uv's cache has altered files of %s: installing without it", ", ".join(altered))
+            again = [f"--reinstall-package={name}" for name in altered]
+            run(installer.install("-r", listing, "--no-cache", *again))
     return venv.interpreter(request.venv)
+
+
+def install_for_pallas(request: VenvRequest, manifest: Manifest, log_file: Path) -> None:
+    """Older Pallas imports absl-py, which JAX does not require. Only that check gets to see it.
+
+    If the index lacks it, the report names the check as lacking.
+    """
+    is_older = (0, 4, 35) <= numbers(manifest.version) < (0, 7)
+    if is_older and manifest.cuda and request.backend == "gpu":
+        command = _installer(request, manifest).install("--target=for-pallas", "absl-py")
+        process.run_logged(command, log_file)
+
+
+def _installer(request: VenvRequest, manifest: Manifest) -> venv.Installer:
+    env = _index(request, manifest).uv_environment()
+    return venv.Installer(machine.probe_host().uv, request.venv, env)
 
 
 def _require_gpu(manifest: Manifest) -> None:

@@ -1,5 +1,6 @@
 """What nvidia-smi says of the driver and the GPUs, and why it says nothing."""
 
+import os
 import re
 import shutil
 from pathlib import Path
@@ -26,7 +27,7 @@ _REMEDIES = {
 
 
 def read_driver() -> Driver:
-    program = shutil.which("nvidia-smi") or shutil.which("nvidia-smi", path=_WSL_FOLDER)
+    program = _program()
     if program is None:
         return Driver()
     result = _query(program, f"{_FIELDS},compute_cap")
@@ -36,6 +37,24 @@ def read_driver() -> Driver:
     if not result.ok or not rows:
         return Driver(trouble=_trouble(result))
     return Driver(rows[0][0], tuple(gpu for _, gpu in rows))
+
+
+def free_memory() -> list[int]:
+    """The MiB left on each GPU that CUDA would use. Empty if nvidia-smi does not say."""
+    program = _program()
+    text = _query(program, "index,uuid,memory.free").text if program else ""
+    rows = re.findall(r"(?m)^(\d+), (\S+), (\d+) MiB", text)
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return [
+        int(free)
+        for name in (visible.replace(" ", "").split(",") if visible else [row[0] for row in rows])
+        for index, uuid, free in rows
+        if name == index or (name.startswith("GPU-") and uuid.startswith(name))
+    ]
+
+
+def _program() -> str | None:
+    return shutil.which("nvidia-smi") or shutil.which("nvidia-smi", path=_WSL_FOLDER)
 
 
 def _query(program: str, fields: str) -> process.Result:

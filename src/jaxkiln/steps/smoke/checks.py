@@ -1,7 +1,7 @@
 """Running benchmarks/smoke.py in a venv, and reading what became of each check."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,16 +25,48 @@ class Check:
     message: str = ""
 
 
+@dataclass(frozen=True)
+class Computed:
+    """What smoke.py has reported."""
+
+    checks: tuple[Check, ...]
+    lacking: Mapping[str, str]  # the checks that this JAX or GPU cannot take, with the reasons
+    places: Mapping[str, Sequence[str]]  # each failed check's traceback, as FILE:LINE
+    mapped: Sequence[str]  # the shared libraries that were loaded at the end
+    compiler_folder: str | None  # where JAX told XLA to look for ptxas and libdevice
+
+
 def run_checks(
-    python: Path, tested: Manifest, backend: Backend, log: Path, timeout: int
-) -> tuple[Check, ...]:
+    python: Path,
+    tested: Manifest,
+    backend: Backend,
+    log: Path,
+    timeout: int,
+    after_import: Callable[[], None] | None = None,
+) -> Computed:
+    """`after_import` is called again and again once the check `import` has passed."""
     with scratch_folder() as folder:
-        events = folder / "events.jsonl"
-        events.touch()
-        command = script_command(python, tested, "smoke.py", backend, folder, str(events))
-        result = process.run_logged(command, log, timeout=timeout)
-        seal_bytecode(python)
-        return _outcome(list(_read(events)), result.code, timeout)
+        file = folder / "events.jsonl"
+        file.touch()
+
+        def on_tick() -> None:
+            if after_import and any(e.get("status") == "passed" for e in read_events(file)):
+                after_import()
+
+        command = script_command(python, tested, "smoke.py", backend, folder, str(file))
+        result = process.run_logged(command, log, on_tick=on_tick, timeout=timeout)
+        events = list(read_events(file))
+    facts = {key: value for e in events if "status" not in e for key, value in e.items()}
+    lacking = facts.get("lacking", {})
+    planned = [name for name in facts.get("planned", ["start"]) if name not in lacking]
+    checks = [Check(**event) for event in events if "status" in event]
+    return Computed(
+        _outcome(planned, checks, result.code, timeout),
+        lacking,
+        facts.get("places", {}),
+        facts.get("mapped", ()),
+        facts.get("compiler_folder"),
+    )
 
 
 def script_command(
@@ -64,16 +96,16 @@ def bytecode_folder() -> Path:
     return paths.home() / "bytecode"
 
 
-def _read(events: Path) -> Iterator[dict[str, Any]]:
+def read_events(events: Path) -> Iterator[dict[str, Any]]:
     for line in events.read_text(encoding="utf-8").splitlines():
         with suppress(ValueError):  # a crash can cut the last line
             yield json.loads(line)
 
 
-def _outcome(events: list[dict[str, Any]], code: int | None, timeout: int) -> tuple[Check, ...]:
-    """The first event lists the checks. A check passes only by an event that says so."""
-    planned = events[0]["planned"] if events else ["start"]
-    checks = [Check(**event) for event in events[1:]]
+def _outcome(
+    planned: list[str], checks: list[Check], code: int | None, timeout: int
+) -> tuple[Check, ...]:
+    """A check passes only by an event that says so."""
     waiting = planned[len(checks) :]
     # After a failed check the script may leave out the rest, but it always ends with code 0.
     gave_up = code == 0 and any(check.status == "failed" for check in checks)

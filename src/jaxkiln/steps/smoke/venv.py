@@ -2,6 +2,8 @@
 
 import sys
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 from jaxkiln.base.errors import InputError, StepError
@@ -34,38 +36,55 @@ def interpreter(venv: Path) -> Path:
     return venv / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
 
 
-def clear(venv: Path) -> None:
-    """Empty the folder, unless it holds something that we did not put there."""
+def require_ours(venv: Path) -> None:
+    """Refuse a folder that holds something that we did not put there."""
     if venv.exists() and not (venv / _MARKER).exists() and (venv.is_file() or any(venv.iterdir())):
         raise InputError(
             "bad-setting",
             f"{venv} exists, and is not a venv that jaxkiln made.",
             remedy="delete it yourself, or choose another folder with --venv=DIR.",
         )
+
+
+def clear(venv: Path) -> None:
+    require_ours(venv)
     empty_folder(venv)
     (venv / _MARKER).touch()
 
 
-def install_commands(
-    venv: Path,
-    folder: Path,
-    manifest: Manifest,
-    *,
-    others: Sequence[str],
-    python: Path,
-    uv: Path,
-    env: Mapping[str, str],
-) -> tuple[Command, ...]:
-    """Write the list of what to install into the venv's folder, and say how to install it."""
+def site_packages(venv: Path) -> Path:
+    """Of a venv that exists."""
+    return next(chain(venv.glob("lib/*/site-packages"), [venv / "Lib/site-packages"]))
+
+
+def write_listing(venv: Path, folder: Path, manifest: Manifest, others: Sequence[str]) -> str:
+    """Write the list of what to install into the venv's folder. Returns its name."""
     pinned = [
         f"{wheel.name} @ {(folder / wheel.file).as_uri()} --hash=sha256:{wheel.sha256}"
         for wheel in manifest.wheels
     ]
     listing = venv / "installed.txt"
     listing.write_text("\n".join([*pinned, *manifest.constraints, *others, ""]), encoding="utf-8")
-    create = ("venv", "--allow-existing", "--no-project", f"--python={python}", str(venv))
-    install = ("pip", "install", f"--python={interpreter(venv)}", "-r", listing.name)
-    return tuple(
-        Command((str(uv), "--no-config", *arguments), venv, env, _STRAY_VARIABLES)
-        for arguments in (create, install)
-    )
+    return listing.name
+
+
+@dataclass(frozen=True)
+class Installer:
+    """uv's commands for one venv."""
+
+    uv: Path
+    venv: Path
+    env: Mapping[str, str]
+
+    def create(self, python: Path) -> Command:
+        options = ("--allow-existing", "--no-project", f"--python={python}")
+        return self._command("venv", *options, str(self.venv))
+
+    def install(self, *arguments: str) -> Command:
+        """Copies: through a link, an edit in the venv would reach uv's cache and other venvs."""
+        python = f"--python={interpreter(self.venv)}"
+        return self._command("pip", "install", python, "--link-mode=copy", *arguments)
+
+    def _command(self, *arguments: str) -> Command:
+        argv = (str(self.uv), "--no-config", *arguments)
+        return Command(argv, self.venv, self.env, _STRAY_VARIABLES)

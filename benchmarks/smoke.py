@@ -226,24 +226,25 @@ def main(backend: str, events_file: str) -> None:
         record(name=name, status=status, seconds=seconds, device=device, message=message)
         return not message
 
-    def start() -> None:
-        tested.start_checks()
-        if tested is sys.modules[__name__]:
-            further, reasons = further_checks(backend)
-            checks.extend(further)
-            lacking.update(reasons)
-            record(planned=["import", *(check.__name__ for check in checks)], lacking=lacking)
+    def take(checks: Any) -> list[bool]:
+        planned.extend(check.__name__ for check in checks)
+        record(planned=planned, lacking=lacking)
+        return [
+            attempt(check.__name__, lambda check=check: tested.judge(check(), backend))
+            for check in checks
+        ]
 
-    tested = framework()
-    checks = list(tested.CHECKS)
+    tested, planned = framework(), ["import"]
     lacking: dict[str, str] = {}
     places: dict[str, list[str]] = {}
-    record(planned=["import", *(check.__name__ for check in checks)])
-    if attempt("import", start):
-        for check in checks:
-            attempt(check.__name__, lambda check=check: tested.judge(check(), backend))
-        compiler_folder = getattr(sys.modules.get("jax._src.lib"), "cuda_path", None)
-        record(mapped=mapped_files(), compiler_folder=compiler_folder)
+    record(planned=[*planned, *(check.__name__ for check in tested.CHECKS)])
+    if not attempt("import", tested.start_checks):
+        return
+    if any(take(tested.CHECKS)) and tested is sys.modules[__name__]:
+        further, lacking = further_checks(backend)
+        take(further)
+    compiler_folder = getattr(sys.modules.get("jax._src.lib"), "cuda_path", None)
+    record(mapped=mapped_files(), compiler_folder=compiler_folder)
 
 
 if __name__ == "__main__":

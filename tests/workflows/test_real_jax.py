@@ -11,8 +11,9 @@ from xml.etree import ElementTree
 import pytest
 from packaging.version import Version
 
+from benchmarks.tool._spoiled import cut_short, spoil, undefined_symbol
 from tests import rig
-from tests.project import BIN, XLA_LEVEL, Project, edit, new_file, snapshot, write_script
+from tests.project import BIN, REPOSITORY, XLA_LEVEL, Project, edit, new_file, snapshot, write_script
 
 pytestmark = pytest.mark.xdist_group("real-jax")
 
@@ -26,6 +27,8 @@ CHECKS = [
     "solve",
     "svd",
     "fft",
+    "libraries",
+    "modules",
 ]
 # JAX 0.4.35 has no wheels for the newest Pythons.
 OLD = ("--ref=0.4.35", *([f"--python={rig.PYTHON}"] if sys.version_info >= (3, 14) else []))
@@ -67,6 +70,11 @@ def nox(project, session, *args):
     return report
 
 
+def shared_venv(project):
+    """Bytecode is kept by a venv's path, so tests that share one compile JAX only once."""
+    return f"--venv={project.env['JAXKILN_HOME']}/venvs/cpu_smoke"
+
+
 def statuses(report):
     return {check["name"]: check["status"] for check in report["checks"]}
 
@@ -90,9 +98,12 @@ def test_a_dropped_patch_is_in_the_venv_and_cpu_smoke_passes(quick, release, req
     for folder in (quick.root, quick.folder / "leak"):
         write_script(folder / "jax/__init__.py", "raise SystemExit('the wrong jax')")
     quick.env |= {"PYTHONPATH": str(quick.folder / "leak"), "JAX_PLATFORMS": "tpu"}
+    quick.env["XLA_FLAGS"] = "--xla_force_host_platform_device_count=3"
     report = nox(quick, "cpu_smoke")
-    assert statuses(report) == dict.fromkeys(CHECKS, "passed")
-    assert {check["device"] for check in report["checks"][1:]} == {"cpu"}
+    assert statuses(report) == dict.fromkeys([*CHECKS, "collective"], "passed")
+    assert {check["device"] for check in report["checks"][1:-2]} == {"cpu"}
+    assert report["libraries"]["loaded"] > 15 and report["modules"]["imported"] > 400
+    assert report["modules"]["missing_optional"]["jax.experimental.jax2tf"] == "absl"
 
     seen = quick.evaluate(
         quick.root / ".nox/cpu_smoke/bin/python", "[jax.KILN, jax.__version_info__]"
@@ -194,9 +205,22 @@ def test_a_lock_refuses_another_archive_and_a_warm_build_needs_no_index(quick, c
 def test_a_bad_wheel_fails_the_smoke_test(quick, code, cause, expected):
     append_to_jax(quick, code)
     quick.invoke("build")
-    report = nox(quick, "cpu_smoke", f"--timeout={5 if cause == 'smoke-hung' else 600}")
+    timeout = f"--timeout={5 if cause == 'smoke-hung' else 600}"
+    report = nox(quick, "cpu_smoke", timeout, shared_venv(quick))
     assert report["error"]["cause"] == cause
     assert expected.items() <= statuses(report).items()
+
+
+def test_a_bad_import_in_a_module_that_jax_does_not_import_names_the_file_and_the_patch(quick):
+    path = "jax/experimental/sparse/linalg.py"
+    lines = (quick.tree() / path).read_text().splitlines()
+    row = lines.index("import numpy as np")
+    hunk = f"@@ -{row},3 +{row},3 @@\n {lines[row - 1]}\n-{lines[row]}\n+import nunpy as np\n"
+    quick.add_patch("typo.patch", f"--- a/{path}\n+++ b/{path}\n{hunk} {lines[row + 1]}\n")
+    quick.invoke("build")
+    message = quick.refused(1, "smoke-failed", "verify")
+    assert f"Raised at {path}:{row + 1}." in message and "No module named 'nunpy'" in message
+    assert f"{path} is changed by typo.patch." in message
 
 
 def test_cached_bytecode_never_hides_a_patch(quick):
@@ -210,7 +234,7 @@ def test_only_the_manifests_wheels_are_installed(quick):
     assert nox(quick, "cpu_smoke")["error"]["cause"] == "bad-manifest"
     jax, _ = (quick.dist / wheel["file"] for wheel in quick.invoke("build")["wheels"])
     (quick.dist / "jax-99.0-py3-none-any.whl").write_text("not in the manifest")
-    assert nox(quick, "cpu_smoke")["passed"]
+    assert nox(quick, "cpu_smoke", shared_venv(quick))["passed"]
     quick.refused(2, "bad-setting", "verify", f"--venv={quick.patches}")
     assert (quick.patches / "README.md").exists()
 
@@ -252,13 +276,40 @@ def test_a_cuda_set_resolves_and_never_passes_gpu_smoke_on_the_cpu(quick, tools)
             f"int cuDriverGetVersion(int* v) {{ *v = {version}; return 0; }}"
         )
         quick.execute("gcc", "-shared", "-fPIC", "-xc", "-", "-o", driver, input=source, check=True)
-        report = nox(quick, "gpu_smoke", "--system-cuda")
+        report = nox(quick, "gpu_smoke", "--system-cuda", f"--venv={quick.root}/.nox/cpu_smoke")
         assert not report["passed"]
         # With a real GPU's device files at hand, JAX tries them and fails in its own way.
         assert report["error"]["cause"] == cause or Path("/dev/nvidiactl").exists()
 
     (driver.parent / "libcudnn.so.9.1.0").touch()
     assert nox(quick, "gpu_smoke")["error"]["cause"] == "cudnn-runtime-mismatch"
+
+    # The GPU's own checks give the right values on the CPU, and lower to their libraries.
+    del quick.env["LD_LIBRARY_PATH"]
+    quick.env["JAX_PLATFORMS"] = "cpu"
+    bytecode = f"-Xpycache_prefix={quick.env['JAXKILN_HOME']}/bytecode"
+    script = REPOSITORY / "tests/cuda_on_cpu.py"
+    done = quick.execute(quick.root / ".nox/cpu_smoke/bin/python", "-I", bytecode, script)
+    assert done.returncode == 0, done.stderr
+    taken = json.loads(done.stdout)
+    assert list(taken["lacking"]) == ["hybrid_solver"] and taken["calls"] == {
+        "matmul_complex": [],  # XLA chooses cuBLAS later, as it compiles
+        "rnn": ["cudnn_rnn"],
+        "tridiagonal": ["cusparse_gtsv2_f32"],
+        "callback": ["xla_python_gpu_callback"],
+        "pallas": ["__gpu$xla.gpu.triton"],
+    }
+
+    # JAX needs neither of these on the CPU, and hides the failure of both on a GPU.
+    damages = {
+        "jax_cuda12_plugin/_prng.so": cut_short,
+        "jax_cuda12_plugin/_triton.so": undefined_symbol,
+    }
+    spoil(quick.dist, quick.folder / "spoiled", damages)
+    report = nox(quick, "cpu_smoke", f"--wheels={quick.folder / 'spoiled'}")
+    assert report["error"]["cause"] == "library-not-loadable"
+    assert list(report["libraries"]["failed"]) == list(damages)
+    assert "_prng.so does not load: crashed" in quick.said and "undefined symbol" in quick.said
 
 
 def test_a_patch_to_jaxlibs_python_is_in_the_published_wheel_and_the_set_passes(quick):
@@ -268,6 +319,6 @@ def test_a_patch_to_jaxlibs_python_is_in_the_published_wheel_and_the_set_passes(
     quick.add_patch("mine.patch", edit("jaxlib/lapack.py", first, "PATCHED = 7", line=1))
     jaxlib = quick.invoke("build")["wheels"][1]
     assert jaxlib["replaced"] == ["jaxlib/lapack.py"] and "+p" in jaxlib["version"]
-    report = nox(quick, "cpu_smoke")
+    report = nox(quick, "cpu_smoke", shared_venv(quick))
     python = Path(report["venv"], "bin/python")
     assert report["passed"] and quick.evaluate(python, "jax._src.lib.lapack.PATCHED") == 7

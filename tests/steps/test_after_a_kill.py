@@ -25,7 +25,7 @@ def put(out, contents):
         "sbom.cdx.json": json.dumps(listed),
         "manifest.json": json.dumps({"native_key": "", "wheels": listed}),
     }
-    publish(out, wheels, texts, out.with_name("guard"))
+    publish(out, wheels, texts)
 
 
 @pytest.mark.parametrize(

@@ -21,6 +21,7 @@ def each_line(template):
 
 FORMS = {
     "crlf": each_line("{}\r\n"),
+    "no-break": lambda log: log.replace(" ", "\u00a0"),
     "colour": lambda log: log.replace("rror", "rror\x1b[0m\x1b[K").replace(" ", " \x1b[1;31m"),
     "redrawn": each_line("\r\x1b[1A\x1b[K{}\r"),
     "github": each_line("2026-01-02T03:04:05.1234567Z {}\n"),

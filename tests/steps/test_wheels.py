@@ -3,6 +3,8 @@ import csv
 import hashlib
 import json
 import shutil
+import subprocess
+import sys
 import zipfile
 from pathlib import Path
 
@@ -55,7 +57,7 @@ def put(out, *names):
         wheel.write_text(wheel.name)
     manifest = json.dumps({"native_key": "", "wheels": [{"file": name} for name in names]})
     texts = {"manifest.json": manifest, "requirements.txt": " ".join(names)}
-    publish(out, {w: sha256_of(w) for w in wheels}, texts, out.with_name("guard"))
+    publish(out, {w: sha256_of(w) for w in wheels}, texts)
 
 
 def contents(out):
@@ -101,3 +103,23 @@ def test_a_file_of_the_users_is_not_overwritten(out, name):
         check_output(out)
     with pytest.raises(InputError, match="not a folder"):
         check_output(out / name / "below")
+
+
+def test_builds_with_different_homes_take_turns_in_one_folder(tmp_path):
+    script = """
+import json, sys
+from pathlib import Path
+from jaxkiln.base.files import sha256_of
+from jaxkiln.steps.wheels.publish import publish
+out, home = map(Path, sys.argv[1:])
+home.mkdir()
+for number in range(60):
+    (wheel := home / f"{home.name}{number}.whl").write_text(home.name)
+    manifest = json.dumps({"native_key": "", "wheels": [{"file": wheel.name}]})
+    publish(out, {wheel: sha256_of(wheel)}, {"manifest.json": manifest})
+"""
+    out = tmp_path / "out"
+    runs = [subprocess.Popen([sys.executable, "-c", script, out, tmp_path / n]) for n in "abc"]
+    assert [run.wait() for run in runs] == [0, 0, 0]
+    (listed,) = json.loads((out / "manifest.json").read_text())["wheels"]
+    assert {file.name for file in out.iterdir()} == {"manifest.json", listed["file"]}

@@ -391,3 +391,18 @@ def test_a_remembered_set_is_judged_anew_without_being_opened(tmp_path, library)
     )
     given = json.dumps({str(file): sha256 for file, sha256 in files.items()})
     assert subprocess.check_output([sys.executable, "-c", script, given], text=True) == "() False\n"
+
+
+@pytest.mark.parametrize(
+    ("targets", "gpu", "runs"),
+    [
+        (("sm_80", "compute_90"), "8.7", "no"),
+        (("sm_87",), "8.9", "no"),
+        (("sm_80", "sm_87"), "8.7", "native"),
+        (("compute_80",), "8.7", "ptx"),
+    ],
+)
+def test_machine_code_serves_a_tegra_only_if_it_is_that_tegras(project, targets, gpu, runs):
+    make_set(project.dist, targets=targets)
+    result = project.invoke("audit", f"--compute={gpu}", code=int(runs == "no"))
+    assert result["gpus"][0]["runs"] == runs

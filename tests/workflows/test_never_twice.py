@@ -10,7 +10,7 @@ import pytest
 
 from jaxkiln.base.files import locked
 from jaxkiln.decisions import native
-from tests.project import FOUR, XLA_LEVEL, findings, new_file, origins, replace_in, write_script
+from tests.project import FOUR, XLA_LEVEL, findings, origins, replace_in, write_script
 from tests.upstream.history import SOLVER
 from tests.upstream.moving import without_bazel
 
@@ -24,14 +24,13 @@ def test_only_a_native_change_starts_bazel_and_it_compiles_only_that(forked, for
     (forked.dist / "notes.txt").write_text("mine")
 
     commit = fork.commit({"docs/page.md": "text", "jax/later.py": "LATER = 1"})
-    forked.add_patch("four.patch", FOUR + new_file("jax/loose/module.py", "X = 1"))
+    forked.add_patch("four.patch", FOUR)
     tripwire = write_script(forked.folder / "bazel", f"touch {forked.folder}/started")
     planned = forked.invoke("build", "--dry-run")
     second = forked.invoke("build", f"--bazel={tripwire}", "--jobs=7")
     assert not (forked.folder / "started").exists() and "build.py" not in str(planned["commands"])
     assert second["wheels"][1] == first["wheels"][1] | {"origin": "cached"}
     assert (second["commit"], second["native_commit"]) == (commit, first["commit"])
-    assert "jax/loose/module.py, which setup.py does not pack" in forked.said
     expected = {"manifest.json", "requirements.txt", "sbom.cdx.json", "notes.txt"}
     assert {f.name for f in forked.dist.iterdir()} == expected | {
         w["file"] for w in second["wheels"]

@@ -130,3 +130,17 @@ def test_a_folder_that_is_no_jax_repository(project, fork):
 def test_without_git(mini):
     mini.env["PATH"] = str(mini.folder)
     assert "git" in mini.refused(3, "tool-missing", "pin", "--ref=main")
+
+
+@pytest.mark.parametrize(("old", "new"), [("0.4.35", "0.4.38"), ("before-the-fix", "the-fix")])
+def test_a_pin_shows_old_and_new_and_goes_back_only_if_asked(mini, upstream, old, new):
+    old, new = (upstream.commits.get(ref, ref) for ref in (old, new))
+    (mini.root / "configs/lab.toml").write_text(f'ref = "{old}"\n')
+    first = mini.invoke("pin", "--profile=lab")
+    moved = mini.run_task("pin", "--profile=lab", f"--ref={new}")
+    assert f"was        {first['version']} at {first['commit'][:9]}" in moved.stdout
+    before = (mini.root / "configs/lab.lock").read_text()
+    assert first["commit"][:9] in mini.refused(2, "pin-goes-back", "pin", "--profile=lab")
+    assert (mini.root / "configs/lab.lock").read_text() == before
+    back = mini.invoke("pin", "--profile=lab", f"--ref={old}")
+    assert back["commit"] == first["commit"] != back["previous"]["commit"]

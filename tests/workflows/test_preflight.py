@@ -3,6 +3,8 @@
 import hashlib
 import re
 
+import pytest
+
 from tests.nvidia.files import archive, cudnn_header, nvcc_script
 from tests.project import edit, write_script
 from tests.upstream import git
@@ -96,3 +98,22 @@ def test_an_installed_cudnn_must_be_no_older_than_the_one_asked_for(mini):
     cuda = mini.invoke(*plan, "--cudnn=9.2")["cuda"]
     assert (cuda["version"], cuda["cudnn"]) == ("12.4.1", "9.3.0")
     assert "has 9.3.0" in mini.invoke(*plan[:1], *plan[2:], code=3)["error"]["message"]
+
+
+@pytest.mark.parametrize("task", [("doctor",), ("build", "--dry-run"), ("build",)])
+@pytest.mark.parametrize(("cuda", "gpu"), [("13", "6.1"), ("12.4.0", "10.0")])
+def test_prebuilt_wheels_are_refused_for_a_gpu_that_their_cuda_does_not_know(
+    project, task, cuda, gpu
+):
+    flags = ("--profile=quick", f"--cuda={cuda}", f"--compute={gpu}")
+    message = project.refused(2, "unsupported-gpu-architecture", *task, *flags)
+    assert f"sm_{gpu.replace('.', '')}" in message
+
+
+@pytest.mark.parametrize("amount", ["NaN", "Infinity", "-1"])
+def test_a_host_file_with_an_impossible_amount_is_refused(project, amount):
+    text = (project.root / "configs/hosts/debian-rtx3060.json").read_text()
+    (project.root / "host.json").write_text(re.sub(r'(?<="available_gib": )[\d.]+', amount, text))
+    assert "available_gib" in project.refused(
+        2, "bad-host-file", "build", "--dry-run", "--host=host.json"
+    )

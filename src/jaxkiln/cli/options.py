@@ -17,7 +17,17 @@ def count(flags: Flags, key: str) -> int | None:
 
 
 def wheels(flags: Flags) -> Path:
-    return path(flags, "wheels") or path(flags, "out") or Path.cwd() / "dist"
+    """The set that is named, or else the one that the last build has made."""
+    from jaxkiln.workflows.output_folder import require_latest
+
+    if named := path(flags, "wheels"):
+        return named
+    require_latest(folder := out(flags))
+    return folder
+
+
+def out(flags: Flags) -> Path:
+    return path(flags, "out") or Path.cwd() / "dist"
 
 
 def reports(flags: Flags) -> Path:

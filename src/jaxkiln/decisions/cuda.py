@@ -38,10 +38,9 @@ def choose_cuda(request: Request, ground: Ground) -> tuple[Cuda | None, list[Fin
     findings = resolved_notes(request.cuda, version, request.cudnn, cudnn)
     if not from_source:
         if request.compute:
-            ignored = (
-                "The published wheels come with their own capabilities; `compute` is not used."
-            )
-            findings.append(Finding("compute-ignored", "warning", ignored, "use --native=source."))
+            notice = "The published wheels have their own capabilities; `compute` is only checked."
+            remedy = "--native=source compiles for it."
+            findings.append(Finding("compute-ignored", "warning", notice, remedy))
         return Cuda(version, cudnn), findings
 
     release = like(nvidia.cuda, version)

@@ -6,6 +6,8 @@ from functools import cache
 
 from jaxkiln.base.knowledge import NvidiaRelease
 
+_TEGRA = {32, 53, 62, 72, 87, 101, 110}
+
 
 @cache
 def numbers(version: str) -> tuple[int, ...]:
@@ -91,9 +93,10 @@ def serves(target: str, gpu: int) -> bool:
     """Machine code serves later GPUs of its major, and PTX serves all later ones.
 
     An `a` target serves its own capability alone, and an `f` target stays within its major.
+    NVIDIA gives no binary compatibility to, from or among Tegra GPUs.
     """
     number = capability_number(target)
-    if target.endswith("a"):
+    if target.endswith("a") or (target.startswith("sm_") and {number, gpu} & _TEGRA):
         return number == gpu
     crosses_majors = target.startswith("compute_") and not target.endswith("f")
     return number <= gpu and (crosses_majors or number // 10 == gpu // 10)

@@ -1,7 +1,7 @@
 """build: every step, from a request to a wheel set in the output folder."""
 
 import logging
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
@@ -28,12 +28,13 @@ from jaxkiln.workflows.audit import audit_failure, audit_set
 from jaxkiln.workflows.compiling import Compilation
 from jaxkiln.workflows.jax_wheel import build_jax_wheel
 from jaxkiln.workflows.output import make_manifest
-from jaxkiln.workflows.output_folder import publish_set, with_times
+from jaxkiln.workflows.output_folder import note_attempt, publish_set, with_times
 from jaxkiln.workflows.partial_build import PartialCompilation, rework
 from jaxkiln.workflows.patching import Patched
 from jaxkiln.workflows.probes import probe_for
 from jaxkiln.workflows.reuse import Reuse, jax_store
 from jaxkiln.workflows.running import Runner
+from jaxkiln.workflows.wheel_proofs import Proofs
 
 log = logging.getLogger(__name__)
 
@@ -84,6 +85,7 @@ def build(
     borrowed: Stored | None = None,
 ) -> Built:
     """`original` is the build that is repeated; `borrowed` stands in for the native wheels."""
+    note_attempt(request.out)
     publish.check_output(request.out)
     watch = Stopwatch()
     with watch.step("prepare"):
@@ -108,14 +110,18 @@ def build(
             log.info("The other build has made these native wheels")
             plan = planner.plan(stored.entry, has_jax_wheel=bool(jax), toolchain=plan.toolchain)
 
+        proofs, unproven = Proofs(patched, plan.python, planner.facts.host), list[Finding]()
+
         def jax_wheel(its_runner: Runner) -> dict[Path, str]:
             if plan.jax_wheel is None:
+                unproven.extend(proofs.of_tensorflow_sources())
                 return {}
             with watch.step("jax wheel"):
                 work = planner.facts.work
                 made = jax or reuse.keep_jax_wheel(
                     build_jax_wheel(plan, patched.main, work, its_runner)
                 )
+                unproven.extend(proofs.of_jax_wheel(*made.files))
             jax_store().mark_used(made.entry.key)
             return made.files
 
@@ -137,7 +143,10 @@ def build(
         entry = stored.entry if stored else None
         manifest, findings = make_manifest(planner, patched, plan, files, entry)
         with watch.step("audit"):
-            findings += _audit(files, manifest)
+            compute = () if request.may_compile else request.compute
+            findings += (*unproven, *_audit(files, manifest, compute))
+            if stored and request.may_compile:
+                proofs.of_compiled_wheels(stored.files)
         manifest = with_times(manifest, watch.steps, request.out)
         publish_set(request.out, manifest, files)
         if stored and request.may_compile:
@@ -152,8 +161,10 @@ def _check(making: Future[dict[Path, str]]) -> None:
         making.result()
 
 
-def _audit(files: Mapping[Path, str], manifest: Manifest) -> tuple[Finding, ...]:
-    found = audit_set(files, manifest, remember=True)
+def _audit(
+    files: Mapping[Path, str], manifest: Manifest, compute: Sequence[str]
+) -> tuple[Finding, ...]:
+    found = audit_set(files, manifest, compute, remember=True)
     if error := audit_failure(found):
         kept = "".join(f"\n  {file}" for file in files)
         message = f"{error.message}\nThe output folder is as it was. The wheels are:{kept}"

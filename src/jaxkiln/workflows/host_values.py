@@ -1,6 +1,7 @@
 """A host file may have been edited, and its words go into a plan's commands."""
 
 import re
+from dataclasses import asdict
 
 from jaxkiln.base.errors import InputError
 from jaxkiln.workflows.probes import Probe
@@ -8,13 +9,18 @@ from jaxkiln.workflows.probes import Probe
 _VERSION = (r"[0-9]{1,9}(\.[0-9]{1,9})*", "a version number")
 _PYTHON = (r"[23]\.[0-9]{1,2}(-ft)?", "a version such as 3.12")
 _TARGET = (r"gfx[0-9a-f]{3,4}", "a target such as gfx90a")
+_AMOUNT = (r"[0-9]{1,15}(\.[0-9]+)?(e-[0-9]+)?", "an amount")
 _PATH = (r"(/|[A-Za-z]:/).*", "an absolute path")
 
 
 def check_recorded(probe: Probe, name: str) -> None:
     rocm, python = probe.rocm(None, None), probe.host.python
+    amounts = {
+        k: str(v) for k, v in asdict(probe.resources()).items() if isinstance(v, int | float)
+    }
     for key, value, (pattern, kind) in (
         ("home", probe.home.as_posix(), _PATH),
+        *((key, value, _AMOUNT) for key, value in amounts.items()),
         ("python", python.version, _PYTHON),
         ("python", python.executable.as_posix() if python.executable else None, _PATH),
         ("driver", probe.driver.version, _VERSION),

@@ -1,13 +1,15 @@
-"""Putting a finished set into the output folder."""
+"""Putting a finished set into the output folder, and knowing whether the last build did."""
 
 import hashlib
+import shlex
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from jaxkiln.base import paths
-from jaxkiln.base.errors import InputError
+from jaxkiln.base.errors import InputError, StepError
+from jaxkiln.base.files import sha256_of, write_atomically
 from jaxkiln.base.formats import MANIFEST, REQUIREMENTS, SBOM, manifest_text, read_manifest
 from jaxkiln.base.manifest import Manifest, Timed
 from jaxkiln.decisions import requirements
@@ -35,5 +37,29 @@ def publish_set(out: Path, manifest: Manifest, files: Mapping[Path, str]) -> Non
             SBOM: sbom_text(manifest),
             MANIFEST: manifest_text(manifest),
         },
-        guard=paths.home() / "outputs" / hashlib.sha256(bytes(out)).hexdigest()[:16],
     )
+    _attempt_file(out).unlink(missing_ok=True)
+
+
+def note_attempt(out: Path) -> None:
+    """Until a build has put its set there, the one in `out` is from before that build."""
+    if (out / MANIFEST).is_file():
+        write_atomically(_attempt_file(out), sha256_of(out / MANIFEST))
+
+
+def require_latest(out: Path) -> None:
+    """Or a test that follows a failed build would pass on the set of an earlier one."""
+    attempt, manifest = _attempt_file(out), out / MANIFEST
+    with suppress(OSError):
+        if attempt.read_text("ascii", "replace") == sha256_of(manifest):
+            raise StepError(
+                "stale-set",
+                f"The last build into {out} has failed or is still running, so the set there is "
+                "an earlier one.",
+                remedy=f"build again, or name that set with --wheels={shlex.quote(str(out))}.",
+            )
+
+
+def _attempt_file(out: Path) -> Path:
+    name = hashlib.sha256(bytes(out.resolve())).hexdigest()[:16]
+    return paths.home() / "outputs" / f"{name}.attempt"

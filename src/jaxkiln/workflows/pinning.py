@@ -4,6 +4,8 @@ import logging
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from packaging.version import Version
+
 from jaxkiln.base import locks, tables
 from jaxkiln.base.config import UPSTREAMS
 from jaxkiln.base.errors import InputError
@@ -43,10 +45,34 @@ class Wanted:
     locked: Lock | None = None
 
 
-def pin(request: Request) -> tuple[Lock, Path]:
-    """Resolve the ref anew, whatever the lock says, and write the lock."""
-    lock = _resolve(request, _unlocked(request), fresh=True).lock
+def pin(request: Request, *, earlier: Lock | None = None) -> tuple[Lock, Path]:
+    """Resolve the ref anew and write the lock. Going back from `earlier` must be asked for."""
+    found = _resolve(request, _unlocked(request), fresh=True)
+    lock = found.lock
+    is_asked = request.ref or not earlier or earlier.profile not in (None, lock.profile)
+    if earlier and not is_asked and _is_older(found, earlier):
+        raise InputError(
+            "pin-goes-back",
+            f"The lock has {describe(earlier)}, and the profile has the older {describe(lock)}.",
+            remedy=f"to go back, add --ref={lock.ref}. To stay, set `ref` in the profile to "
+            f"{earlier.ref!r}.",
+        )
     return lock, _save(request, lock)
+
+
+def describe(lock: Lock) -> str:
+    return lock.version + (f" at {lock.commit:.9}" if lock.commit else "")
+
+
+def _is_older(new: Pinned, old: Lock) -> bool:
+    if new.lock.version != old.version:
+        return Version(new.lock.version) < Version(old.version)
+    commit = new.lock.commit
+    return bool(
+        commit
+        and old.commit not in (None, commit)
+        and clone.is_ancestor(new.git, commit, str(old.commit))
+    )
 
 
 def pinned(request: Request) -> Pinned:

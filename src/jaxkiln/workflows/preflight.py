@@ -33,7 +33,8 @@ _T = TypeVar("_T")
 
 
 def ground_for(request: Request, known: Revision | None) -> Ground:
-    gpus = request.compute if request.may_compile else ()
+    # A suffix matters only to the compiler. XLA needs this CUDA to know the GPU in any case.
+    gpus = tuple(gpu if request.may_compile else gpu.rstrip("af") for gpu in request.compute)
     ground = Ground(tables.nvidia(), tables.support(), gpus=gpus)
     return replace(ground, checkout=known.checkout, lists=known.lists) if known else ground
 
@@ -129,7 +130,7 @@ class Preflight:
 
     def _choose_cuda(self) -> Cuda | None:
         request, driver = self._request, self.driver
-        if request.may_compile and not request.compute and driver.capabilities:
+        if not request.compute and driver.capabilities:
             self._ground = replace(self._ground, gpus=driver.capabilities, gpus_are_hosts=True)
         cuda, notes = choose_cuda(request, self._ground)
         if cuda is None:

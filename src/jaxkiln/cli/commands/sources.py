@@ -1,8 +1,9 @@
 """Pinning sources, and patching them."""
 
+from contextlib import suppress
 from dataclasses import asdict
 
-from jaxkiln.base import paths, values
+from jaxkiln.base import locks, paths, values
 from jaxkiln.base.config import load_request, setting
 from jaxkiln.base.errors import InputError
 from jaxkiln.cli import render
@@ -12,8 +13,14 @@ from jaxkiln.cli.runner import Flags, Outcome
 def pin(flags: Flags) -> Outcome:
     from jaxkiln.workflows import pinning
 
-    lock, file = pinning.pin(load_request(flags))
-    return Outcome({**asdict(lock), "lock": file}, render.lock(lock))
+    request, earlier = load_request(flags), None
+    with suppress(InputError):  # pinning anew is the remedy for a damaged lock
+        earlier = locks.pinned(request.profile)
+    lock, file = pinning.pin(request, earlier=earlier)
+    text = render.lock(lock)
+    if earlier and (earlier.version, earlier.commit) != (lock.version, lock.commit):
+        text = f"{render.table({'was': pinning.describe(earlier)})}\n{text}"
+    return Outcome({**asdict(lock), "lock": file, "previous": earlier and asdict(earlier)}, text)
 
 
 def patch(flags: Flags) -> Outcome:

@@ -2,15 +2,25 @@
 
 from dataclasses import asdict
 
-from jaxkiln.base.errors import InputError
+from jaxkiln.base.errors import InputError, KilnError
 from jaxkiln.base.manifest import Manifest
 from jaxkiln.base.request import Request
 from jaxkiln.cli import options, render
 from jaxkiln.cli.commands.storage import request_of
 from jaxkiln.cli.runner import Flags, Outcome
+from jaxkiln.workflows.output_folder import note_attempt
 
 
 def build(flags: Flags) -> Outcome:
+    try:
+        return _build_as_asked(flags)
+    except KilnError as error:
+        if not flags.get("dry_run") and "step" not in error.details:  # refused before it began
+            note_attempt(options.out(flags))
+        raise
+
+
+def _build_as_asked(flags: Flags) -> Outcome:
     if not (file := options.path(flags, "from_manifest")):
         return _build(request_of(flags), dry_run=bool(flags.get("dry_run")))
     from jaxkiln.workflows import repeating

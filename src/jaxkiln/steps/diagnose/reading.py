@@ -20,6 +20,8 @@ _BROKEN_OFF = b"\njaxkiln: the compressed log breaks off here\n"
 # Colours and cursor movements, also as a pager or a web page shows them; titles and links.
 _ESCAPES = re.compile(rb"\x1b(?:\[[0-9;:?]{0,40}[ -/]?[@-~]|[\]_][^\x07\x1b\n]{0,999}\x07?|\(B|\\)")
 _SHOWN_ESCAPES = (b"^[[", "\u241b[".encode(), "\ufffd[".encode())
+# As a web page or a word processor leaves them: in UTF-8, and the no-break space in Latin-1.
+_ODD_SPACES = re.compile(rb"\xc2\xa0|\xe2\x80[\x80-\x8a\xaf]|(?<![\x80-\xff])\xa0+")
 _CONTROLS = bytes(set(range(32)) - set(b"\t\n\r\x07\x1b"))
 
 
@@ -98,6 +100,8 @@ def _as_utf8(chunks: Iterator[bytes]) -> Iterator[bytes]:
 def _cleaned(text: bytes) -> bytes:
     if b"\r" in text:
         text = text.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    if not text.isascii():
+        text = _ODD_SPACES.sub(b" ", text)
     lines = _without_escapes(text).split(b"\n")
     if max(map(len, lines)) > LONGEST_LINE:
         lines = [piece for line in lines for piece in _pieces(line)]

@@ -93,6 +93,11 @@ def member_names(wheel: Path) -> set[str]:
         return set(archive.namelist())
 
 
+def python_files(wheel: Path) -> dict[str, bytes]:
+    with _opened(wheel) as archive:
+        return {name: archive.read(name) for name in archive.namelist() if name.endswith(".py")}
+
+
 def read_member(wheel: Path, member: str) -> bytes:
     with _opened(wheel) as archive:
         return archive.read(member)

@@ -6,7 +6,7 @@ import shutil
 import signal
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 from jaxkiln.base.errors import InputError
@@ -24,18 +24,24 @@ def check_output(out: Path) -> None:
     nearest = next(folder for folder in (out, *out.parents) if folder.exists())
     if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
         raise _refusal(f"{nearest} is not a folder that can be written to.")
-    present = [name for name in _TEXTS if (out / name).exists()]
-    for name in present:
-        # Asked twice, since another build may swap its journal for a manifest as we look.
-        if name not in _our_files(out) and name not in _our_files(out):
+    if out.exists():
+        with _folder_lock(out):
+            _check_texts(out)
+
+
+def _check_texts(out: Path) -> None:
+    for name in _TEXTS:
+        if (out / name).exists() and name not in _our_files(out):
             raise _in_the_way(out / name)
 
 
-def publish(out: Path, wheels: Mapping[Path, str], texts: Mapping[str, str], guard: Path) -> None:
-    """`wheels` maps each file to its sha256; `guard` is what to lock against another build."""
+def publish(out: Path, wheels: Mapping[Path, str], texts: Mapping[str, str]) -> None:
+    """`wheels` maps each file to its sha256."""
     incoming = out / _INCOMING
-    with locked(guard):
-        check_output(out)
+    check_output(out)
+    out.mkdir(parents=True, exist_ok=True)
+    with _folder_lock(out):
+        _check_texts(out)
         old, was_cut_short = _our_files(out), incoming.exists()
         new = [wheel.name for wheel in wheels] + sorted(texts, key=lambda name: name != MANIFEST)
         for name in (name for name in new if name not in old and os.path.lexists(out / name)):
@@ -94,6 +100,25 @@ def _our_files(out: Path) -> set[str]:
         names += json.loads((out / _INCOMING / _JOURNAL).read_bytes())
     plain = {name for name in map(str, names) if Path(name).name == name}
     return {name for name in plain if name in _TEXTS or name.endswith(".whl")}
+
+
+if sys.platform == "win32":  # which cannot lock a folder
+
+    def _folder_lock(out: Path) -> AbstractContextManager[None]:
+        return locked(out / ".jaxkiln", "a build")
+
+else:
+    import fcntl
+
+    @contextmanager
+    def _folder_lock(out: Path) -> Iterator[None]:
+        """On the folder itself, since builds with different homes may share it."""
+        descriptor = os.open(out, os.O_RDONLY)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            yield
+        finally:
+            os.close(descriptor)
 
 
 @contextmanager

@@ -26,6 +26,15 @@ def test_a_format_1_lock_opens_whole(tmp_path, name):
     assert (tmp_path / name).read_text() == stored.read_text()
 
 
+def holds(opened, stored):
+    """Whether all that was stored is there. Later releases add optional fields at any depth."""
+    if isinstance(stored, dict):
+        return all(key in opened and holds(opened[key], value) for key, value in stored.items())
+    if isinstance(stored, list):
+        return len(opened) == len(stored) and all(map(holds, opened, stored))
+    return opened == stored
+
+
 def test_a_format_1_record_of_installs_opens_whole(monkeypatch):
     monkeypatch.setenv("JAXKILN_HOME", str(STORED))
     opened = json.loads(json.dumps([asdict(receipt) for receipt in read_receipts()]))
@@ -36,16 +45,13 @@ def test_a_format_1_record_of_installs_opens_whole(monkeypatch):
 @pytest.mark.parametrize(("name", "kind"), [("set.json", Entry), ("bundle.json", Contents)])
 def test_a_format_1_store_entry_or_bundle_index_opens_whole(name, kind):
     opened = formats.read_stored(STORED / name, kind, json.loads, 1, "", "")
-    assert (
-        json.loads((STORED / name).read_text()).items()
-        <= json.loads(json.dumps(asdict(opened))).items()
-    )
+    assert holds(json.loads(json.dumps(asdict(opened))), json.loads((STORED / name).read_text()))
 
 
 @pytest.mark.parametrize("name", ["manifest.json", "manifest-provenance.json"])
 def test_a_format_1_manifest_opens_whole(name):
     opened = json.loads(json.dumps(asdict(formats.read_manifest_file(STORED / name, ""))))
-    assert json.loads((STORED / name).read_text()).items() <= opened.items()
+    assert holds(opened, json.loads((STORED / name).read_text()))
 
 
 def test_a_format_1_host_file_opens_whole():

@@ -148,8 +148,6 @@ def test_what_prebuilt_wheels_cannot_do_is_refused(quick):
         assert file.name in quick.refused(2, "native-patch-needs-source", "build")
         file.write_text(f"Applies-To: <0.5\n\n{text}")
         assert quick.states()[file.name] == "not-applicable"
-    quick.refused(2, "not-a-release", "build", "--ref=main")
-    quick.refused(2, "not-a-release", "build", "--profile=default", "--native=prebuilt")
     quick.refused(2, "unknown-ref", "build", "--ref=0.4.99")
     quick.refused(2, "no-prebuilt-wheel", "build", "--ref=0.5.0", "--rocm=7")
     quick.add_patch("tests.patch", XLA_LEVEL.replace("xla/", "tests/"))

@@ -49,7 +49,9 @@ def rnn() -> Comparison:
     from_input, from_output = matrices.reshape(2, 4 * size, size)
     outputs, cell = [np.zeros((batch, size))], np.zeros((batch, size))
     for step in range(steps):
-        gates = x[:, step] @ from_input.T + outputs[-1] @ from_output.T + biases.reshape(2, -1).sum(0)
+        gates = (
+            x[:, step] @ from_input.T + outputs[-1] @ from_output.T + biases.reshape(2, -1).sum(0)
+        )
         admit, keep, _, emit = np.split(1 / (1 + np.exp(-gates)), 4, axis=1)
         cell = keep * cell + admit * np.tanh(gates[:, 2 * size : 3 * size])
         outputs.append(emit * np.tanh(cell))

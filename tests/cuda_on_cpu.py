@@ -59,10 +59,14 @@ def main():
             with mock.patch.object(cuda_checks, "jax", Overriding(jax, jit=lower_only)):
                 check()
         except Lowered as lowered:
-            calls[check.__name__] = sorted(set(re.findall(r'custom_call @"?([\w$.]+)', str(lowered))))
-        with mock.patch.object(rnn, "lstm", lstm):
-            with mock.patch.object(pallas, "pallas_call", interpreted):
-                smoke.judge(check(), "cpu")
+            calls[check.__name__] = sorted(
+                set(re.findall(r'custom_call @"?([\w$.]+)', str(lowered)))
+            )
+        with (
+            mock.patch.object(rnn, "lstm", lstm),
+            mock.patch.object(pallas, "pallas_call", interpreted),
+        ):
+            smoke.judge(check(), "cpu")
     print(json.dumps({"calls": calls, "lacking": lacking}))
 
 

@@ -35,7 +35,7 @@ def garbage(library: bytes) -> bytes:
 
 def cut_short(library: bytes) -> bytes:
     """The loader maps what is not there, and the process dies of SIGBUS."""
-    return library[:8192]
+    return library[:2048]
 
 
 def spoil(sound: Path, spoiled: Path, damages: dict[str, Damage]) -> None:
@@ -56,7 +56,9 @@ def spoil(sound: Path, spoiled: Path, damages: dict[str, Damage]) -> None:
 def _rewrite(old: zipfile.ZipFile, raw: bytes, target: Path, changed: dict[str, bytes]) -> None:
     """The other members are copied as they are: compressing them anew would take a minute."""
     record = next(name for name in old.namelist() if name.endswith(".dist-info/RECORD"))
-    rows = [row for row in old.read(record).decode().splitlines() if row.split(",")[0] not in changed]
+    rows = [
+        row for row in old.read(record).decode().splitlines() if row.split(",")[0] not in changed
+    ]
     for name, content in changed.items():
         digest = base64.urlsafe_b64encode(hashlib.sha256(content).digest()).decode().rstrip("=")
         rows.append(f"{name},sha256={digest},{len(content)}")

@@ -102,14 +102,16 @@ def bound_name(node: ast.stmt) -> str | None:
 
 def with_patch(manifest: Manifest, mutation: Mutation, old: str) -> Manifest:
     texts = (text.splitlines(keepends=True) for text in (old, mutation.text))
-    rows = difflib.unified_diff(next(texts), next(texts), f"a/{mutation.path}", f"b/{mutation.path}")
+    rows = difflib.unified_diff(
+        next(texts), next(texts), f"a/{mutation.path}", f"b/{mutation.path}"
+    )
     patch = parse_patch(Path("mutation.patch"), "jax", "".join(rows).encode())
     result, file = patch.result(PatchState.APPLIED, ""), PatchFile.of(patch, Path())
     return replace(manifest, patches=(result,), series=(file,))
 
 
 def importing(venv: Path, sources: dict[str, str], mutation: Mutation) -> set[str]:
-    """Alone: the changed module, and up to 20 others that spell both its name and the deleted one."""
+    """Tried alone: the changed module, and up to 20 that spell its name and the deleted one."""
     names = {path: path[:-3].replace("/", ".").removesuffix(".__init__") for path in sources}
     words = (names[mutation.path].rpartition(".")[2], mutation.name)
     users = [
@@ -139,10 +141,14 @@ def main() -> int:
         sources = {file.relative_to(site).as_posix(): file.read_text("utf-8") for file in files}
         del sources["jax/version.py"]  # which the build writes
 
-        for _, mutation in zip(range(arguments.count), mutations(sources, arguments.seed), strict=False):
+        for _, mutation in zip(
+            range(arguments.count), mutations(sources, arguments.seed), strict=False
+        ):
             file, old = site / mutation.path, sources[mutation.path]
             file.write_text(mutation.text, "utf-8")
-            loader = Loader(interpreter(venv), with_patch(manifest, mutation, old), folder / "log", 600)
+            loader = Loader(
+                interpreter(venv), with_patch(manifest, mutation, old), folder / "log", 600
+            )
             with ExitStack() as stack:
                 check = WholeSet(loader, venv, "cpu", stack).check_modules()
             after = importing(venv, sources, mutation) if check.status == "passed" else None

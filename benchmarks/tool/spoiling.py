@@ -40,7 +40,9 @@ def main() -> int:
         for options, pattern in ((["--cuda=12.8.0"], "jax_cuda*.whl"), ([], "jaxlib-*.whl")):
             run(folder, BIN / "jaxkiln", "build", "--profile=quick", "--out=sound", *options)
             run(folder, BIN / "jaxkiln", "verify", "--wheels=sound")
-            chosen = [library for library in libraries(folder / "sound", pattern) if only in library]
+            chosen = [
+                library for library in libraries(folder / "sound", pattern) if only in library
+            ]
             for library, damage in zip(chosen, cycle(DAMAGES)):
                 spoil(folder / "sound", folder / "spoiled", {library: damage})
                 argv = (BIN / "jaxkiln", "verify", "--wheels=spoiled", "--json")

@@ -13,7 +13,16 @@ from packaging.version import Version
 
 from benchmarks.tool._spoiled import cut_short, spoil, undefined_symbol
 from tests import rig
-from tests.project import BIN, REPOSITORY, XLA_LEVEL, Project, edit, new_file, snapshot, write_script
+from tests.project import (
+    BIN,
+    REPOSITORY,
+    XLA_LEVEL,
+    Project,
+    edit,
+    new_file,
+    snapshot,
+    write_script,
+)
 
 pytestmark = pytest.mark.xdist_group("real-jax")
 

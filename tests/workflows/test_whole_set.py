@@ -63,7 +63,10 @@ def make_set(project, changes=(), stock=STOCK, libraries=(), **fields):
     """`changes` are the files of mine.patch, with None for one that it deletes."""
     changes, diff = dict(changes), ""
     for path, text in changes.items():
-        names = (f"a/{path}" if path in stock else "/dev/null", f"b/{path}" if text else "/dev/null")
+        names = (
+            f"a/{path}" if path in stock else "/dev/null",
+            f"b/{path}" if text else "/dev/null",
+        )
         texts = (stock.get(path, "").splitlines(True), (text or "").splitlines(True))
         diff += "".join(difflib.unified_diff(*texts, *names))
     files = {p: t.encode() for p, t in (stock | changes).items() if t is not None and ".py" in p}
@@ -101,7 +104,9 @@ def test_what_fails_without_the_patches_too_is_reported_apart(kiln, fields):
         "imported": 8,
         "failed": {},
         "missing_optional": {"jax.to_tf": "tensorflow"},
-        "fail_unpatched": {"jax.rotten": "AttributeError: module 'jaxlib' has no attribute 'binding'"},
+        "fail_unpatched": {
+            "jax.rotten": "AttributeError: module 'jaxlib' has no attribute 'binding'"
+        },
     }
 
 
@@ -151,7 +156,9 @@ def test_every_library_that_does_not_load_is_named(kiln):
     make_set(kiln, libraries={f"jaxlib/{n}.so": compiled(file, *s) for n, s in sources.items()})
     report = kiln.invoke("verify", code=1)
     assert report["error"]["cause"] == "library-not-loadable"
-    crashed, lacks = (report["libraries"]["failed"].pop(f"jaxlib/lib{n}.so") for n in ("crash", "lacks"))
+    crashed, lacks = (
+        report["libraries"]["failed"].pop(f"jaxlib/lib{n}.so") for n in ("crash", "lacks")
+    )
     assert crashed.startswith("crashed: signal") and lacks.endswith("undefined symbol: gone")
     waiting = {"jaxlib/libgpu.so": "libcudart.so.99"}
     assert report["libraries"] == {"loaded": 2, "failed": {}, "need_gpu_software": waiting}
@@ -195,7 +202,9 @@ def gpu(kiln):
     def make(code="", free=70000):
         write_script(kiln.folder / "driver/nvidia-smi", f"echo '0, GPU-1a, {free} MiB'")
         stock = STOCK | {"jax/__init__.py": START + ON_A_GPU + code}
-        make_set(kiln, stock=stock, cuda=Cuda("12.4.0"), cuda_runtime=("nvidia-cudnn-cu12==9.99.0",))
+        make_set(
+            kiln, stock=stock, cuda=Cuda("12.4.0"), cuda_runtime=("nvidia-cudnn-cu12==9.99.0",)
+        )
 
     return make
 

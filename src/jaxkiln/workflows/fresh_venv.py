@@ -77,7 +77,9 @@ def install_set(
         listing = venv.write_listing(request.venv, request.wheels, manifest, (*runtime, *others))
         run(installer.install("-r", listing))
         if altered := installed.altered(venv.site_packages(request.venv), skip=kept):
-            log.info("uv's cache has altered files of %s: installing without it", ", ".join(altered))
+            log.info(
+                "uv's cache has altered files of %s: installing without it", ", ".join(altered)
+            )
             again = [f"--reinstall-package={name}" for name in altered]
             run(installer.install("-r", listing, "--no-cache", *again))
     return venv.interpreter(request.venv)

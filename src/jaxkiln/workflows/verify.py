@@ -27,7 +27,13 @@ _SYMPTOMS = (
     *("smoke-failed", "smoke-crashed", "cpu-fallback"),
     *("cuinit-failed", "cuda-library-not-loadable"),
 )
-_PYTHON_MISTAKES = ("AttributeError", "ImportError", "ModuleNotFoundError", "NameError", "TypeError")
+_PYTHON_MISTAKES = (
+    "AttributeError",
+    "ImportError",
+    "ModuleNotFoundError",
+    "NameError",
+    "TypeError",
+)
 
 
 @dataclass(frozen=True)
@@ -173,7 +179,9 @@ def _full_gpu(error: KilnError, checks: Sequence[Check], before: list[int]) -> H
         is_full = is_vague and free is not None and free < _TOO_LITTLE_MIB
     if not is_full:
         return None
-    left = "too little of the GPU's memory" if free is None else f"only {free} MiB of the GPU's memory"
+    left = (
+        "too little of the GPU's memory" if free is None else f"only {free} MiB of the GPU's memory"
+    )
     return HostError(
         "gpu-out-of-memory",
         f"Other jobs have left {left}, so the set could not be tested.\n{error.message}",

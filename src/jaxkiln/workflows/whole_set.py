@@ -182,7 +182,9 @@ class WholeSet:
     def _check(self, name: str, start: float, lines: list[str], bad: Collection[Attempt]) -> Check:
         with self.loader.log.open("a", encoding="utf-8") as log:
             for attempt in bad:
-                log.writelines(f"{line}\n" for line in (attempt.name, *attempt.places, attempt.error))
+                log.writelines(
+                    f"{line}\n" for line in (attempt.name, *attempt.places, attempt.error)
+                )
         if len(lines) > _SHOWN:
             lines = [*lines[:_SHOWN], f"The report lists all {len(bad)}."]
         seconds = round(time.monotonic() - start, 3)

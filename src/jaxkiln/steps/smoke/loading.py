@@ -62,8 +62,10 @@ class Loader:
                 request.write_text(json.dumps({"names": list(waiting), **options}), "utf-8")
                 events.write_bytes(b"")
                 sink = stack.enter_context(output.open("wb"))
-                group = stack.enter_context(process.started(command, subprocess.DEVNULL, sink, sink))
-                stack.callback(lambda: group.child.poll() is None and group.kill())
+                group = stack.enter_context(
+                    process.started(command, subprocess.DEVNULL, sink, sink)
+                )
+                stack.callback(_stop, group)
                 return group
 
             def finish() -> Attempts:
@@ -89,3 +91,8 @@ class Loader:
 
             first = launch(names)
             yield finish
+
+
+def _stop(group: Group) -> None:
+    if group.child.poll() is None:
+        group.kill()

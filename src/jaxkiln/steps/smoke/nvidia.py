@@ -38,7 +38,9 @@ class NvidiaLibrary:
 
 def loaded_libraries(mapped: Sequence[str], venv: Path) -> list[NvidiaLibrary]:
     site = site_packages(venv).resolve()
-    versions = {site / path: info.stem.partition("-")[2] for info, path, _ in records(site, "nvidia*")}
+    versions = {
+        site / path: info.stem.partition("-")[2] for info, path, _ in records(site, "nvidia*")
+    }
     return [
         NvidiaLibrary(
             name[1],

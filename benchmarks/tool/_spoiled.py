@@ -34,8 +34,8 @@ def garbage(library: bytes) -> bytes:
 
 
 def cut_short(library: bytes) -> bytes:
-    """The loader maps what is not there, and the process dies of SIGBUS."""
-    return library[:2048]
+    """Unless the library is tiny, the loader maps what is not there and dies of SIGBUS."""
+    return library[: min(len(library) // 8, 8192)]
 
 
 def spoil(sound: Path, spoiled: Path, damages: dict[str, Damage]) -> None:

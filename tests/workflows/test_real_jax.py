@@ -51,6 +51,9 @@ def shared_home(tmp_path_factory):
 @pytest.fixture
 def quick(project, shared_home):
     project.env |= {"JAXKILN_HOME": str(shared_home), "JAXKILN_PROFILE": "quick"}
+    # Bytecode is kept by a venv's path, so tests that share their venvs compile JAX only once.
+    (shared_home / "venvs").mkdir(exist_ok=True)
+    (project.root / ".nox").symlink_to(shared_home / "venvs")
     return project
 
 
@@ -77,11 +80,6 @@ def nox(project, session, *args):
     assert report["passed"] == (done.returncode == 0) and suite.get("skipped") == "0"
     assert report["passed"] == (suite.get("failures") == suite.get("errors") == "0")
     return report
-
-
-def shared_venv(project):
-    """Bytecode is kept by a venv's path, so tests that share one compile JAX only once."""
-    return f"--venv={project.env['JAXKILN_HOME']}/venvs/cpu_smoke"
 
 
 def statuses(report):
@@ -213,7 +211,7 @@ def test_a_bad_wheel_fails_the_smoke_test(quick, code, cause, expected):
     append_to_jax(quick, code)
     quick.invoke("build")
     timeout = f"--timeout={5 if cause == 'smoke-hung' else 600}"
-    report = nox(quick, "cpu_smoke", timeout, shared_venv(quick))
+    report = nox(quick, "cpu_smoke", timeout)
     assert report["error"]["cause"] == cause
     assert expected.items() <= statuses(report).items()
 
@@ -241,7 +239,7 @@ def test_only_the_manifests_wheels_are_installed(quick):
     assert nox(quick, "cpu_smoke")["error"]["cause"] == "bad-manifest"
     jax, _ = (quick.dist / wheel["file"] for wheel in quick.invoke("build")["wheels"])
     (quick.dist / "jax-99.0-py3-none-any.whl").write_text("not in the manifest")
-    assert nox(quick, "cpu_smoke", shared_venv(quick))["passed"]
+    assert nox(quick, "cpu_smoke")["passed"]
     quick.refused(2, "bad-setting", "verify", f"--venv={quick.patches}")
     assert (quick.patches / "README.md").exists()
 
@@ -283,7 +281,7 @@ def test_a_cuda_set_resolves_and_never_passes_gpu_smoke_on_the_cpu(quick, tools)
             f"int cuDriverGetVersion(int* v) {{ *v = {version}; return 0; }}"
         )
         quick.execute("gcc", "-shared", "-fPIC", "-xc", "-", "-o", driver, input=source, check=True)
-        report = nox(quick, "gpu_smoke", "--system-cuda", f"--venv={quick.root}/.nox/cpu_smoke")
+        report = nox(quick, "gpu_smoke", "--system-cuda")
         assert not report["passed"]
         # With a real GPU's device files at hand, JAX tries them and fails in its own way.
         assert report["error"]["cause"] == cause or Path("/dev/nvidiactl").exists()
@@ -296,7 +294,7 @@ def test_a_cuda_set_resolves_and_never_passes_gpu_smoke_on_the_cpu(quick, tools)
     quick.env["JAX_PLATFORMS"] = "cpu"
     bytecode = f"-Xpycache_prefix={quick.env['JAXKILN_HOME']}/bytecode"
     script = REPOSITORY / "tests/cuda_on_cpu.py"
-    done = quick.execute(quick.root / ".nox/cpu_smoke/bin/python", "-I", bytecode, script)
+    done = quick.execute(Path(report["venv"], "bin/python"), "-I", bytecode, script)
     assert done.returncode == 0, done.stderr
     taken = json.loads(done.stdout)
     assert list(taken["lacking"]) == ["hybrid_solver"] and taken["calls"] == {
@@ -326,6 +324,6 @@ def test_a_patch_to_jaxlibs_python_is_in_the_published_wheel_and_the_set_passes(
     quick.add_patch("mine.patch", edit("jaxlib/lapack.py", first, "PATCHED = 7", line=1))
     jaxlib = quick.invoke("build")["wheels"][1]
     assert jaxlib["replaced"] == ["jaxlib/lapack.py"] and "+p" in jaxlib["version"]
-    report = nox(quick, "cpu_smoke", shared_venv(quick))
+    report = nox(quick, "cpu_smoke")
     python = Path(report["venv"], "bin/python")
     assert report["passed"] and quick.evaluate(python, "jax._src.lib.lapack.PATCHED") == 7

@@ -41,7 +41,6 @@ class Project:
             "PATH": os.pathsep.join(map(str, [rig.LAUNCHERS, rig.COMPILERS / "bin", *system])),
             "JAXKILN_HOME": str(self.home),
             "JAXKILN_BAZEL_MIRROR": (folder / "no-mirror").as_uri(),
-            "MINI_REDIST": str(rig.COMPILERS),
             "NO_PROXY": "127.0.0.1,localhost," + os.environ.get("NO_PROXY", ""),
         }
 

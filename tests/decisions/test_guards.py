@@ -8,6 +8,7 @@ import pytest
 
 from jaxkiln.base.config import load_request
 from jaxkiln.base.errors import InputError
+from jaxkiln.decisions.bazel_options import as_rc_file
 from jaxkiln.decisions.xla_pin import read_xla
 from jaxkiln.workflows.dry_run import dry_run
 from tests.project import REPOSITORY
@@ -31,11 +32,12 @@ def plan(tmp_path, monkeypatch):
     return make
 
 
-def test_an_option_is_one_word_in_rocms_shell_and_in_tensorflows_command(plan):
+@pytest.mark.parametrize(("profile", "host"), [("rocm", "rocm"), ("tensorflow", "debian-rtx3060")])
+def test_an_option_is_one_word_in_an_rc_file_and_is_selected_last(plan, profile, host):
     option = f"--action_env=X={ODD}$(g)`h`"
-    *_, last, _ = plan("rocm", "rocm", bazel_options=[option]).compile.build.argv
-    assert shlex.split(last.removeprefix("--bazel_options=")) == [option]
-    assert option in plan("tensorflow", "debian-rtx3060", bazel_options=[option]).compile.build.argv
+    steps = plan(profile, host, bazel_options=[option]).compile
+    assert shlex.split(as_rc_file(steps.private)) == ["build:private1_action_env", option]
+    assert steps.build.argv[-2].endswith("--config=private1_action_env")
 
 
 def test_bazel_never_hears_of_an_interpreter_with_an_accent(plan):
@@ -48,9 +50,10 @@ def test_bazel_never_hears_of_an_interpreter_with_an_accent(plan):
 
 
 @pytest.mark.parametrize("option", ['--copt=a"&b', "--copt=%PATH%"])
-def test_what_no_quoting_hides_from_cmd_is_refused(plan, option):
-    with pytest.raises(InputError, match=r"cmd\.exe"):
-        plan("windows-cpu", "windows-11", bazel_options=[option])
+def test_what_no_quoting_hides_from_cmd_never_reaches_it(plan, option):
+    steps = plan("windows-cpu", "windows-11", bazel_options=[option]).compile
+    assert "--copt" not in str(steps.build.argv)
+    assert shlex.split(as_rc_file(steps.private))[1:] == [option]
 
 
 @pytest.mark.parametrize("path", ['/a" --config="b', "/a$(b)"])

@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 from jaxkiln.base.checkout import Checkout, Sources, XlaArchive, XlaPin
 from jaxkiln.base.model import Compiler, Cuda, Host, LocalToolkit, PatchResult, PatchState, Python
 from jaxkiln.decisions import native
-from jaxkiln.steps.bazel.user_options import user_options
 
 WORD = st.text("abcdefgh_", min_size=1, max_size=6)
 FILE = st.builds("{}.{}".format, WORD, st.sampled_from(["py", "cc", "md", "bzl"]))
@@ -113,15 +112,3 @@ def test_every_other_native_input_alters_it(tree, word):
     )
     keys = [key(tree), *(key(tree, **change) for change in changes)]
     assert len(set(keys)) == len(keys)
-
-
-def test_a_users_own_rc_files_and_variables_count(tmp_path, monkeypatch):
-    monkeypatch.setenv("HOME", str(tmp_path))
-    monkeypatch.setenv("BAZEL_CXXOPTS", "-O1")
-    (tmp_path / ".bazelrc").write_text(
-        "startup --batch\nbuild --jobs 3 # --copt=no\nimport %workspace%/more"
-    )
-    (tmp_path / "more").write_text("build:opt --define a=b \\\n --copt='-DX=a b'\ntry-import more")
-    found = list(filter(native.changes_code, user_options(tmp_path, ())))
-    assert found[-3:] == ["--define=a=b", "--copt=-DX=a b", "--BAZEL_CXXOPTS=-O1"]
-    assert "jobs" not in str(found) and "batch" not in str(found)

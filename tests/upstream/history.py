@@ -9,6 +9,8 @@ import tarfile
 from dataclasses import dataclass
 from pathlib import Path
 
+from tests import rig
+
 HERE = Path(__file__).parent
 XLA_COMMIT = "a1" * 20
 STALE_XLA_COMMIT = "b2" * 20
@@ -94,6 +96,7 @@ def make_upstream(folder):
             if from_api
             else prefix,
             "@VERSION@": version,
+            "@REDIST@": rig.COMPILERS.as_posix(),
             "@XLA_COMMIT@": XLA_COMMIT,
             "@XLA_SHA256@": hashlib.sha256(archive.read_bytes()).hexdigest(),
             "@XLA_FOLDER@": archive.parent.as_uri(),
@@ -102,7 +105,7 @@ def make_upstream(folder):
             "# @BZLMOD@\n": "common --noenable_bzlmod\n" * (bazel >= "7"),
         }
         templates = ("jax/version.py", "third_party/xla/workspace.bzl", SOLVER, ".bazelrc")
-        files = {path: _filled(path, blanks) for path in templates}
+        files = {path: _filled(path, blanks) for path in (*templates, "third_party/configure.bzl")}
         # Bazel takes a patch without its final newline, and 0.4.33 has one.
         own_patch = _filled(OWN_XLA_PATCH, {})
         files[OWN_XLA_PATCH] = own_patch.rstrip("\n") if version == "0.4.33" else own_patch

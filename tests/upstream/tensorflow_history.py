@@ -2,6 +2,7 @@
 
 import shutil
 
+from tests import rig
 from tests.upstream.history import HERE, Upstream, git
 
 PACKAGE = "tensorflow/tools/pip_package"
@@ -37,12 +38,14 @@ def make_tensorflow(folder):
         is_new = style == "wheel"
         blanks = {
             "@VERSION@": version,
+            "@REDIST@": rig.COMPILERS.as_posix(),
             "@CUDA_NAMES@": cuda_names,
             "# @CLANG@\n": _CLANG * bool(clang_configs),
             "# @CLANG_CONFIGS@\n": clang_configs,
             "# @BZLMOD@\n": "common --noenable_bzlmod\n" * is_new,
         }
         templates = {name: name for name in ("configure.py", ".bazelrc", f"{PACKAGE}/setup.py")}
+        templates["tensorflow/settings.bzl"] = "tensorflow/settings.bzl"
         files = {"BUILD": 'exports_files(["pack.py"])\n', ".bazelversion": bazel}
         files |= {".bazelignore": "third_party/stub\n"}
         files |= (

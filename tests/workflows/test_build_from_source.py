@@ -115,8 +115,8 @@ def test_a_stock_toolkit_and_a_cudnn_under_usr_serve_the_hermetic_rules(mini):
     # <cstdlib> includes features.h, and gets this one if all of usr/include is passed.
     lay_out(usr, {"include/stdlib.h": "", "include/features.h": "#error the system's folder\n"})
     lay_out(usr, {"include/cudnn_version.h": cudnn_header("9.5.1")})
-    del mini.env["MINI_REDIST"]
-    mini.env |= {"JAXKILN_CUDNN_PATH": str(usr), "MINI_PROFILER": "1"}
+    options = "--repo_env=MINI_REDIST=/absent --repo_env=MINI_PROFILER=1"
+    mini.env |= {"JAXKILN_CUDNN_PATH": str(usr), "JAXKILN_BAZEL_OPTIONS": options}
     flags = ("--ref=0.4.38", "--toolkit=local", f"--cuda-path={toolkit}", "--compute=7.5")
     assert architectures(mini, mini.invoke("build", *flags)["wheels"][2]) == {"sm_75"}
     assert "is CUDA 12.4" in mini.refused(
@@ -136,7 +136,7 @@ def test_a_toolkit_from_install_is_found_and_passed_in_the_eras_way(mini, server
         f"--mirror={server.url}",
         "--yes",
     )
-    del mini.env["MINI_REDIST"]
+    mini.env["JAXKILN_BAZEL_OPTIONS"] = "--repo_env=MINI_REDIST=/absent"
     flags = (f"--ref={version}", "--compute=8.0", *["--toolkit=local"] * (version == "0.8.1"))
     result = mini.invoke("build", *flags)
     assert architectures(mini, result["wheels"][2]) == {"sm_80"}

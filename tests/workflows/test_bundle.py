@@ -65,7 +65,7 @@ load("@unsummed//:b.bzl", "B")
         forked.env["PATH"] = forked.env["PATH"].replace(f"{rig.LAUNCHERS}:", "")
         forked.invoke("install", f"--bundle={file}", "--method=redist", "--yes")
         result = forked.invoke("build", f"--bundle={file}")
-    assert (result["commit"], result["source"]) == (commit, str(fork.path))
+    assert (result["commit"], result["source"]) == (commit, None)
     assert origins(result) == ["built"] * 3 and result["cuda"]["compute"] == ["sm_86"]
     python = forked.pip_install(forked.folder / "venv", "--no-index", *forked.dist.glob("*.whl"))
     assert forked.evaluate(

@@ -29,6 +29,7 @@ def test_a_source_build_is_repeated_elsewhere_from_the_manifest_alone(forked, fo
     without = forked.invoke(*repeat, "--dry-run")
     assert without["native_key"] == planned["native_key"]
     assert "Bazel's options" in findings(without)["not-the-same-build"]["evidence"]
+    assert "--action_env=MY_TOKEN=***" in findings(without)["options-not-recorded"]["remedy"]
 
     again = forked.invoke(*repeat, options[1])
     for field in ("commit", "native_key", "patches", "cuda", "xla", "flags", "wheels"):

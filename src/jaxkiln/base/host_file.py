@@ -39,7 +39,9 @@ class Software:
     compilers: tuple[Compiler, ...] = ()
     bazel: Path | None = None
     bazel_version: str | None = None
-    bazelrc: tuple[str, ...] = ()
+    bazelrc: tuple[str, ...] = ()  # only to be read, if there are `key_inputs`
+    key_inputs: dict[str, str] | None = None  # what rc files and variables add to the native key
+    cpu: str | None = None  # a digest of its model and features
     python: Python
     pythons: tuple[Python, ...] = ()
     traits: dict[str, str | bool | None] = field(default_factory=dict)

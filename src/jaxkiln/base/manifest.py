@@ -6,6 +6,7 @@ from pathlib import Path
 from jaxkiln.base.checkout import Era, XlaPin
 from jaxkiln.base.model import Cuda, MainProject, Native, Origin, PatchResult, Rocm
 from jaxkiln.base.patch import Patch
+from jaxkiln.base.secrets import is_system_path, masked, public_source
 from jaxkiln.base.shapes import (
     CommitId,
     FileName,
@@ -20,7 +21,7 @@ MANIFEST_FORMAT = 1
 
 @dataclass(frozen=True, kw_only=True)
 class Flags:
-    """What a rebuild must be told, beyond the manifest's other fields. Credentials are left out."""
+    """What a rebuild must be told, beyond the manifest's other fields. Secrets are masked."""
 
     native: Native
     bazel_options: tuple[str, ...] = ()
@@ -29,7 +30,7 @@ class Flags:
     target: str | None = None
     xla_commit: CommitId | None = None
     xla_source: str | None = None
-    bazelrc: tuple[str, ...] = ()  # from the user's own files and variables; only for the record
+    bazelrc: tuple[str, ...] = ()  # from the user's own files; only for the record
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -138,5 +139,26 @@ class Manifest:
 
 
 def for_publishing(manifest: Manifest) -> Manifest:
-    """The manifest as an index shows it, without the patches' texts."""
-    return replace(manifest, series=None)
+    """The manifest as an index shows it: without patches' texts, rc files, secrets or paths.
+
+    An earlier release may have written this one, with all of those in it.
+    """
+    flags, tools, rocm = manifest.flags, manifest.toolchain, manifest.rocm
+    if flags:
+        flags = replace(
+            flags,
+            bazel_options=tuple(map(masked, flags.bazel_options)),
+            bazel_startup_options=tuple(map(masked, flags.bazel_startup_options)),
+            xla_source=public_source(flags.xla_source),
+            bazelrc=(),
+        )
+    return replace(
+        manifest,
+        series=None,
+        source=public_source(manifest.source),
+        interpreter=None,
+        wheelhouse=None,
+        flags=flags,
+        toolchain=tools and Tools(nvcc=tools.nvcc, jobs=tools.jobs),
+        rocm=replace(rocm, path="") if rocm and not is_system_path(rocm.path) else rocm,
+    )

@@ -33,13 +33,17 @@ class Finding:
 
 @dataclass(frozen=True)
 class Command:
-    """An argv list. `env` adds to our environment; `unset` holds glob patterns to take out."""
+    """An argv list. `env` adds to our environment, from which `unset` takes variables out.
+
+    With `keep`, only those variables are inherited. Both hold glob patterns; `keep` ignores case.
+    """
 
     argv: tuple[str, ...]
     cwd: Path
     env: Mapping[str, str] = field(default_factory=dict)
     unset: tuple[str, ...] = ()
     needs_terminal: bool = False  # for sudo's password
+    keep: tuple[str, ...] | None = None
 
 
 class PatchState(StrEnum):
@@ -96,6 +100,7 @@ class Host:
     fallback_folders: tuple[str, ...] = ()  # for python3, git or patch, if the system has none
     library_folders: tuple[str, ...] = ()  # those of LD_LIBRARY_PATH
     os: Os = field(default_factory=Os)
+    cpu: str | None = None  # a digest, and only for a build that is tuned to this CPU
 
 
 @dataclass(frozen=True)

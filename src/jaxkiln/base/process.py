@@ -85,8 +85,8 @@ def run_logged(
 ) -> Result:
     """Run a command with its output appended to `log`, less `secrets` and passwords in URLs.
 
-    `on_line` gets each line as it comes, and `on_tick` is called ten times a second. If either
-    raises, the command is stopped as by Ctrl-C.
+    `on_line` gets each line as it comes, with nothing blanked, and `on_tick` is called ten times
+    a second. If either raises, the command is stopped as by Ctrl-C.
     """
     deadline = None if timeout is None else time.monotonic() + timeout
     log.parent.mkdir(parents=True, exist_ok=True)
@@ -104,8 +104,9 @@ def run_logged(
                         b"" if chunk else b"\n",
                         b"",
                     )
-                text = scrubbed((whole + newline).decode(errors="surrogateescape"), secrets)
-                sink.write(raw := text.encode(errors="surrogateescape"))
+                raw = whole + newline
+                text = scrubbed(raw.decode(errors="surrogateescape"), secrets)
+                sink.write(text.encode(errors="surrogateescape"))
                 if on_line:
                     for line in raw.decode(errors="replace").splitlines():
                         on_line(line)
@@ -164,6 +165,10 @@ def _spool(log: Path) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
         yield writer, reader
 
 
+def _matches(name: str, pattern: str) -> bool:
+    return fnmatchcase(name.upper(), pattern.upper())
+
+
 @contextmanager
 def started(command: Command, stdin: _Stream, stdout: _Stream, stderr: _Stream) -> Iterator[Group]:
     """Start a command, and end it with all that it has started if we are interrupted."""
@@ -171,6 +176,7 @@ def started(command: Command, stdin: _Stream, stdout: _Stream, stderr: _Stream) 
         name: value
         for name, value in os.environ.items()
         if not any(fnmatchcase(name, pattern) for pattern in command.unset)
+        and (command.keep is None or any(_matches(name, pattern) for pattern in command.keep))
     }
     try:
         group = Group(

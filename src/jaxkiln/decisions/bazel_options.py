@@ -1,6 +1,6 @@
-"""The options that give Bazel its caches and servers. Those with credentials are kept apart."""
+"""The options that give Bazel its caches and servers. Secret ones are kept apart."""
 
-import shlex
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -8,15 +8,22 @@ from jaxkiln.base.checkout import Checkout
 from jaxkiln.base.model import Host
 from jaxkiln.base.plan import Toolchain
 from jaxkiln.base.request import Request
-from jaxkiln.base.secrets import is_secret, login_of
+from jaxkiln.base.secrets import is_secret, login_of, masked
 from jaxkiln.base.urls import without_credentials
 from jaxkiln.base.workdir import Workdir
 from jaxkiln.decisions.versions import numbers
 
+# Bazel takes some of these only as arguments, and a log is full of such folders anyway.
+_STARTUP_PATH = re.compile(r"--(?:bazelrc|output_base|output_user_root|install_base)=")
+
 
 @dataclass(frozen=True)
 class BazelOptions:
-    """build.py prints its arguments and writes them to a file, so it never sees `private`."""
+    """build.py prints its arguments and writes them to a file, so it never sees `private`.
+
+    Those are lines of an rc file. Each build option is a config there, which `public` selects in
+    the option's place, so that it outranks the same options as it would have.
+    """
 
     startup: tuple[str, ...]
     public: tuple[str, ...]
@@ -41,6 +48,8 @@ def choose_options(
         variables = _action_environment(request, host, toolchain)
         for option in ("action_env", "host_action_env") if major >= 5 else ("action_env",):
             options += [f"--{option}={name}={value}" for name, value in variables.items()]
+    if major and host.cpu:  # or Bazel's caches would give this CPU the objects of another
+        options += [f"--{kind}copt=-DJAXKILN_CPU_{host.cpu[:16]}" for kind in ("", "host_")]
     if cache:
         options += _server(
             "remote_cache", cache, "remote_cache_header" if executor else "remote_header"
@@ -56,25 +65,46 @@ def choose_options(
             f"--override_repository={n}={work.for_bazel(p)}"
             for n, p in request.bundle.repositories.items()
         ]
+    own = len(options)
     options += request.bazel_options
 
-    own_startup = request.bazel_startup_options
-    private = tuple(filter(is_secret, (*own_startup, *options)))
-    startup = [f"--output_base={work.output_base}", *(o for o in own_startup if o not in private)]
+    private: list[str] = []
+    for at, option in enumerate(options):
+        if is_secret(option) and (at >= own or re.match(r"--\w+_header=", option)):
+            name = re.sub(r"\W+", "_", re.split("[= ]", option)[0]).strip("_")
+            config = f"private{len(private) + 1}_{name}"
+            options[at] = f"--config={config}"
+            private.append(f"build:{config} {option}")
+    startup = [f"--output_base={work.output_base}"]
+    for option in request.bazel_startup_options:
+        if is_secret(option) and not _STARTUP_PATH.match(option):
+            private.append(f"startup {option}")
+        else:
+            startup.append(option)
+    if private:  # before the user's own, of which /dev/null would end the list
+        startup.insert(1, f"--bazelrc={work.private_rc}")
     if host.os.output_root:  # where Bazel unpacks itself
         startup.insert(0, f"--output_user_root={work.output_root}")
     elif work.installs_bazel:
         startup.insert(0, f"--output_user_root={work.bazel_install}")
-    startup += [f"--bazelrc={work.private_rc}"] if private else []
     startup += [f"--host_jvm_args=-Xmx{toolchain.heap_mib}m"] if toolchain.heap_mib else []
-    return BazelOptions(tuple(startup), tuple(o for o in options if o not in private), private)
+    return BazelOptions(tuple(startup), tuple(options), tuple(private))
 
 
 def as_rc_file(private: Sequence[str]) -> str:
-    return "".join(
-        f"{'startup' if option.startswith('--host_jvm_args') else 'build'} {shlex.quote(option)}\n"
-        for option in private
-    )
+    lines = (re.sub(r'["\\]', r"\\\g<0>", line).partition(" ") for line in private)
+    return "".join(f'{start} "{option}"\n' for start, _, option in lines)
+
+
+def joined(recorded: Sequence[str], given: Sequence[str]) -> tuple[str, ...]:
+    """Each given option takes the place of its recorded or masked self. The others come last."""
+    options, others = [], list(given)
+    for old in recorded:
+        new = next((option for option in others if old in (option, masked(option))), old)
+        if new in others:
+            others.remove(new)
+        options.append(new)
+    return (*options, *others)
 
 
 def _server(name: str, url: str, header: str) -> list[str]:

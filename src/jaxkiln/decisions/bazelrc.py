@@ -5,15 +5,32 @@ import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
+from typing import NamedTuple
 
 from jaxkiln.base.checkout import CudaDefaults
 
 _LINE = re.compile(r"^(?:build|common):(\w+)\s+([^#\n]*)", re.MULTILINE)
+_TAKES_OPTION = re.compile(r"--(?:\w*(?:c|cxx|conly|link)opt|host_jvm_args)")
 _SETTING = re.compile(
     r"--config[= ](?P<config>\w+)"
     r"|(?:HERMETIC|TF)_(?P<name>CUDA_VERSION|CUDNN_VERSION|CUDA_COMPUTE_CAPABILITIES)"
     r"=[\"']?(?P<value>[\w.,]+)"
 )
+
+
+class RcOption(NamedTuple):
+    """`option` is joined to its value. `config` is empty on a line that always applies."""
+
+    command: str
+    config: str
+    option: str
+
+    @property
+    def reaches_build(self) -> bool:
+        return self.command in ("build", "common", "always", "run")
+
+    def line(self, option: str | None = None) -> str:
+        return f"{self.command}{':' * bool(self.config)}{self.config} {option or self.option}"
 
 
 def cuda_defaults(bazelrc: str) -> tuple[CudaDefaults, ...]:
@@ -24,17 +41,13 @@ def cuda_defaults(bazelrc: str) -> tuple[CudaDefaults, ...]:
     return tuple(_defaults(configs, major) for major in majors) or (_defaults(configs, None),)
 
 
-def build_options(bazelrc: str) -> list[str]:
-    """The options that may reach a build, each joined to its value."""
-    return [option for _, _, options in _build_lines(bazelrc) for option in options]
-
-
 def enables_bzlmod(bazelrc: str, options: Sequence[str], *, by_default: bool) -> bool:
     """Whether a build with these rc lines and command-line options reads MODULE.bazel."""
     configs: dict[str, list[str]] = defaultdict(list)
     # Bazel reads all `common` lines before the `build` lines, whatever their order.
-    for _, config, words in sorted(_build_lines(bazelrc), key=lambda x: x[0] in ("build", "run")):
-        configs[config] += words
+    for each in sorted(rc_options(bazelrc), key=lambda x: x.command in ("build", "run")):
+        if each.reaches_build:
+            configs[each.config].append(each.option)
 
     def expanded(words: Sequence[str], seen: frozenset[str]) -> Iterator[str]:
         for word in words:
@@ -51,9 +64,8 @@ def enables_bzlmod(bazelrc: str, options: Sequence[str], *, by_default: bool) ->
 
 
 @lru_cache(maxsize=4)
-def _build_lines(bazelrc: str) -> Sequence[tuple[str, str, Sequence[str]]]:
-    """Each line's command, its config or "", and its options."""
-    lines = []
+def rc_options(bazelrc: str) -> Sequence[RcOption]:
+    found = []
     for line in bazelrc.replace("\\\n", " ").splitlines():
         try:
             start, *words = shlex.split(line, comments=True) or [""]
@@ -62,13 +74,13 @@ def _build_lines(bazelrc: str) -> Sequence[tuple[str, str, Sequence[str]]]:
         command, _, config = start.partition(":")
         options: list[str] = []
         for word in words:
-            if word.startswith("-") or not options:
-                options.append(word)
-            else:
+            last = options[-1] if options else "="
+            if "=" not in last and (not word.startswith("-") or _TAKES_OPTION.fullmatch(last)):
                 options[-1] += f"={word}"
-        if command in ("build", "common", "always", "run"):
-            lines.append((command, config, options))
-    return lines
+            else:  # a stray word becomes the value of an option without a name
+                options.append(word if word.startswith("-") else f"--={word}")
+        found += [RcOption(command, config, option) for option in options]
+    return found
 
 
 def _defaults(configs: Mapping[str, Sequence[str]], major: int | None) -> CudaDefaults:

@@ -1,47 +1,21 @@
 """The commands that make the jax wheel, and those that make the native ones."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from jaxkiln.base.checkout import Checkout
+from jaxkiln.base.checkout import Checkout, Era
 from jaxkiln.base.knowledge import Packages
 from jaxkiln.base.model import Command, Host, Project, Python
 from jaxkiln.base.plan import Compile
 from jaxkiln.base.workdir import Workdir
+from jaxkiln.decisions.environment import NEUTRAL_VARIABLES
 from jaxkiln.decisions.recipes.recipe import AS_RELEASE, Call, NativeBuild, Recipe
 from jaxkiln.decisions.requirements import caps_for, without_nvidia
 
 _OLDEST_FOR_UV = (3, 8)
-# Variables through which upstream's scripts would change the version or the inputs unseen.
-_STRAY_VARIABLES = (
-    "GIT_ALTERNATE_OBJECT_DIRECTORIES",
-    "GIT_COMMON_DIR",
-    "GIT_DIR",
-    "GIT_INDEX_FILE",
-    "GIT_OBJECT_DIRECTORY",
-    "GIT_WORK_TREE",
-    "HERMETIC_CUD*",
-    "HERMETIC_PYTHON_VERSION",
-    "JAXCI_*",
-    "JAXLIB_NIGHTLY",
-    "JAX_CUDA_VERSION",
-    "JAX_CUDNN_VERSION",
-    "JAX_CUSTOM_VERSION_SUFFIX",
-    "JAX_GIT_HASH",
-    "JAX_NIGHTLY",
-    "LOCAL_CUD*_PATH",
-    "LOCAL_NCCL_PATH",
-    "LOCAL_NVSHMEM_PATH",
-    "ML_WHEEL_*",
-    "PYTHONDONTWRITEBYTECODE",
-    "PYTHONHOME",
-    "PYTHONPATH",
-    "TF_CUD*",
-    "TF_PYTHON_VERSION",
-    "USE_BAZEL_VERSION",
-    "WHEEL_VERSION_SUFFIX",
-)
+# The installers of a venv get all other variables, which may hold their settings and logins.
+_NOT_FOR_INSTALLERS = ("PYTHONDONTWRITEBYTECODE", "PYTHONHOME", "PYTHONPATH")
 # For upstream's own calls of git. These outrank the user's files, whose proxies and logins stay.
 _GIT_SETTINGS = ("core.abbrev=auto", "core.autocrlf=false", "log.showSignature=false")
 _GIT = {"GIT_CONFIG_PARAMETERS": " ".join(f"'{setting}'" for setting in _GIT_SETTINGS)}
@@ -62,7 +36,7 @@ def build_jax(
     env = {**_GIT, **AS_RELEASE, **({"JAX_GIT_HASH": commit} if commit else {})}
     return (
         *venv(work.packer, host.python, requirements, host, work),
-        Command(build, work.stage, env, _STRAY_VARIABLES),
+        Command(build, work.stage, env, keep=NEUTRAL_VARIABLES),
     )
 
 
@@ -87,7 +61,9 @@ def compile_native(
 ) -> Compile:
     def command(call: Call) -> Command:
         env = {**_GIT, **build.os.environment, **_bazelisk(build.checkout), **call.env}
-        return Command(call.argv, build.work.source, env, _STRAY_VARIABLES)
+        if build.checkout.era is Era.TF_SCRIPT and (compiler := build.toolchain.compiler):
+            env["CC"] = str(compiler.path)  # its configure does not ask for one
+        return Command(call.argv, build.work.source, env, keep=NEUTRAL_VARIABLES)
 
     script = recipe.script(build)
     recorded = replace(build, toolchain=replace(build.toolchain, bazel=build.work.recorder))
@@ -107,6 +83,18 @@ def compile_native(
     )
 
 
+def with_variables(steps: Compile, names: Iterable[str]) -> Compile:
+    """Let those variables reach upstream's scripts and Bazel too."""
+    keep = (*NEUTRAL_VARIABLES, *names)
+    return replace(
+        steps,
+        configure=tuple(replace(command, keep=keep) for command in steps.configure),
+        build=replace(steps.build, keep=keep),
+        package=tuple(replace(command, keep=keep) for command in steps.package),
+        rehearsal=replace(steps.rehearsal, keep=keep),
+    )
+
+
 def venv(
     folder: Path, python: Python, requirements: Sequence[str], host: Host, work: Workdir
 ) -> tuple[Command, ...]:
@@ -119,7 +107,7 @@ def venv(
             (str(folder / host.os.venv_python), "-m", "pip", "install"),
         )
     return tuple(
-        Command(argv, work.stage, unset=_STRAY_VARIABLES)
+        Command(argv, work.stage, unset=_NOT_FOR_INSTALLERS)
         for argv in ((*create, str(folder)), (*install, "--", *requirements))
     )
 

@@ -23,6 +23,9 @@ _NAMES = {
 _HASHED = {
     "xla_patches": "the XLA patches",
     "options": "Bazel's options",
+    "bazelrc": "your .bazelrc files",
+    "variables": "the environment variables that reach the build",
+    "cpu": "the CPU that the code is tuned to",
     BASE_INPUT: "the base wheels",
 }
 _FILES_SHOWN = 5

@@ -5,11 +5,13 @@ import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
+from functools import cache
 
 from packaging.version import Version
 
 from jaxkiln.base.checkout import Checkout, Sources
 from jaxkiln.base.model import Compiler, Cuda, Host, LocalToolkit, PatchResult, PatchState, Python
+from jaxkiln.base.secrets import is_secret
 
 BASE_INPUT = "base"  # among the inputs of a partial set alone
 # Anything that is not listed here counts as native.
@@ -31,6 +33,13 @@ _NEUTRAL_OPTIONS = (
     *("verbose_failures", "announce_rc", "color", "curses", "show_*", "subcommands", "profile"),
     *("build_event_*", "execution_log_*", "explain", "verbose_explanations", "sandbox_debug"),
 )
+_CHOOSES_WORKERS = "remote_default_*"  # and with them their compiler
+_NEUTRAL_STARTUP_OPTIONS = (
+    *("bazelrc", "host_jvm_*", "output_*", "install_base", "server_*", "*_timeout_secs"),
+    *("batch*", "max_idle_secs", "io_nice_level", "block_for_lock", "client_debug"),
+    *("idle_server_tasks", "shutdown_on_low_sys_mem", "autodetect_server_javabase"),
+)
+_TUNED_TO_CPU = re.compile(r"(?:arch|cpu|tune|features)[= ]native\b|native_arch|[-/]Q?xHost")
 
 
 def is_native(path: str, checkout: Checkout) -> bool:
@@ -95,23 +104,51 @@ def key_inputs(
         "compute": cuda and ",".join(sorted(cuda.compute)),
         "toolkit": cuda and cuda.toolkit,
         "nvcc": toolkit and toolkit.nvcc,
-        "options": changing and digest(changing),
+        "options": changing and options_digest(changing),
         **others,
     }
     return {name: str(value) for name, value in inputs.items() if value}
 
 
 def changes_code(option: str) -> bool:
+    return _is_among(option, [_CHOOSES_WORKERS]) or not _is_among(option, _NEUTRAL_OPTIONS)
+
+
+def startup_changes_code(option: str) -> bool:
+    """As --nohome_rc does."""
+    return not _is_among(option, _NEUTRAL_STARTUP_OPTIONS)
+
+
+def _is_among(option: str, patterns: Iterable[str]) -> bool:
     name = option.partition("=")[0].removeprefix("--")
-    is_neutral = any(
-        fnmatchcase(n, p) for p in _NEUTRAL_OPTIONS for n in (name, name.removeprefix("no"))
-    )
-    return not is_neutral
+    return any(fnmatchcase(n, p) for p in patterns for n in (name, name.removeprefix("no")))
+
+
+def is_tuned_to_cpu(texts: Iterable[str]) -> bool:
+    """Whether any has -march=native or its like."""
+    return any(map(_TUNED_TO_CPU.search, texts))
 
 
 def hides_inputs(options: Iterable[str]) -> bool:
     """Whether Bazel is pointed at folders whose content the key cannot see."""
-    return any(re.match(r"--(override_(repository|module)|repo_env=LOCAL_)", o) for o in options)
+    pattern = r"--((override|inject)_(repository|module)|(repo|action)_env=LOCAL_)"
+    return any(re.match(pattern, option) for option in options)
+
+
+def options_digest(options: Sequence[str]) -> str:
+    """Each may follow an rc file's command. With a secret among them, the hash is a slow one.
+
+    A key is published, and a quick hash would let anyone try billions of passwords against it.
+    The salt cannot be random, since other machines must arrive at the same key.
+    """
+    has_secret = any(is_secret(re.sub(r"^[^-]\S* ", "", option)) for option in options)
+    return _stretched(digest(options)) if has_secret else digest(options)
+
+
+@cache
+def _stretched(text: str) -> str:
+    cost = {"n": 1 << 16, "r": 8, "p": 1, "maxmem": 1 << 27}  # 64 MiB
+    return hashlib.scrypt(text.encode(), salt=b"jaxkiln native key", dklen=32, **cost).hex()
 
 
 def series_digest(patches: Sequence[PatchResult]) -> str:

@@ -12,7 +12,7 @@ from packaging.utils import canonicalize_name
 
 from jaxkiln.base.manifest import Manifest, Wheel
 from jaxkiln.base.model import TITLES, PatchResult
-from jaxkiln.base.urls import without_credentials
+from jaxkiln.base.secrets import public_source
 from jaxkiln.decisions.native import applied, native_patches
 
 _Json = dict[str, Any]
@@ -97,7 +97,7 @@ def _wheel(wheel: Wheel, manifest: Manifest) -> _Json:
 
 def _sources(manifest: Manifest) -> Iterator[_Json]:
     archive, commit = manifest.source_archive, _jax_commit(manifest)
-    source = without_credentials(manifest.source or "")
+    source = public_source(manifest.source) or ""
     purl = None
     if archive:
         purl = f"{_pypi('jax', manifest.version)}?file_name={quote(archive.file)}"

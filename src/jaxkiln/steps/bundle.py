@@ -37,7 +37,7 @@ class Contents:
     jaxkiln: str
     profile: FileName
     settings: dict[str, str | list[str]]
-    source: str
+    source: str  # empty unless it is on a public forge
     repositories: tuple[FileName, ...] = ()
     files: dict[RelativePath, Sha256] = field(default_factory=dict)
 

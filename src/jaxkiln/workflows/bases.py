@@ -42,7 +42,8 @@ def planner_for(
     """`patched` is None in a dry run that does not have the source."""
     if request.native == "partial":
         return _Partial(request, sources, patched, probe, dry_run).planner()
-    planner = Planner(request, sources, probe, dry_run=dry_run)
+    series = patched.series if patched else ()
+    planner = Planner(request, sources, probe, dry_run=dry_run, series=series)
     if request.native == "prebuilt" and patched:
         names, record = planner.facts.native_names, patched.main.record
         base = prebuilt.published_base(
@@ -114,7 +115,8 @@ class _Partial:
             ) from None
 
     def _plan(self, request: Request) -> Planner:
-        return Planner(request, self._sources, self._probe, dry_run=self._dry_run)
+        series = self._patched.series if self._patched else ()
+        return Planner(request, self._sources, self._probe, dry_run=self._dry_run, series=series)
 
     def _stored_sets(self) -> Iterator[tuple[Entry, list[str]]]:
         """The full builds that differ from the patched tree by patches alone, the nearest first."""
@@ -175,7 +177,7 @@ class _Partial:
             raise _MisfitError(error.message.rstrip(".")) from None
         if changes := describe_changes(has, {**planner.inputs, "sources": has["sources"]}):
             raise _MisfitError(f"this build changes {changes}")
-        if native.hides_inputs(planner.options):
+        if not planner.key_is_whole:
             raise _MisfitError("an option points Bazel at files that the set was not built from")
         names = planner.facts.native_names
         if (stored := native_store().get(entry.key, names)) is None:
@@ -218,8 +220,8 @@ class _Partial:
             if not base.files:
                 notice = "A real run takes CUDA, cuDNN and the capabilities from the base's wheels."
             planner.findings.append(Finding("base-cuda-used", "note", notice, ""))
-        if any(map(native.changes_code, planner.options)):
-            notice = "Your Bazel options reach only the libraries that are rebuilt."
+        if planner.inputs.keys() & {"options", *planner.own.inputs}:
+            notice = "Your Bazel options and variables reach only the libraries that are rebuilt."
             remedy = "--native=source builds everything with them."
             planner.findings.append(Finding("options-reach-part", "warning", notice, remedy))
         return planner

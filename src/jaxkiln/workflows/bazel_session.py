@@ -37,13 +37,12 @@ def bazel_session(plan: Plan, steps: Compile, work: Workdir, runner: Runner) -> 
     try:
         if steps.private:
             work.private_rc.touch(mode=0o600)
-            work.private_rc.write_text(as_rc_file(steps.private), encoding="utf-8")
+            work.private_rc.write_text(as_rc_file(steps.private), "utf-8", "surrogateescape")
         yield
     finally:
         shut_down(steps, work)
-        if steps.private:
-            work.private_rc.unlink(missing_ok=True)
-            # Bazel's own files repeat its options.
+        work.private_rc.unlink(missing_ok=True)
+        if runner.secrets:  # Bazel's own files repeat its options
             for pattern in ("java.log*", "command.log", "server/cmdline", "server/jvm.out"):
                 for file in work.output_base.glob(pattern):
                     file.unlink()

@@ -12,7 +12,6 @@ from jaxkiln.base.errors import StepError
 from jaxkiln.base.files import empty_folder
 from jaxkiln.base.model import Command, Finding
 from jaxkiln.base.plan import Compile, Plan, Toolchain
-from jaxkiln.base.secrets import secret_values
 from jaxkiln.base.stores import NewWheel
 from jaxkiln.decisions import bazel_queries, native
 from jaxkiln.decisions.resources import Tuning, retuned
@@ -54,8 +53,7 @@ class Compilation:
         self._planner, self._plan, self._patched = planner, plan, patched
         self._on_progress, self._on_tick = on_progress, on_tick
         self._work, request = planner.facts.work, planner.facts.request
-        secrets = secret_values([*self._steps.private, *planner.options])
-        self._runner = replace(runner, secrets=secrets)
+        self._runner = replace(runner, secrets=planner.secrets(self._steps))
         self._watch = Watch(
             self._work.root, request.worker_wait if request.remote_executor else None
         )

@@ -9,7 +9,6 @@ from jaxkiln.base.errors import HostError, KilnError
 from jaxkiln.base.host_file import HostFile, Software
 from jaxkiln.base.model import Compiler, Finding
 from jaxkiln.base.request import Request
-from jaxkiln.base.secrets import is_secret
 from jaxkiln.decisions import health, jetson
 from jaxkiln.decisions.compat import host as host_rules
 from jaxkiln.decisions.verdict import by_severity, refusal
@@ -64,6 +63,7 @@ def _software(request: Request, build: Preflight) -> Software:
         for named in dict.fromkeys((None, request.cudnn_path))
         for copy in probe.cudnns(named, beside, None)
     )
+    own = probe.own_settings(request)
     compilers: list[Compiler] = []
     for family in dict.fromkeys(("clang", host.os.system_compiler)):
         with suppress(HostError):
@@ -86,7 +86,9 @@ def _software(request: Request, build: Preflight) -> Software:
         compilers=tuple(compilers),
         bazel=build.bazel,
         bazel_version=build.checkout.bazel if build.checkout and build.bazel else None,
-        bazelrc=tuple(option for option in probe.bazelrc(request) if not is_secret(option)),
+        bazelrc=own.shown,
+        key_inputs=dict(own.inputs),
+        cpu=probe.cpu(),
         python=host.python,
         pythons=(build.python,) if build.python.executable and build.python != host.python else (),
         traits=probe.traits(),

@@ -1,7 +1,8 @@
 """The manifest of a build."""
 
 import platform
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -9,15 +10,16 @@ from packaging.utils import parse_wheel_filename
 
 import jaxkiln
 from jaxkiln.base import tables
+from jaxkiln.base.local_paths import recorded
 from jaxkiln.base.manifest import Builder, Flags, Manifest, PatchFile, Tools, Wheel
 from jaxkiln.base.model import Finding
 from jaxkiln.base.plan import Plan
 from jaxkiln.base.request import Request
-from jaxkiln.base.secrets import is_secret
+from jaxkiln.base.secrets import is_secret, masked
 from jaxkiln.base.stores import Entry
 from jaxkiln.base.urls import without_credentials
 from jaxkiln.decisions import requirements
-from jaxkiln.decisions.native import changes_code
+from jaxkiln.decisions.native import changes_code, startup_changes_code
 from jaxkiln.steps.wheels import label
 from jaxkiln.workflows.patching import Patched, patches_folder
 from jaxkiln.workflows.planning import Planner
@@ -52,17 +54,18 @@ def make_manifest(
         runtime, findings = requirements.cuda_runtime(plan.cuda, tables.nvidia(), declared, caps)
     compiler = plan.toolchain.compiler if plan.toolchain else None
     bundle = request.bundle
+    python = request.python if request.python != plan.python.version else None
     manifest = Manifest(
         jaxkiln=jaxkiln.__version__,
         profile=request.profile,
-        source=None if lock.archive else bundle.source if bundle else lock.source,
+        source=None if lock.archive else (bundle.source or None) if bundle else lock.source,
         source_archive=lock.archive,
         commit=plan.commit,
         version=plan.checkout.version,
         era=plan.checkout.era,
         xla=plan.checkout.xla.pin if plan.checkout.xla else plan.base.xla if plan.base else None,
         python=plan.python.version,
-        interpreter=request.python if request.python != plan.python.version else None,
+        interpreter=recorded(python, is_program=True) if python else None,
         platform=plan.platform,
         cuda=plan.cuda,
         compiler=f"{compiler.family} {compiler.version}" if compiler else None,
@@ -74,12 +77,12 @@ def make_manifest(
         cuda_runtime=runtime,
         native_commit=stored.commit if stored and request.may_compile else None,
         native_base=plan.base,
-        wheelhouse=str(bundle.wheelhouse) if bundle else None,
+        wheelhouse=recorded(bundle.wheelhouse) if bundle else None,
         project=request.project,
-        rocm=plan.rocm,
+        rocm=plan.rocm and replace(plan.rocm, path=recorded(plan.rocm.path)),
         created=datetime.now(UTC).isoformat(timespec="seconds"),
         native_inputs=planner.inputs,
-        flags=_flags(request, planner.own_options),
+        flags=_flags(request, planner.own.shown),
         toolchain=_tools(plan),
         host=_builder(planner),
         series=tuple(PatchFile.of(patch, patches_folder(request)) for patch in patched.series),
@@ -91,19 +94,26 @@ def _version_of(wheel: Path) -> str:
     return str(parse_wheel_filename(wheel.name)[1])
 
 
-def _flags(request: Request, from_rc_files: Sequence[str]) -> Flags:
-    def public(options: Iterable[str]) -> tuple[str, ...]:
-        return tuple(option for option in options if not is_secret(option))
+def recorded_options(options: Sequence[str]) -> tuple[str, ...]:
+    """A secret that changes no code, such as a cache's login, need not be given again."""
+    return tuple(masked(o) for o in options if changes_code(o) or not is_secret(o))
 
+
+def _flags(request: Request, from_rc_files: tuple[str, ...]) -> Flags:
+    startup = (
+        option
+        for option in request.bazel_startup_options
+        if startup_changes_code(option) or option.startswith("--bazelrc=") or not is_secret(option)
+    )
     return Flags(
         native=request.native,
-        bazel_options=public(request.bazel_options),
-        bazel_startup_options=public(request.bazel_startup_options),
+        bazel_options=recorded_options(request.bazel_options),
+        bazel_startup_options=tuple(map(masked, startup)),
         enable_xla=request.enable_xla,
         target=request.target_platform,
         xla_commit=request.xla_commit,
         xla_source=request.xla_source and without_credentials(request.xla_source),
-        bazelrc=public(filter(changes_code, from_rc_files)),
+        bazelrc=from_rc_files,
     )
 
 
@@ -112,10 +122,10 @@ def _tools(plan: Plan) -> Tools | None:
         return None
     toolkit = tools.toolkit
     return Tools(
-        bazel=str(tools.bazel) if plan.compile else None,
-        compiler=str(tools.compiler.path) if tools.compiler else None,
-        cuda_path=str(toolkit.cuda) if toolkit else None,
-        cudnn_path=str(toolkit.cudnn) if toolkit and toolkit.cudnn else None,
+        bazel=recorded(tools.bazel, is_program=True) if plan.compile else None,
+        compiler=recorded(tools.compiler.path, is_program=True) if tools.compiler else None,
+        cuda_path=recorded(toolkit.cuda) if toolkit else None,
+        cudnn_path=recorded(toolkit.cudnn) if toolkit and toolkit.cudnn else None,
         nvcc=toolkit.nvcc if toolkit else None,
         jobs=tools.jobs.count if plan.compile else None,
     )

@@ -1,7 +1,8 @@
 """Gathering the facts that a Plan is made from."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import filterfalse
 from pathlib import Path
 
 from jaxkiln.base import paths, tables
@@ -9,14 +10,16 @@ from jaxkiln.base.checkout import Sources
 from jaxkiln.base.errors import HostError
 from jaxkiln.base.model import Finding
 from jaxkiln.base.patch import Patch
-from jaxkiln.base.plan import Plan, Toolchain
+from jaxkiln.base.plan import Compile, Plan, Toolchain
 from jaxkiln.base.request import Request
+from jaxkiln.base.secrets import is_masked, secret_values
 from jaxkiln.base.stores import BaseSet, Entry
 from jaxkiln.base.urls import without_credentials
-from jaxkiln.decisions import checkout, jetson, native
+from jaxkiln.decisions import checkout, commands, jetson, native
 from jaxkiln.decisions.compat.choices import check_versions
 from jaxkiln.decisions.compat.platform import check_limits
 from jaxkiln.decisions.cuda import choose_cuda
+from jaxkiln.decisions.environment import OwnSettings
 from jaxkiln.decisions.health import check_disk
 from jaxkiln.decisions.plan import Facts, plan_build
 from jaxkiln.decisions.resources import Tuning, choose_jobs
@@ -80,10 +83,46 @@ def sources_of(request: Request, patched: Patched, *, offline: bool = False) -> 
     )
 
 
+def _without_masked(request: Request) -> tuple[Request, list[Finding]]:
+    """Drop the options whose values a manifest or a bundle does not hold, and name them."""
+    options, startup = request.bazel_options, request.bazel_startup_options
+    flags = [
+        f"{flag}={option}"
+        for flag, given in (("--bazel-options", options), ("--bazel-startup-options", startup))
+        for option in filter(is_masked, given)
+    ]
+    if not flags:
+        return request, []
+    request = replace(
+        request,
+        bazel_options=tuple(filterfalse(is_masked, options)),
+        bazel_startup_options=tuple(filterfalse(is_masked, startup)),
+    )
+    notice = "This build lacks options of the original, whose values were not recorded."
+    remedy = f"give them again: {' '.join(flags)}"
+    return request, [Finding("options-not-recorded", "warning", notice, remedy)]
+
+
+def _added_lines(series: Sequence[Patch], sources: Sources) -> Iterator[str]:
+    """Those of the applied native patches."""
+    applied = {p.sha256 for p in native.native_patches(sources.patches, sources.checkout.version)}
+    for patch in (patch for patch in series if patch.sha256 in applied):
+        yield from (line for line in patch.diff.decode("latin-1").split("\n") if line[:1] == "+")
+
+
 class Planner:
     """What a real run must have of the host, a dry run only notes as lacking."""
 
-    def __init__(self, request: Request, sources: Sources, probe: Probe, *, dry_run: bool) -> None:
+    def __init__(
+        self,
+        request: Request,
+        sources: Sources,
+        probe: Probe,
+        *,
+        dry_run: bool,
+        series: Sequence[Patch] = (),
+    ) -> None:
+        request, self.findings = _without_masked(request)
         if request.target_platform == probe.host.platform:
             request = replace(request, target_platform=None)
         self._request, self.probe, self._dry_run = request, probe, dry_run
@@ -95,8 +134,16 @@ class Planner:
             self._check_for_compiling(offline=True)  # so that all the problems are reported at once
 
         from_source, rocm = request.may_compile, found.rocm
-        self.own_options = probe.bazelrc(request) if from_source else []
-        self.options = [*self.own_options, *request.bazel_options] if from_source else []
+        self.own = own = probe.own_settings(request) if from_source else OwnSettings()
+        given = request.bazel_options if from_source else ()
+        startup = filter(native.startup_changes_code, request.bazel_startup_options)
+        self.options = [*own.options, *given]
+        texts = [*self.options, *own.variables.values(), *_added_lines(series, sources)]
+        cpu = probe.cpu() if from_source and native.is_tuned_to_cpu(texts) else None
+        # An executor's workers compile for their own CPUs.
+        self.key_is_whole = not (
+            native.hides_inputs(self.options) or (cpu and request.remote_executor)
+        )
         left_out = ["NCCL"] * (not found.nccl) + ["XLA"] * (not request.enable_xla)
         self.inputs = native.key_inputs(
             sources,
@@ -105,7 +152,9 @@ class Planner:
             found.cuda,
             found.compiler,
             found.toolkit,
-            self.options,
+            [*given, *(f"startup {option}" for option in startup if from_source)],
+            **own.inputs,
+            cpu=cpu,
             rocm=" ".join([rocm.version, *sorted(rocm.targets)]) if rocm else None,
             target=request.target_platform,
             left_out=", ".join(left_out),
@@ -118,7 +167,7 @@ class Planner:
         self.facts = Facts(
             request=request,
             sources=sources,
-            host=found.host,
+            host=replace(found.host, cpu=cpu),
             python=found.python,
             cuda=found.cuda,
             work=replace(work, output_root=root, script_suffix=conventions.script_suffix),
@@ -127,7 +176,6 @@ class Planner:
             rocm=rocm,
             nccl=found.nccl,
         )
-        self.findings: list[Finding] = []
 
     def start_from(self, base: BaseSet) -> None:
         """A partial set has a key of its own, so it is never taken for a full build."""
@@ -146,9 +194,16 @@ class Planner:
         facts = self.facts
         if facts.work.installs_bazel and toolchain and chooses_its_root(toolchain.bazel):
             facts = replace(facts, work=replace(facts.work, installs_bazel=False))
-        return plan_build(
+        plan = plan_build(
             facts, findings, toolchain=toolchain, stored=stored, has_jax_wheel=has_jax_wheel
         )
+        steps = plan.compile and commands.with_variables(plan.compile, self.own.variables)
+        return replace(plan, compile=steps)
+
+    def secrets(self, steps: Compile) -> tuple[str, ...]:
+        """What is blanked in the log of those steps."""
+        private = (line.partition(" ")[2] for line in steps.private)
+        return secret_values([*private, *self.own.all_as_options])
 
     def _check_for_compiling(self, *, offline: bool) -> None:
         found = self.found

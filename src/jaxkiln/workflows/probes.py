@@ -1,6 +1,8 @@
 """The machine that a plan is for: this one, asked only what is needed, or a recorded one."""
 
+import os
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Protocol
@@ -19,10 +21,13 @@ from jaxkiln.base.machine import (
 from jaxkiln.base.model import Compiler, Finding, Host, Python
 from jaxkiln.base.platforms import CompilerFamily
 from jaxkiln.base.request import Request
-from jaxkiln.decisions import jetson
+from jaxkiln.decisions import jetson, native
+from jaxkiln.decisions.bazelrc import rc_options
+from jaxkiln.decisions.environment import INPUT_NAMES, OwnSettings, own_settings
 from jaxkiln.steps.bazel import binary
-from jaxkiln.steps.bazel.user_options import user_options
+from jaxkiln.steps.bazel.user_options import user_rc_text
 from jaxkiln.steps.host import compiler, machine, python, smi, traits
+from jaxkiln.steps.host.cpu import describe_cpu
 from jaxkiln.steps.host.system import read_system
 from jaxkiln.steps.toolkit import find, rocm
 
@@ -48,7 +53,8 @@ class Probe(Protocol):
     def python(self, setting: str) -> Python: ...
     def interpreter(self, wanted: Python) -> Path: ...
     def bazel(self, version: str | None, request: Request, *, offline: bool) -> Path | None: ...
-    def bazelrc(self, request: Request) -> list[str]: ...
+    def own_settings(self, request: Request) -> OwnSettings: ...
+    def cpu(self) -> str: ...
 
 
 class Live:
@@ -101,8 +107,12 @@ class Live:
         spare = request.bundle.bazel if request.bundle else None
         return binary.find_bazel(version, request.bazel, offline=offline, spare=spare)
 
-    def bazelrc(self, request: Request) -> list[str]:
-        return user_options(paths.workdir(request).source, request.bazel_startup_options)
+    def own_settings(self, request: Request) -> OwnSettings:
+        text = user_rc_text(paths.workdir(request).source, request.bazel_startup_options)
+        return own_settings(rc_options(text), request.bazel_options, os.environ)
+
+    def cpu(self) -> str:
+        return native.digest(describe_cpu())
 
 
 class Recorded:
@@ -164,8 +174,16 @@ class Recorded:
             return Path(request.bazel)
         return self._has.bazel if version in (None, self._has.bazel_version) else None
 
-    def bazelrc(self, request: Request) -> list[str]:
-        return list(self._has.bazelrc)
+    def own_settings(self, request: Request) -> OwnSettings:
+        # A file without `key_inputs` has bare options.
+        lines = (f"build {line}" if line.startswith("-") else line for line in self._has.bazelrc)
+        found = own_settings(rc_options("\n".join(lines)), (), {})
+        if (inputs := self._has.key_inputs) is None:
+            return found
+        return replace(found, inputs={n: inputs[n] for n in INPUT_NAMES if n in inputs})
+
+    def cpu(self) -> str:
+        return self._has.cpu or native.digest(None)
 
     @property
     def _pythons(self) -> tuple[Python, ...]:

@@ -9,9 +9,11 @@ from jaxkiln.base.config import load_request
 from jaxkiln.base.errors import InputError
 from jaxkiln.base.files import scratch_folder, write_atomically
 from jaxkiln.base.formats import MANIFEST, read_manifest_file
+from jaxkiln.base.local_paths import looked_up
 from jaxkiln.base.manifest import Flags, Manifest, PatchFile, Tools
 from jaxkiln.base.request import Request
 from jaxkiln.decisions import native
+from jaxkiln.decisions.bazel_options import joined
 from jaxkiln.steps.patching.parse import parse_patch
 from jaxkiln.workflows.patching import patches_folder, series_of
 
@@ -54,10 +56,6 @@ def _with_recorded_options(request: Request, flags: Flags | None) -> Request:
     """Options that are given now, such as credentials, join the manifest's and do not oust them."""
     if flags is None:
         return request
-
-    def joined(recorded: tuple[str, ...], given: tuple[str, ...]) -> tuple[str, ...]:
-        return given if set(recorded) <= set(given) else (*recorded, *given)
-
     return replace(
         request,
         bazel_options=joined(flags.bazel_options, request.bazel_options),
@@ -72,9 +70,10 @@ def _settings(manifest: Manifest) -> dict[str, object]:
         "compiler": tools.compiler,
         "cuda_path": tools.cuda_path,
         "cudnn_path": tools.cudnn_path,
-        "rocm_path": rocm and rocm.path,
+        "rocm_path": rocm.path if rocm else None,
         "python": manifest.interpreter,
     }
+    here = {name: looked_up(place) for name, place in places.items()}
     settings = {
         "ref": manifest.version if manifest.source_archive else manifest.commit,
         "source": manifest.source,
@@ -93,7 +92,7 @@ def _settings(manifest: Manifest) -> dict[str, object]:
         "cudnn": cuda and cuda.cudnn,
         "compute": cuda and list(cuda.compute),
         "toolkit": cuda and cuda.toolkit,
-        **{name: path for name, path in places.items() if path and Path(path).exists()},
+        **{name: path for name, path in here.items() if path and Path(path).exists()},
     }
     return {name: value for name, value in settings.items() if value}
 

@@ -34,7 +34,7 @@ class Reuse:
         self._planner, self._facts = planner, planner.facts
         request = self._facts.request
         self._shared = SharedStore(request.store, planner.findings) if request.store else None
-        self._key_is_whole = not native.hides_inputs(planner.options)
+        self._key_is_whole = planner.key_is_whole
         is_usable = self._key_is_whole and planner.probe.is_live and not request.rebuild
         self._may_take = request.may_compile and is_usable
         # A partial build with nothing to change takes its base as it is.
@@ -45,7 +45,7 @@ class Reuse:
     def native_wheels(self, *, offline: bool = False) -> Stored | None:
         facts, shared = self._facts, self._shared
         if facts.request.may_compile and not self._key_is_whole:
-            notice = "An option points Bazel at a folder that the native key cannot see into."
+            notice = "An option makes the build depend on a folder or a CPU that is not hashed."
             remedy = "the store is not used; patches/xla/ and --toolkit=local keep it in use."
             self._planner.findings.append(Finding("store-not-used", "note", notice, remedy))
         if facts.base and self._is_base:

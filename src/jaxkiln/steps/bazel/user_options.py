@@ -1,34 +1,38 @@
-"""What reaches Bazel from the user's own rc files and variables, which the native key must see."""
+"""The user's own rc files, as Bazel reads them."""
 
 import os
 import re
-from collections.abc import Iterator
-from contextlib import suppress
+from itertools import takewhile
 from pathlib import Path
 
-from jaxkiln.decisions.bazelrc import build_options
-
-_VARIABLES = ("BAZEL_CONLYOPTS", "BAZEL_COPTS", "BAZEL_CXXOPTS", "BAZEL_LINKLIBS", "BAZEL_LINKOPTS")
-
-
-def user_options(tree: Path, startup_options: tuple[str, ...]) -> list[str]:
-    variables = [f"--{name}={os.environ[name]}" for name in _VARIABLES if os.environ.get(name)]
-    return [*build_options(user_rc_text(tree, startup_options)), *variables]
+_IMPORT = re.compile(
+    r"""^[ \t]*(?:(?:try-)?import|try-import-if-bazel-version[ \t]+\S+)[ \t]+"""
+    r"""(?:"([^"\n]+)"|'([^'\n]+)'|([^#\n]*[^#\s])).*""",
+    re.MULTILINE,
+)
 
 
 def user_rc_text(tree: Path, startup_options: tuple[str, ...]) -> str:
+    """With each import in its place, since a later option outranks an earlier one."""
+    system = Path("/etc/bazel.bazelrc")
+    if os.name == "nt":
+        system = Path(os.environ.get("PROGRAMDATA", "C:/ProgramData"), "bazel.bazelrc")
     home = Path(os.path.expanduser("~/.bazelrc"))  # noqa: PTH111 (Path's raises without a home)
-    named = [Path(o.partition("=")[2]) for o in startup_options if o.startswith("--bazelrc=")]
-    seen: set[Path] = set()
-    files = (Path("/etc/bazel.bazelrc"), tree / ".bazelrc.user", home, *named)
-    return "\n".join(text for file in files for text in _with_imports(tree / file, tree, seen))
+    named = (o.partition("=")[2] for o in startup_options if o.startswith("--bazelrc="))
+    files = (system, Path(".bazelrc.user"), home, *map(Path, takewhile("/dev/null".__ne__, named)))
+    return "\n".join(_with_imports(tree / file, tree, frozenset()) for file in files)
 
 
-def _with_imports(file: Path, tree: Path, seen: set[Path]) -> Iterator[str]:
-    if file in seen:
-        return
-    seen.add(file)
-    with suppress(OSError):
-        yield (text := file.read_text("utf-8", "replace"))
-        for name in re.findall(r"^\s*(?:try-)?import\s+[\"']?([^\"'\n]*[^\"'\s])", text, re.M):
-            yield from _with_imports(tree / name.replace("%workspace%", str(tree)), tree, seen)
+def _with_imports(file: Path, tree: Path, importers: frozenset[str]) -> str:
+    if (real := os.path.realpath(file)) in importers:
+        return ""
+    try:
+        text = file.read_text("utf-8", "surrogateescape")
+    except OSError:
+        return ""
+
+    def imported(match: re.Match[str]) -> str:
+        name = (match[1] or match[2] or match[3]).replace("%workspace%", str(tree))
+        return _with_imports(tree / name, tree, importers | {real})
+
+    return _IMPORT.sub(imported, text.replace("\\\n", ""))

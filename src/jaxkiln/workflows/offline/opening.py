@@ -8,6 +8,8 @@ from jaxkiln.base import paths
 from jaxkiln.base.config import load_request
 from jaxkiln.base.files import link_or_copy
 from jaxkiln.base.request import Request, Unpacked
+from jaxkiln.base.secrets import is_masked
+from jaxkiln.decisions.bazel_options import joined
 from jaxkiln.steps.bundle import unpack
 from jaxkiln.workflows.offline import layout
 
@@ -28,6 +30,8 @@ def request_from(file: Path, flags: Mapping[str, object]) -> Request:
     if (folder / layout.SOURCES["xla"]).exists():
         settings["xla_source"] = str(folder / layout.SOURCES["xla"])
     request = load_request(flags, (contents.profile, settings))
+    if any(map(is_masked, packed := contents.settings.get("bazel_options", ()))):
+        request = replace(request, bazel_options=joined(packed, request.bazel_options))
     bazel, source = folder / layout.BAZEL, folder / layout.SOURCES["jax"]
     return replace(
         request,

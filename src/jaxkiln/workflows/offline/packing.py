@@ -14,7 +14,7 @@ from jaxkiln.base.formats import write_lock
 from jaxkiln.base.model import Cuda, Finding
 from jaxkiln.base.plan import Plan
 from jaxkiln.base.request import Order, Request
-from jaxkiln.base.secrets import is_secret, secret_values
+from jaxkiln.base.secrets import is_masked, public_source
 from jaxkiln.decisions.plan import Facts
 from jaxkiln.decisions.setup.items import choose_items
 from jaxkiln.decisions.verdict import refusal
@@ -31,6 +31,7 @@ from jaxkiln.workflows.build import prepare, working
 from jaxkiln.workflows.jax_wheel import build_jax_wheel
 from jaxkiln.workflows.offline import layout, packages
 from jaxkiln.workflows.offline.repositories import Collector
+from jaxkiln.workflows.output import recorded_options
 from jaxkiln.workflows.patching import Patched
 from jaxkiln.workflows.running import index_settings
 from jaxkiln.workflows.setup.fetch import Fetcher, target_system
@@ -63,6 +64,10 @@ def make_bundle(request: Request, target: Path, *, with_nvidia: bool) -> Packed:
         raise error
     findings, packed = list(plan.findings), work.stage / "bundle"
     findings += missing_files.check(patched, compiles=bool(plan.compile))
+    if left_out := " ".join(filter(is_masked, recorded_options(request.bazel_options))):
+        notice = f"The bundle does not hold the values of {left_out}."
+        remedy = "give those to `build --bundle` again, with --bazel-options."
+        findings.append(Finding("options-not-recorded", "note", notice, remedy))
     with working(request, patched, "bundle") as runner:
         try:
             _sources(request, patched, packed)
@@ -74,9 +79,7 @@ def make_bundle(request: Request, target: Path, *, with_nvidia: bool) -> Packed:
             packages.download(planner.facts, needed, packed / layout.WHEELS, runner)
             repositories = []
             if plan.compile and plan.toolchain:
-                runner = replace(
-                    runner, secrets=secret_values([*plan.compile.private, *planner.options])
-                )
+                runner = replace(runner, secrets=planner.secrets(plan.compile))
                 repositories = Collector(plan, plan.compile, work, runner, packed).collect()
                 findings += _bazel(plan.toolchain.bazel, plan.checkout.bazel, packed)
             cuda = _as_asked(request, plan.cuda)
@@ -85,7 +88,7 @@ def make_bundle(request: Request, target: Path, *, with_nvidia: bool) -> Packed:
                 jaxkiln=jaxkiln.__version__,
                 profile=request.profile,
                 settings=_settings(request, planner.facts, cuda),
-                source=patched.pinned.lock.source,
+                source=public_source(patched.pinned.lock.source) or "",
                 repositories=tuple(repositories),
             )
             log.info("Writing %s", target)
@@ -114,7 +117,7 @@ def _settings(request: Request, facts: Facts, cuda: Cuda | None) -> dict[str, st
         "cudnn": cuda.cudnn if cuda else None,
         "toolkit": cuda.toolkit if cuda else None,
         "compute": list(request.compute),
-        "bazel_options": [option for option in request.bazel_options if not is_secret(option)],
+        "bazel_options": list(recorded_options(request.bazel_options)),
         "method": request.method,
     }
     return {key: value for key, value in settings.items() if value}
@@ -122,7 +125,9 @@ def _settings(request: Request, facts: Facts, cuda: Cuda | None) -> dict[str, st
 
 def _sources(request: Request, patched: Patched, packed: Path) -> None:
     lock = packed / layout.LOCKS / f"{request.profile}.lock"
-    write_lock(lock, patched.pinned.lock, locks.downloads(request.profile))
+    source = public_source(patched.pinned.lock.source) or layout.SOURCES["jax"]
+    pinned = replace(patched.pinned.lock, source=source, profile=None)
+    write_lock(lock, pinned, locks.downloads(request.profile))
     folder = patching.patches_folder(request)
     for patch in load_series(folder):
         name = patch.path.relative_to(folder)

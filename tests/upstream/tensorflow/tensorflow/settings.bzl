@@ -1,4 +1,6 @@
-"""Turns configure's answers into constants. $MINI_REDIST stands for the CUDA that Bazel downloads."""
+"""Turns configure's answers into constants. REDIST stands for the CUDA that Bazel downloads."""
+
+REDIST = "@REDIST@"
 
 _NAMES = [
     "CUDA_TOOLKIT_PATH",
@@ -19,7 +21,7 @@ def _settings(ctx):
         fail("TensorRT is not installed")
     if env["USE_HERMETIC_CC_TOOLCHAIN"] == "1":
         fail("The miniature has no compiler to download, and the host's was not asked for")
-    env["NVCC"] = (env["CUDA_TOOLKIT_PATH"] or ctx.os.environ["MINI_REDIST"]) + "/bin/nvcc"
+    env["NVCC"] = (env["CUDA_TOOLKIT_PATH"] or REDIST) + "/bin/nvcc"
     env["GPU"] = env["HERMETIC_CUDA_COMPUTE_CAPABILITIES"] or env["TF_CUDA_COMPUTE_CAPABILITIES"]
     ctx.file("BUILD")
     ctx.file("env.bzl", "ENV = %r\n" % env)

@@ -15,14 +15,16 @@ from jaxkiln.decisions.versions import numbers
 
 # Bazel takes some of these only as arguments, and a log is full of such folders anyway.
 _STARTUP_PATH = re.compile(r"--(?:bazelrc|output_base|output_user_root|install_base)=")
+# build.py gives Bazel each config twice, and servers refuse a login that comes twice.
+_HEADER = re.compile(r"--\w+_header=")
 
 
 @dataclass(frozen=True)
 class BazelOptions:
     """build.py prints its arguments and writes them to a file, so it never sees `private`.
 
-    Those are lines of an rc file. Each build option is a config there, which `public` selects in
-    the option's place, so that it outranks the same options as it would have.
+    Those are lines of an rc file. Each build option but a header is a config there, which `public`
+    selects in the option's place, so that the order of the options stays.
     """
 
     startup: tuple[str, ...]
@@ -65,15 +67,17 @@ def choose_options(
             f"--override_repository={n}={work.for_bazel(p)}"
             for n, p in request.bundle.repositories.items()
         ]
-    own = len(options)
-    options += request.bazel_options
-
-    private: list[str] = []
-    for at, option in enumerate(options):
-        if is_secret(option) and (at >= own or re.match(r"--\w+_header=", option)):
+    private = [f"build {option}" for option in options if _HEADER.match(option)]
+    options = [option for option in options if not _HEADER.match(option)]
+    for option in request.bazel_options:
+        if not is_secret(option):
+            options.append(option)
+        elif _HEADER.match(option):
+            private.append(f"build {option}")
+        else:
             name = re.sub(r"\W+", "_", re.split("[= ]", option)[0]).strip("_")
             config = f"private{len(private) + 1}_{name}"
-            options[at] = f"--config={config}"
+            options.append(f"--config={config}")
             private.append(f"build:{config} {option}")
     startup = [f"--output_base={work.output_base}"]
     for option in request.bazel_startup_options:

@@ -45,6 +45,10 @@ class _Handler(BaseHTTPRequestHandler):
         with suppress(ConnectionError):
             (owner.faults[path].popleft() if owner.faults[path] else _Handler.serve)(self)
 
+    def do_HEAD(self):
+        """uv asks so whether it can read a part of a wheel."""
+        self.answer(200 if urlsplit(self.path).path in self.server.owner.files else 404)
+
     def serve(self, only=None):
         """Returns what `only` kept it from sending."""
         if self.content is None:
@@ -56,6 +60,8 @@ class _Handler(BaseHTTPRequestHandler):
         if resumes and start >= size:
             return self.answer(416, **{"Content-Range": f"bytes */{size}"})
         headers = {"Content-Range": f"bytes {start}-{size - 1}/{size}"} if resumes else {}
+        if urlsplit(self.path).path.endswith("/"):
+            headers["Content-Type"] = "text/html"
         body = self.content[start:]
         headers |= {"ETag": etag, "Content-Length": str(len(body))}
         self.answer(206 if resumes else 200, body[:only], **headers)

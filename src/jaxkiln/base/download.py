@@ -2,9 +2,9 @@
 
 import logging
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
@@ -33,6 +33,12 @@ class Expected:
     sha256: str | None = None
     md5: str | None = None
     fault: Callable[[Path], str | None] | None = None
+    others: Mapping[str, str] = field(default_factory=dict)  # by hashlib's names
+
+    @property
+    def hashes(self) -> dict[str, str]:
+        named = [*self.others.items(), ("sha256", self.sha256), ("md5", self.md5)]
+        return {name: value.lower() for name, value in named if value}
 
 
 def download(
@@ -40,7 +46,7 @@ def download(
     target: Path,
     expected: Expected,
     *,
-    verify: str | bool = True,
+    connection: http.Connection = http.DEFAULT,
     on_progress: OnProgress | None = None,
 ) -> str:
     """Save `url` as `target`, and return its sha256. The caller keeps other processes away.
@@ -50,7 +56,7 @@ def download(
     target.parent.mkdir(parents=True, exist_ok=True)
     while True:
         with ExitStack() as stack:
-            transfer = _Transfer(url, target, expected, verify, on_progress, stack)
+            transfer = _Transfer(url, target, expected, connection, on_progress, stack)
             hashes = transfer.run()
         if (error := _judge(url, transfer.part, hashes, expected)) is None:
             move_over(transfer.part, target)
@@ -63,8 +69,8 @@ def download(
 
 
 def _judge(url: str, file: Path, hashes: dict[str, str], expected: Expected) -> StepError | None:
-    for name, wanted in (("sha256", expected.sha256), ("md5", expected.md5)):
-        if wanted and hashes[name] != wanted.lower():
+    for name, wanted in expected.hashes.items():
+        if hashes[name] != wanted:
             return StepError(
                 "checksum-mismatch",
                 f"{without_credentials(url)} has {name} {hashes[name]}, but {wanted} was expected.",
@@ -90,13 +96,16 @@ class _Transfer:
         url: str,
         target: Path,
         expected: Expected,
-        verify: str | bool,
+        connection: http.Connection,
         on_progress: OnProgress | None,
         stack: ExitStack,
     ) -> None:
-        self._url, self._verify, self._on_progress, self._stack = url, verify, on_progress, stack
+        if http.local_path(url) is None:
+            http.require_well_formed(url)
+        self._url, self._connection = url, connection
+        self._on_progress, self._stack = on_progress, stack
         self._name = unquote(urlsplit(url).path.rpartition("/")[2])
-        self._hash_names = ("sha256", "md5") if expected.md5 else ("sha256",)
+        self._hash_names = {"sha256", *expected.hashes}
         self.part = target.with_name(f".{target.name}.part")
         self._stamp = target.with_name(f".{target.name}.from")  # which version the part is of
         self._size = self.part.stat().st_size if self.part.exists() and self._stamp.exists() else 0
@@ -111,7 +120,7 @@ class _Transfer:
                 self._digests.add_file(self.part)
             else:
                 log.info("Downloading %s", self._name)
-            http.with_retries(self._url, self._attempt)
+            http.with_retries(self._url, self._attempt, self._connection)
         elif source.is_file():
             self._restart("")
             with source.open("rb") as file:
@@ -131,7 +140,7 @@ class _Transfer:
             if validator := self._stamp.read_text("utf-8").partition("\n")[2]:
                 headers["If-Range"] = validator
         try:
-            with http.get(self._url, headers, self._verify) as response:
+            with http.get(self._url, headers, self._connection) as response:
                 self._receive(response)
         except http.TransientError as error:
             # A server that ignores Range and always breaks off would otherwise be tried for ever.
@@ -151,7 +160,9 @@ class _Transfer:
 
         if response.status_code == 416 and total == self._size:
             return
-        chunks = iter(lambda: response.raw.read1(CHUNK, decode_content=True), b"")
+        # Some servers call a .tar.gz "Content-Encoding: gzip". It is the file, and stays packed.
+        decode = not self._name.endswith((".gz", ".tgz"))
+        chunks = iter(lambda: response.raw.read1(CHUNK, decode_content=decode), b"")
         if response.status_code in (206, 416):
             starts_here = span and span[1] and int(span[1]) == self._size
             known = self._stamp.read_text("utf-8").split("\n") if self._size else ("None", "")

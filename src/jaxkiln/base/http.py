@@ -1,18 +1,18 @@
 """One HTTP request, and trying again when it fails in a way that may pass."""
 
 import logging
-import os
+import re
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, TypeVar
 from urllib.parse import unquote, urlsplit
 
 from jaxkiln.base.errors import HostError
-from jaxkiln.base.urls import without_credentials
+from jaxkiln.base.urls import ENCODE_REMEDY, is_well_formed, without_credentials
 
 if TYPE_CHECKING:
     import requests
@@ -20,10 +20,17 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _CONNECT_SECONDS, _READ_SECONDS = 8, 60
-_PAUSES = (0.25, 0.5, 1.0)
-_LONGEST_PAUSE = 30
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 30
 _TRANSIENT_STATUSES = (408, 425, 429)
 _T = TypeVar("_T")
+
+
+class RefusedError(HostError):
+    def __init__(self, url: str, status: int, reason: str) -> None:
+        message = f"Cannot download {without_credentials(url)}: {reason}."
+        remedy = "check the address, and the user name and password for that server."
+        super().__init__("download-failed", message, remedy=remedy)
+        self.status = status
 
 
 class TransientError(Exception):
@@ -41,6 +48,21 @@ class NotFoundError(HostError):
 
 
 @dataclass(frozen=True)
+class Connection:
+    """How to reach a server, beyond what the usual variables say."""
+
+    cert: str | None = None
+    client_cert: str | None = None
+    trusted_hosts: tuple[str, ...] = ()
+    proxy: str | None = field(default=None, repr=False)
+    retries: int = 3
+    auth: Callable[["requests.PreparedRequest"], "requests.PreparedRequest"] | None = None
+
+
+DEFAULT = Connection()
+
+
+@dataclass(frozen=True)
 class Page:
     url: str  # after redirects
     text: str
@@ -48,10 +70,10 @@ class Page:
 
 def local_path(url: str) -> Path | None:
     """The path that a file:// URL or a plain path names."""
-    parts = urlsplit(url)
-    if parts.scheme == "file":
+    if url.lower().startswith("file:"):
+        parts = urlsplit(url)
         return _file_path(parts.netloc, parts.path)
-    return None if parts.scheme in ("http", "https") else Path(url).expanduser()
+    return None if re.match(r"[A-Za-z][\w+.-]+://", url) else Path(url).expanduser()
 
 
 def _file_path(server: str, path: str) -> Path:
@@ -66,7 +88,7 @@ def _file_path(server: str, path: str) -> Path:
     return Path(path)
 
 
-def read_page(url: str, *, accept: str = "*/*", verify: str | bool = True) -> Page | None:
+def read_page(url: str, *, accept: str = "*/*", connection: Connection = DEFAULT) -> Page | None:
     """A small text resource, or None if the server says that there is none."""
     if (path := local_path(url)) is not None:
         if not path.is_file():
@@ -74,61 +96,86 @@ def read_page(url: str, *, accept: str = "*/*", verify: str | bool = True) -> Pa
         return Page(path.absolute().as_uri(), path.read_text("utf-8", errors="replace"))
 
     def read() -> Page:
-        with get(url, {"Accept": accept}, verify) as response:
+        with get(url, {"Accept": accept}, connection) as response:
             return Page(response.url, response.content.decode(errors="replace"))
 
     try:
-        return with_retries(url, read)
+        return with_retries(url, read, connection)
     except NotFoundError:
         return None
 
 
 def put(url: str, file: Path) -> None:
     def attempt() -> None:
-        with file.open("rb") as body, _request("PUT", url, {}, True, body):
+        with file.open("rb") as body, _request("PUT", url, {}, DEFAULT, body):
             pass
 
-    with_retries(url, attempt)
+    with_retries(url, attempt, DEFAULT)
 
 
-def with_retries(url: str, attempt: Callable[[], _T]) -> _T:
+def with_retries(url: str, attempt: Callable[[], _T], connection: Connection) -> _T:
     failures = 0
     while True:
         try:
             return attempt()
         except TransientError as error:
             failures = 0 if error.made_progress else failures
-            if failures == len(_PAUSES):
+            if failures >= connection.retries:
                 raise _failure(url, str(error)) from error
-            time.sleep(min(max(error.pause, _PAUSES[failures]), _LONGEST_PAUSE))
+            time.sleep(min(max(error.pause, _FIRST_PAUSE * 2**failures), _LONGEST_PAUSE))
             failures += 1
 
 
 def get(
-    url: str, headers: Mapping[str, str], verify: str | bool
+    url: str, headers: Mapping[str, str], connection: Connection
 ) -> AbstractContextManager["requests.Response"]:
     """A response that is a success, or 416. Faults while it is being read are mapped too."""
-    return _request("GET", url, headers, verify, None)
+    return _request("GET", url, headers, connection, None)
+
+
+def require_well_formed(url: str) -> None:
+    """A parser's own error would quote a part of the password."""
+    if not is_well_formed(url):
+        message = f"The address {without_credentials(url)} is malformed."
+        raise HostError("download-failed", message, remedy=f"correct it, and {ENCODE_REMEDY}")
 
 
 @contextmanager
 def _request(
-    method: str, url: str, headers: Mapping[str, str], verify: str | bool, body: IO[bytes] | None
+    method: str,
+    url: str,
+    headers: Mapping[str, str],
+    connection: Connection,
+    body: IO[bytes] | None,
 ) -> Iterator["requests.Response"]:
     import requests  # slow to import, and a warm cache needs none of it
     import urllib3
 
-    timeout = (_CONNECT_SECONDS, _READ_SECONDS)
+    from jaxkiln.base import tls
+
+    require_well_formed(url)
+    proxies = dict.fromkeys(("http", "https"), connection.proxy) if connection.proxy else {}
+    usual = requests.utils.get_environ_proxies(url)
+    if proxy := requests.utils.select_proxy(url, usual | proxies):
+        require_well_formed(proxy if "://" in proxy else f"http://{proxy}")
+    parts = urlsplit(url)  # requests would prefer netrc's login to the URL's
+    login = (unquote(parts.username or ""), unquote(parts.password or ""))
     try:
-        with requests.request(
-            method,
-            url,
-            data=body,
-            headers=headers,
-            stream=True,
-            timeout=timeout,
-            verify=_trusted(verify),
-        ) as response:
+        with (
+            tls.session(connection.trusted_hosts) as session,
+            session.request(
+                method,
+                url,
+                data=body,
+                headers=headers,
+                stream=True,
+                timeout=(_CONNECT_SECONDS, _READ_SECONDS),
+                verify=connection.cert or tls.named_bundle() or True,
+                cert=connection.client_cert,
+                proxies=proxies,
+                auth=connection.auth or (login if any(login) else None),
+            ) as response,
+        ):
             _check_status(url, response)
             yield response
     except requests.TooManyRedirects as error:
@@ -153,20 +200,10 @@ def _check_status(url: str, response: "requests.Response") -> None:
     if status >= 500 or status in _TRANSIENT_STATUSES:
         pause = response.headers.get("Retry-After", "")
         raise TransientError(reason, pause=int(pause) if pause.isdecimal() else 0)
+    if status in (401, 403):
+        raise RefusedError(url, status, reason)
     if not response.ok and status != 416:
         raise _failure(url, reason)
-
-
-def _trusted(verify: str | bool) -> str | bool:
-    """requests reads the first two variables itself, but not OpenSSL's."""
-    names = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE")
-    name = next((name for name in names if os.environ.get(name)), None)
-    if verify is not True or name is None:
-        return verify
-    if not Path(bundle := os.environ[name]).exists():
-        message = f"{name} names {bundle}, which does not exist."
-        raise HostError("tls-certificate-untrusted", message, remedy=f"correct or unset {name}.")
-    return bundle
 
 
 def _root_cause(error: BaseException) -> str:

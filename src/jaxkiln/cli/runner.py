@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from jaxkiln.base.errors import InputError, InterruptError, KilnError, from_os_error
+from jaxkiln.base.urls import without_credentials
 from jaxkiln.cli.usage import drop_output
 
 Flags = Mapping[str, object]
@@ -28,7 +29,7 @@ class Outcome:
 class _Messages(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "warning: " if record.levelno >= logging.WARNING else ""
-        print(prefix + record.getMessage(), file=sys.stderr, flush=True)
+        _say(prefix + record.getMessage())
 
 
 def run_task(handler: Callable[[Flags], Outcome], flags: Flags) -> None:
@@ -53,17 +54,21 @@ def run_task(handler: Callable[[Flags], Outcome], flags: Flags) -> None:
     if outcome.error and as_json:
         outcome.error.details.update(outcome.data)
         sys.exit(fail(outcome.error, as_json=True))
-    _show(to_json(outcome.data) if as_json else outcome.text)
+    _show(to_json(outcome.data) if as_json else without_credentials(outcome.text))
     if outcome.error:
         sys.exit(outcome.error.exit_code)
 
 
 def fail(error: KilnError, *, as_json: bool) -> int:
     """Report an error, and return its exit code."""
-    print(f"error [{error.cause}]: {error}", file=sys.stderr, flush=True)
+    _say(f"error [{error.cause}]: {error}")
     if as_json:
         _show(to_json(error.as_json()))
     return error.exit_code
+
+
+def _say(message: str) -> None:
+    print(without_credentials(message), file=sys.stderr, flush=True)
 
 
 def _show(result: str) -> None:
@@ -74,7 +79,15 @@ def _show(result: str) -> None:
 
 
 def to_json(data: Mapping[str, object]) -> str:
-    return json.dumps(data, indent=2, default=str)
+    return json.dumps(_cleaned(data), indent=2, default=lambda value: _cleaned(str(value)))
+
+
+def _cleaned(value: object) -> object:
+    if isinstance(value, Mapping):
+        return {_cleaned(key): _cleaned(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_cleaned, value))
+    return without_credentials(value) if isinstance(value, str) else value
 
 
 def _as_kiln_error(error: BaseException) -> KilnError:
@@ -84,6 +97,6 @@ def _as_kiln_error(error: BaseException) -> KilnError:
         return InterruptError()
     if isinstance(error, OSError):
         return from_os_error(error)
-    traceback.print_exception(error)
+    _say("".join(traceback.format_exception(error)).rstrip())
     remedy = "this is a fault in jaxkiln; please report it with the traceback above."
     return KilnError("internal-error", f"{type(error).__name__}: {error}", remedy=remedy)

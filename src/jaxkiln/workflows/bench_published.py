@@ -86,9 +86,9 @@ class _IndexUpTo(Index):
 
     newest: Version
 
-    def links(self, project: str) -> list[Link]:
+    def links(self, project: str, *, patient: bool = True) -> list[Link]:
         kept = []
-        for link in super().links(project):
+        for link in super().links(project, patient=patient):
             with suppress(InvalidSdistFilename):
                 if parse_sdist_filename(link.name)[1] <= self.newest:
                     kept.append(link)

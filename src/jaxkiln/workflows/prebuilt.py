@@ -58,7 +58,7 @@ def published_base(
                 raise
             chosen, files = own if takes_own() else Version(checkout.min_jaxlib), {}
         else:
-            older = [v for v, links in offers.items() if v != own and not links[0].yanked]
+            older = [v for v in offers if v != own and not published.is_yanked(offers[v])]
             chosen = own if own in offers and takes_own() else max(older or offers)
             files = dict(map(index.fetch, offers[chosen]))
     return BaseSet(_record(pinned, checkout, str(chosen), files, offline=offline), files)
@@ -118,10 +118,11 @@ def describe(base: NativeBase) -> Finding:
 def _listings(index: Index, names: tuple[str, ...], offline: bool) -> Mapping[str, list[Link]]:
     """Asked once in a run, so that all the steps of a bisection see the same releases."""
     if not offline:
+        has_some = any(link.name.startswith("jaxlib-") for link in index.cached())
         try:
-            return {name: index.links(name) for name in names}
+            return {name: index.links(name, patient=not has_some) for name in names}
         except HostError as error:
-            if not any(link.name.startswith("jaxlib-") for link in index.cached()):
+            if not has_some:
                 raise
             log.warning("%s Only the wheels that are downloaded can be used.", error.message)
     return dict.fromkeys(names, index.cached())

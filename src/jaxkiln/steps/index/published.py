@@ -1,6 +1,5 @@
 """JAX's published files: a release's source archive, and the native wheels that go with it."""
 
-import logging
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -15,8 +14,6 @@ from jaxkiln.base.checkout import Checkout
 from jaxkiln.base.errors import InputError
 from jaxkiln.base.model import Python
 from jaxkiln.steps.index.simple import Index, Link
-
-log = logging.getLogger(__name__)
 
 
 def newest_release(index: Index, python: Python) -> str:
@@ -34,8 +31,6 @@ def source_archive(index: Index, version: str) -> Link:
     archives = _archives(index.links("jax"))
     if Version(version) not in archives:
         raise _no_release(version, sorted(archives)[-5:])
-    if archives[Version(version)].yanked:
-        log.warning("jax %s was yanked: its authors advise against using it.", version)
     return archives[Version(version)]
 
 
@@ -52,14 +47,20 @@ def native_wheels(
     if files := cached_wheels(index, names, own, python):
         return list(files)
     offers = accepted({name: index.links(name) for name in names}, checkout, python)
-    return [index.fetch(link)[0] for link in offers[max(offers)]]
+    chosen = max(offers, key=lambda v: (v == own or not is_yanked(offers[v]), v))
+    return [index.fetch(link)[0] for link in offers[chosen]]
+
+
+def is_yanked(links: Iterable[Link]) -> bool:
+    return any(link.yanked for link in links)
 
 
 def cached_wheels(
     index: Index, names: Sequence[str], release: Version, python: Python
 ) -> dict[Path, str]:
-    """Each wheel's sha256, if all are downloaded and undamaged."""
-    links = whole_releases(dict.fromkeys(names, index.cached()), python).get(release, [])
+    """Each wheel's sha256, if all are downloaded and undamaged, and none is known as yanked."""
+    usable = [link for link in index.cached() if not link.yanked]
+    links = whole_releases(dict.fromkeys(names, usable), python).get(release, [])
     files = {file: link.sha256 for link in links if (file := index.at_hand(link)) and link.sha256}
     return files if len(files) == len(names) else {}
 
@@ -107,23 +108,33 @@ def whole_releases(
 
 
 def _archives(links: Iterable[Link]) -> dict[Version, Link]:
-    named = ((re.fullmatch(r"jax-(\d+(\.\d+)*)\.tar\.gz", x.name), x) for x in links)
+    named = ((re.fullmatch(r"jax-(\d+(\.\d+)*)\.tar\.gz", x.name), x) for x in _yanked_last(links))
     return {Version(match[1]): link for match, link in reversed(list(named)) if match}
 
 
 def _wheels(links: Iterable[Link], project: str, python: Python) -> dict[Version, Link]:
-    """For each version, the first wheel that installs on `python` here. None with a local part."""
-    supported = {
+    """For each version, the wheel that pip would install on `python` here. None with a local part.
+
+    pip prefers one that is not yanked, then the closest tag, then the highest build tag.
+    """
+    supported = (
         *tags.cpython_tags(python.numbers, [python.abi]),
         *tags.compatible_tags(python.numbers),
-    }
-    found: dict[Version, Link] = {}
+    )
+    closeness = {tag: -place for place, tag in enumerate(supported)}
+    found = []
     for link in links:
         with suppress(InvalidWheelFilename):
-            name, version, _, wheel_tags = parse_wheel_filename(link.name)
-            if name == project and not version.local and wheel_tags & supported:
-                found.setdefault(version, link)
-    return found
+            name, version, build, its_tags = parse_wheel_filename(link.name)
+            fits = [closeness[tag] for tag in its_tags if tag in closeness]
+            if name == project and not version.local and fits and _runs_on(link, python):
+                found.append(((not link.yanked, max(fits), build), version, link))
+    found.sort(key=lambda entry: entry[0], reverse=True)  # among equals, the first index's
+    return {version: link for _, version, link in reversed(found)}
+
+
+def _yanked_last(links: Iterable[Link]) -> list[Link]:
+    return sorted(links, key=lambda link: link.yanked)
 
 
 def _runs_on(link: Link, python: Python) -> bool:

@@ -1,39 +1,33 @@
-"""Which index to use, from uv's and pip's own settings. uv alone would ignore pip's."""
+"""Which indexes to use and how to reach them: pip's and uv's settings, merged."""
 
-import configparser
 import os
-import sys
-import tomllib
-from collections.abc import Iterator
-from dataclasses import dataclass
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
-
-import platformdirs
 
 from jaxkiln.base.errors import InputError
 from jaxkiln.base.http import local_path
+from jaxkiln.base.urls import ENCODE_REMEDY, is_well_formed, without_credentials
+from jaxkiln.steps.index import tool_settings
+from jaxkiln.steps.index.tool_settings import UvIndex, UvTable
 
-_PYPI = "https://pypi.org/simple"
-_PIP_KEYS = ("index-url", "extra-index-url", "find-links", "no-index", "cert", "trusted-host")
-_UV_VARIABLES = {
-    "UV_INDEX_URL": "index-url",
-    "UV_DEFAULT_INDEX": "index-url",
-    "UV_EXTRA_INDEX_URL": "extra-index-url",
-    "UV_FIND_LINKS": "find-links",
-}
-if sys.platform == "win32":
-    _PIP_FILE, _OLD_PIP_FOLDER, _UV_FOLDER_VARIABLE = "pip.ini", "pip", "APPDATA"
-else:
-    _PIP_FILE, _OLD_PIP_FOLDER, _UV_FOLDER_VARIABLE = "pip.conf", ".pip", "XDG_CONFIG_HOME"
+PYPI = "https://pypi.org/simple"
+FIRST_INDEX, BEST_MATCH = "first-index", "unsafe-best-match"
 
 
 @dataclass(frozen=True)
 class IndexSettings:
-    indexes: tuple[str, ...] = (_PYPI,)  # the main one first; none at all for pip's no-index
-    find_links: tuple[str, ...] = ()
+    indexes: tuple[str, ...] = field(default=(PYPI,), repr=False)  # the main one first, or none
+    find_links: tuple[str, ...] = field(default=(), repr=False)
     cert: str | None = None
     trusted_hosts: tuple[str, ...] = ()
+    preferred: tuple[str, ...] = field(default=(), repr=False)  # uv asks these before the main one
+    strategy: str = BEST_MATCH
+    client_cert: str | None = None
+    proxy: str | None = field(default=None, repr=False)
+    keyring: bool = True
+    retries: int = 5
 
     @classmethod
     def only(cls, wheelhouse: Path) -> "IndexSettings":
@@ -45,94 +39,107 @@ class IndexSettings:
         main, *extra = self.indexes or (nowhere,)
         variables = {
             "UV_DEFAULT_INDEX": main,
-            "UV_EXTRA_INDEX_URL": " ".join(extra),
             "UV_FIND_LINKS": ",".join(self.find_links),
             "UV_INSECURE_HOST": " ".join(self.trusted_hosts),
-            "SSL_CERT_FILE": self.cert,
-            # As pip does: the best version on any index, not the first index that has the name.
-            "UV_INDEX_STRATEGY": os.environ.get("UV_INDEX_STRATEGY", "unsafe-best-match"),
+            "UV_INDEX_STRATEGY": self.strategy,
+            "UV_KEYRING_PROVIDER": "subprocess" if self.keyring else "disabled",
+            "UV_SYSTEM_CERTS": os.environ.get("UV_SYSTEM_CERTS", "1"),
             "UV_PYTHON_DOWNLOADS": "never",
+            "SSL_CERT_FILE": self.cert,
+            "SSL_CLIENT_CERT": self.client_cert,
         }
         if not self.indexes and all(map(local_path, self.find_links)):
             variables["UV_OFFLINE"] = "1"  # or an index in the user's uv settings would be asked
-        return {name: value for name, value in variables.items() if value}
+        # These replace the user's own variables, even when they are empty.
+        replacing = {
+            "UV_INDEX": " ".join(self.preferred),
+            "UV_EXTRA_INDEX_URL": " ".join(url for url in extra if url not in self.preferred),
+        }
+        if self.proxy:
+            proxies = {"HTTP_PROXY": self.proxy, "HTTPS_PROXY": self.proxy, "NO_PROXY": ""}
+            replacing |= proxies | {name.lower(): value for name, value in proxies.items()}
+        return {name: value for name, value in variables.items() if value} | replacing
 
 
 def read_settings() -> IndexSettings:
-    """Variables outrank files, and pip's settings outrank uv's of the same kind."""
-    env = os.environ
-    found = dict(_from_uv_file())
-    for file in _pip_files():
-        found.update(_from_pip_file(file))
-    found.update({key: env[name] for name, key in _UV_VARIABLES.items() if env.get(name)})
-    pip_variables = {key: "PIP_" + key.upper().replace("-", "_") for key in _PIP_KEYS}
-    found.update({key: env[name] for key, name in pip_variables.items() if env.get(name)})
+    """Variables outrank files, and pip's outrank uv's. The extra indexes of both are used."""
+    in_variables, in_files = tool_settings.pip_variables(), tool_settings.pip_files()
+    pip, uv = in_files | in_variables, [tool_settings.uv_variables(), *tool_settings.uv_files()]
+    entries = _uv_indexes(uv)
+    simple = [entry for entry in entries if entry.format != "flat"]
 
-    indexes = [found.get("index-url", _PYPI), *found.get("extra-index-url", "").split()]
-    indexes += [entry.partition("=")[2] or entry for entry in env.get("UV_INDEX", "").split()]
-    if found.get("no-index", "").lower() in ("1", "true", "yes", "on"):
-        indexes = []
-    links = found.get("find-links", "").replace(",", " ").split()
-    return IndexSettings(
-        indexes=tuple(map(_as_url, indexes)),
-        # pip passes over a folder that is not there; uv would stop.
-        find_links=tuple(_as_url(x) for x in links if not (p := local_path(x)) or p.exists()),
-        cert=found.get("cert"),
-        trusted_hosts=tuple(found.get("trusted-host", "").split()),
+    main = (
+        in_variables.get("index-url")
+        or _uv_main(uv[:1])
+        or in_files.get("index-url")
+        or _uv_main(uv[1:])
+        or PYPI
     )
+    pips_extra = pip.get("extra-index-url", "").split()
+    preferred = [e.with_login() for e in simple if not e.default and not e.explicit]
+    indexes = [main, *pips_extra, *preferred]
+    uvs_no_index = next((table.no_index for table in uv if table.no_index is not None), False)
+    if tool_settings.is_true(pip.get("no-index")) or uvs_no_index:
+        indexes, preferred = [], []
+    links = [
+        *pip.get("find-links", "").split(),
+        *(link for table in uv for link in table.find_links),
+        *(e.with_login() for e in entries if e.format == "flat" and not e.explicit),
+    ]
+    # Each tool's own rule, where it alone names further indexes.
+    strategy = FIRST_INDEX if preferred and not pips_extra else BEST_MATCH
+    keyring = pip.get("keyring-provider") or _first(table.keyring_provider for table in uv)
+    hosts = [re.sub(r"^\w+://|/$", "", host) for table in uv for host in table.allow_insecure_host]
+    proxy, retries = pip.get("proxy"), pip.get("retries", "")
+    return IndexSettings(
+        indexes=_as_urls(indexes),
+        # pip passes over a folder that is not there; uv would stop.
+        find_links=_as_urls(x for x in links if not (path := local_path(x)) or path.exists()),
+        cert=_file(pip.get("cert")),
+        trusted_hosts=tuple(dict.fromkeys([*pip.get("trusted-host", "").split(), *hosts])),
+        preferred=_as_urls(preferred),
+        strategy=_first(table.index_strategy for table in uv) or strategy,
+        client_cert=_file(pip.get("client-cert") or os.environ.get("SSL_CLIENT_CERT")),
+        proxy=proxy and _as_url(proxy if "://" in proxy else f"http://{proxy}"),
+        keyring=keyring != "disabled",
+        retries=int(retries) if retries.isdecimal() else IndexSettings.retries,
+    )
+
+
+def _uv_indexes(tables: Sequence[UvTable]) -> list[UvIndex]:
+    """In uv's order, where any file's [[index]] comes first. Of two with one name, one counts."""
+    found: dict[str, UvIndex] = {}
+    for entry in (
+        *(entry for table in tables for entry in table.index),
+        *(UvIndex(url) for table in tables for url in table.extra_index_url),
+        *(UvIndex(table.index_url, default=True) for table in tables if table.index_url),
+    ):
+        found.setdefault(entry.name or f"{entry.default} {entry.url}", entry)
+    return list(found.values())
+
+
+def _uv_main(tables: Sequence[UvTable]) -> str | None:
+    return _first(entry.with_login() for entry in _uv_indexes(tables) if entry.default)
+
+
+def _first(values: Iterable[str | None]) -> str | None:
+    return next(filter(None, values), None)
+
+
+def _file(name: str | None) -> str | None:
+    return str(Path(name).expanduser().absolute()) if name else None
+
+
+def _as_urls(locations: Iterable[str]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(map(_as_url, locations)))
 
 
 def _as_url(location: str) -> str:
-    path = local_path(location)
-    return path.absolute().as_uri() if path else location
-
-
-def _pip_files() -> list[Path]:
-    """In pip's order, the weakest first."""
-    chosen = os.environ.get("PIP_CONFIG_FILE")
-    if chosen == os.devnull:
-        return []
-    shared = platformdirs.site_config_dir("pip", appauthor=False, multipath=True).split(os.pathsep)
-    user = platformdirs.user_config_path("pip", appauthor=False, roaming=True)
-    own = [] if chosen else [Path.home() / _OLD_PIP_FOLDER, Path.home() / ".config/pip", user]
-    folders = (*map(Path, shared), Path("/etc"), *own, Path(sys.prefix))
-    files = [folder / _PIP_FILE for folder in folders]
-    return [*files, Path(chosen)] if chosen else files
-
-
-def _from_pip_file(file: Path) -> Iterator[tuple[str, str]]:
-    parser = configparser.RawConfigParser(strict=False)
-    try:
-        try:
-            parser.read(file, encoding="utf-8-sig")
-        except UnicodeError:
-            parser.read(file, encoding="locale")  # as pip writes it: on Windows, the code page
-    except (configparser.Error, UnicodeError) as error:
-        raise _unreadable(file) from error
-    for section in filter(parser.has_section, ("global", "install")):
-        for key, value in parser.items(section):
-            if value:
-                yield key.replace("_", "-"), value
-
-
-def _from_uv_file() -> Iterator[tuple[str, str]]:
-    folder = Path(os.environ.get(_UV_FOLDER_VARIABLE) or Path.home() / ".config")
-    file = Path(os.environ.get("UV_CONFIG_FILE") or folder / "uv/uv.toml")
-    try:
-        table: dict[str, Any] = tomllib.loads(file.read_text("utf-8")) if file.is_file() else {}
-    except ValueError as error:
-        raise _unreadable(file) from error
-    table |= table.get("pip", {})
-    entries = [entry for entry in table.get("index", ()) if not entry.get("explicit")]
-    main = next((entry["url"] for entry in entries if entry.get("default")), table.get("index-url"))
-    extra = [entry["url"] for entry in entries if not entry.get("default")]
-    if main:
-        yield "index-url", main
-    yield "extra-index-url", " ".join([*extra, *table.get("extra-index-url", ())])
-
-
-def _unreadable(file: Path) -> InputError:
-    # The parser's own message quotes the line, which may hold a password.
-    return InputError(
-        "bad-setting", f"The index settings in {file} cannot be parsed.", remedy="correct the file."
-    )
+    if path := local_path(location):
+        return path.absolute().as_uri()
+    if not is_well_formed(location):
+        problem = (
+            f"The address {without_credentials(location)} in your index settings is malformed."
+        )
+        raise InputError("bad-setting", problem, remedy=f"correct it, and {ENCODE_REMEDY}")
+    return location

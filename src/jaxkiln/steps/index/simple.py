@@ -1,31 +1,35 @@
-"""Listing and downloading a project's files, by the simple repository API (PEP 503 and 691)."""
+"""The files that the user's indexes offer, and our downloaded copies of them."""
 
+import gzip
 import hashlib
-import json
-from collections.abc import Iterator
+import logging
+import zipfile
+import zlib
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cache
-from html.parser import HTMLParser
+from functools import cache, partial
 from pathlib import Path
-from urllib.parse import unquote, urldefrag, urljoin, urlsplit
 
-from jaxkiln.base import paths
+import msgspec
+
+from jaxkiln.base import http, paths
+from jaxkiln.base.digests import CHUNK
 from jaxkiln.base.download import Expected, download
 from jaxkiln.base.errors import HostError
-from jaxkiln.base.files import locked, sha256_of, write_atomically
-from jaxkiln.base.http import Page, local_path, read_page
-from jaxkiln.base.urls import with_credentials_of, without_credentials
-from jaxkiln.steps.index.settings import IndexSettings
+from jaxkiln.base.files import locked, write_atomically
+from jaxkiln.base.urls import without_logins
+from jaxkiln.steps.index.link import Link
+from jaxkiln.steps.index.settings import BEST_MATCH, PYPI, IndexSettings
 
-_ACCEPT = "application/vnd.pypi.simple.v1+json, text/html;q=0.5"
+__all__ = ["Index", "Link"]
+
+log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Link:
-    name: str
-    url: str
-    sha256: str | None = None
-    requires_python: str | None = None
+class _Notes(msgspec.Struct):
+    """What is known of a download. One that has no notes has yet to be checked."""
+
+    checked: bool = False
     yanked: bool = False
 
 
@@ -33,73 +37,167 @@ class Link:
 class Index:
     settings: IndexSettings
 
-    def links(self, project: str) -> list[Link]:
-        """The files on offer. A find-links folder may add those of other projects."""
-        pages = [f"{index.rstrip('/')}/{project}/" for index in self.settings.indexes]
-        links, failures = [], []
-        for url in (*pages, *self.settings.find_links):
+    def links(self, project: str, *, patient: bool = True) -> list[Link]:
+        """The files on offer, the preferred index's first. Find-links may add other projects'.
+
+        Without `patient`, an outage is not waited out.
+        """
+        settings, links, failures = self.settings, [], []
+        for place in settings.find_links:
+            links += self._read(place, patient=patient)
+        indexed: list[Link] = []
+        for index in dict.fromkeys((*settings.preferred, *settings.indexes)):
+            if indexed and settings.strategy != BEST_MATCH:
+                break
+            address, mark, query = index.partition("?")
+            page = f"{address.rstrip('/')}/{project}/{mark}{query}"
+            is_optional = index == PYPI and _offer(project, [*indexed, *links])
             try:
-                links += self._read(url)
+                indexed += self._read(page, patient=patient and not is_optional)
             except HostError as error:
+                if not self._may_fail(index, error):
+                    raise
                 failures.append(error)
-        if failures and not any(link.name.startswith(project.replace("-", "_")) for link in links):
+        links = [*indexed, *links]
+        if failures and not _offer(project, links):
             raise failures[0]
+        for failure in failures:
+            log.warning("%s Your other indexes are used.", failure.message)
+        self._note_yanked(links)
         return links
 
     def cached(self) -> list[Link]:
         """What earlier runs downloaded with these settings. It takes no network to use them."""
         files = (record.with_suffix("") for record in sorted(self._folder.glob("*.sha256")))
-        return [Link(file.name, file.as_uri(), sha) for file in files if (sha := _recorded(file))]
+        return [
+            Link(file.name, file.as_uri(), sha256, yanked=_notes(file).yanked)
+            for file in files
+            if (sha256 := _recorded(file))
+        ]
 
     def fetch(self, link: Link) -> tuple[Path, str]:
-        """The file and its sha256. A cached copy is used only if it still has the right hash."""
+        """The file and its sha256. A cached copy that is damaged, or has other hashes, goes."""
         file = self._folder / link.name
+        is_vouched_for = bool(link.sha256 or link.other_hashes)
+        fault = partial(_fault, name=link.name, thorough=not is_vouched_for)
+        expected = Expected(link.sha256, fault=fault, others=link.other_hashes)
+        if link.yanked:
+            log.warning("%s was yanked: its authors advise against using it.", link.name)
         with locked(file):
-            expected = link.sha256 or _recorded(file)
-            if expected and _has_hash(file, expected):
-                return file, expected
-            sha256 = download(link.url, file, Expected(link.sha256), verify=self._verify(link.url))
-            write_atomically(_hash_record(file), sha256)
+            sha256 = expected.hashes.get("sha256") or _recorded(file)
+            if not (sha256 and _is_sound(file, {**expected.hashes, "sha256": sha256})):
+                for stale in (_hash_record(file), _notes_file(file), file):
+                    stale.unlink(missing_ok=True)
+                sha256 = download(link.url, file, expected, connection=self._connection(link.url))
+                _note(file, checked=True)
+            if _recorded(file) != sha256:
+                write_atomically(_hash_record(file), sha256)
+            _note(file, yanked=link.yanked)
         return file, sha256
 
     def at_hand(self, link: Link | None) -> Path | None:
         """One of the `cached` files, if it is undamaged."""
-        if link and _has_hash(file := self._folder / link.name, link.sha256):
-            return file
+        if link and link.sha256:
+            file = self._folder / link.name
+            return file if _is_sound(file, {"sha256": link.sha256}) else None
         return None
 
     @property
     def _folder(self) -> Path:
         # Two indexes may serve different files under one name.
-        places = without_credentials(" ".join([*self.settings.indexes, *self.settings.find_links]))
+        places = " ".join(map(without_logins, (*self.settings.indexes, *self.settings.find_links)))
         return paths.home() / "downloads" / hashlib.sha256(places.encode()).hexdigest()[:12]
 
-    def _verify(self, url: str) -> str | bool:
-        parts = urlsplit(url)
-        trusted = {parts.hostname, parts.netloc.rpartition("@")[2]} & {*self.settings.trusted_hosts}
-        return False if trusted else self.settings.cert or True
+    def _may_fail(self, index: str, error: HostError) -> bool:
+        """PyPI may, and an extra index on S3 answers 403 for a project that it lacks."""
+        is_forbidden = isinstance(error, http.RefusedError) and error.status == 403
+        return index == PYPI or (is_forbidden and index != self.settings.indexes[0])
 
-    def _read(self, url: str) -> list[Link]:
-        if (folder := local_path(url)) and folder.is_dir():
-            if not (folder / "index.html").is_file():
-                return [Link(file.name, file.as_uri()) for file in sorted(folder.iterdir())]
-            url = (folder / "index.html").as_uri()
-        page = read_page(url, accept=_ACCEPT, verify=self._verify(url))
-        links = [x for x in (_parse(page) if page else ()) if Path(x.name).name == x.name]
-        return [replace(link, url=with_credentials_of(url, link.url)) for link in links]
+    def _note_yanked(self, links: list[Link]) -> None:
+        listed, good = {x.name for x in links}, {x.name for x in links if not x.yanked}
+        for link in self.cached():
+            if link.name in listed:
+                _note(self._folder / link.name, yanked=link.name not in good)
+
+    def _connection(self, url: str) -> http.Connection:
+        if http.local_path(url):
+            return http.DEFAULT
+        from jaxkiln.steps.index import remote
+
+        return remote.connection(self.settings)
+
+    def _read(self, url: str, *, patient: bool) -> list[Link]:
+        if path := http.local_path(url):
+            if (path / "index.html").is_file():
+                url = (path / "index.html").as_uri()
+            elif path.is_dir():
+                return [Link(file.name, file.as_uri()) for file in sorted(path.iterdir())]
+            elif not path.exists():
+                return []
+            elif path.name.endswith((".whl", ".tar.gz")):
+                return [Link(path.name, url)]
+        from jaxkiln.steps.index import remote
+
+        connection = self._connection(url)
+        if not patient:
+            connection = replace(connection, retries=min(connection.retries, http.DEFAULT.retries))
+        return remote.read_links(url, connection)
 
 
-def _has_hash(file: Path, sha256: str | None) -> bool:
+def _offer(project: str, links: list[Link]) -> bool:
+    return any(link.name.startswith(project.replace("-", "_") + "-") for link in links)
+
+
+def _is_sound(file: Path, hashes: Mapping[str, str]) -> bool:
+    """Its recorded hash may be that of a broken download, so a file is also unpacked, once."""
     if not file.is_file():
         return False
     status = file.stat()
-    return _hash_once(file, status.st_ino, status.st_size, status.st_ctime_ns) == sha256
+    state = (status.st_ino, status.st_size, status.st_ctime_ns)
+    if any(_hash_once(file, name, *state) != wanted for name, wanted in hashes.items()):
+        return False
+    if not _notes(file).checked:
+        if _fault(file, name=file.name, thorough=True):
+            return False
+        _note(file, checked=True)
+    return True
+
+
+def _fault(file: Path, *, name: str, thorough: bool) -> str | None:
+    try:
+        if name.endswith(".whl"):
+            with zipfile.ZipFile(file) as wheel:
+                return "a member is damaged" if thorough and wheel.testzip() else None
+        with gzip.open(file) as archive:
+            size = sum(map(len, iter(partial(archive.read, CHUNK), b"")))
+    except (zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, EOFError):
+        return "it is cut short or damaged"
+    return None if size else "it is empty"
 
 
 @cache
-def _hash_once(file: Path, *state: int) -> str:
+def _hash_once(file: Path, algorithm: str, *state: int) -> str:
     """A bisection asks for the same wheels at every step."""
-    return sha256_of(file)
+    with file.open("rb") as content:
+        digest = partial(hashlib.new, algorithm, usedforsecurity=False)
+        return hashlib.file_digest(content, digest).hexdigest()
+
+
+def _notes_file(file: Path) -> Path:
+    return file.with_name(f".{file.name}.json")
+
+
+def _notes(file: Path) -> _Notes:
+    try:
+        return msgspec.json.decode(_notes_file(file).read_bytes(), type=_Notes)
+    except (OSError, msgspec.DecodeError):
+        return _Notes()
+
+
+def _note(file: Path, **facts: bool) -> None:
+    old = _notes(file)
+    if (new := msgspec.structs.replace(old, **facts)) != old:
+        write_atomically(_notes_file(file), msgspec.json.encode(new))
 
 
 def _hash_record(file: Path) -> Path:
@@ -109,32 +207,3 @@ def _hash_record(file: Path) -> Path:
 def _recorded(file: Path) -> str | None:
     record = _hash_record(file)
     return record.read_text("utf-8") if record.is_file() else None
-
-
-def _parse(page: Page) -> Iterator[Link]:
-    try:
-        files = json.loads(page.text)["files"]
-    except (ValueError, LookupError, TypeError):
-        yield from _Anchors(page).links
-        return
-    for file in files:
-        url, sha256 = urljoin(page.url, file["url"]), file.get("hashes", {}).get("sha256")
-        yanked = bool(file.get("yanked"))
-        yield Link(file["filename"], url, sha256, file.get("requires-python"), yanked)
-
-
-class _Anchors(HTMLParser):
-    def __init__(self, page: Page) -> None:
-        super().__init__()
-        self.base = page.url
-        self.links: list[Link] = []
-        self.feed(page.text)
-
-    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-        given = dict(attrs)
-        if tag == "a" and (href := given.get("href")):
-            url, fragment = urldefrag(urljoin(self.base, href))
-            name = unquote(urlsplit(url).path.rpartition("/")[2])
-            sha256 = fragment.removeprefix("sha256=") if fragment.startswith("sha256=") else None
-            python = given.get("data-requires-python")
-            self.links.append(Link(name, url, sha256, python, "data-yanked" in given))

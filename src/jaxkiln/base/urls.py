@@ -6,7 +6,8 @@ ENCODE_REMEDY = "percent-encode the password: %23 for #, %3F for ?, %2F for /, %
 
 # What follows "://", up to the end of the word or the next URL. A password may hold spaces.
 _ADDRESS = re.compile(
-    r"(?<=://)(?:[^\s/:@]{1,256}:(?![\d\s])(?:(?!://)[^@\r\n]){1,256}@)?(?:(?!://)\S){1,4096}+"
+    r"(?<=://)(?:[^\s/:@\[]{1,256}:(?!\s|\d+\b)(?:(?!://)[^@\r\n]){1,256}@)?"
+    r"(?:(?!://)\S){1,4096}+"
 )
 _HOST = r"(?:[\w-]+(?:\.[\w-]+)+|localhost|\[[\da-fA-F:.]+\])(?::\d+)?"
 # The usual form. In any other, a / or ? or # before the last @ may be part of a password.

@@ -179,8 +179,8 @@ def _fault(file: Path, *, name: str, thorough: bool) -> str | None:
 def _hash_once(file: Path, algorithm: str, *state: int) -> str:
     """A bisection asks for the same wheels at every step."""
     with file.open("rb") as content:
-        digest = partial(hashlib.new, algorithm, usedforsecurity=False)
-        return hashlib.file_digest(content, digest).hexdigest()
+        digest = hashlib.new(algorithm, usedforsecurity=False)
+        return hashlib.file_digest(content, lambda: digest).hexdigest()
 
 
 def _notes_file(file: Path) -> Path:

@@ -123,7 +123,7 @@ def _pip_paths() -> list[Path]:
     if sys.platform == "darwin" and not user.is_dir():
         user = Path.home() / ".config/pip"
     own = [] if chosen and Path(chosen).exists() else [Path.home() / old, user]
-    files = [Path(folder, name) for folder in (*shared, "/etc", *own, sys.prefix)]
+    files = [folder / name for folder in (*map(Path, shared), Path("/etc"), *own, Path(sys.prefix))]
     return [*files, Path(chosen)] if chosen else files
 
 

@@ -39,6 +39,7 @@ def test_no_part_of_a_password_or_a_query_is_shown(scheme, parts, host, rest):
     [
         ("(https://a.test/x?X-Amz-Signature=S&b=S).", "(https://a.test/x)."),
         ("https://S@a.test/x,https://me:S S@b.test/y", "https://a.test/x,https://b.test/y"),
+        ("https://jo.doe:12/S@a.test/x https://me:S@S.S/S@b/y", "https://a.test/x https://b/y"),
         ("retrying: /simple/?private_token=S", "retrying: /simple/"),
         ("ssh://me:S@a.test/r: me:S@a.test: denied", "ssh://me@a.test/r: me@a.test: denied"),
         ("ssh://git@a.test/r git+https://a.test/r@main file:///a@b Why? a?b:c", None),

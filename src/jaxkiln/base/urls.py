@@ -11,7 +11,7 @@ _ADDRESS = re.compile(
 )
 _HOST = r"(?:[\w-]+(?:\.[\w-]+)+|localhost|\[[\da-fA-F:.]+\])(?::\d+)?"
 # The usual form. In any other, a / or ? or # before the last @ may be part of a password.
-_PLAIN = re.compile(rf"(?:([^/?#]*)@)?(?:{_HOST})?/")
+_PLAIN = re.compile(rf"(?![^/:]*:[^/]*/[^?]*@(?:{_HOST}|[\w-]+[:/]))(?:([^/?#]*)@)?(?:{_HOST})?/")
 _PARAMETER = r"\?[\w.%-]+="
 _QUERIES = (
     re.compile(r"(://[^\s?]{0,4096}+)\?(\S++)"),

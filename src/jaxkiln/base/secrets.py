@@ -102,7 +102,7 @@ def secret_values(options: Iterable[str]) -> tuple[str, ...]:
 def scrubbed(text: str, secrets: Iterable[str] = ()) -> str:
     for pattern in secrets:
         text = re.sub(pattern, MASK, text)
-    return without_credentials(text) if "@" in text or "://" in text else text
+    return without_credentials(text)
 
 
 def _spellings(option: str) -> Iterator[tuple[str, str]]:

@@ -52,8 +52,9 @@ def is_echo(line: str, following: str) -> bool:
 
 
 def without_secrets(text: str) -> str:
+    text = without_credentials(text)
     if "@" in text and "://" in text:
-        text = _USERINFO.sub(r"\1", without_credentials(text))
+        text = _USERINFO.sub(r"\1", text)
     return _SECRET_VALUE.sub(r"\1***", text) if "=" in text else text
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from jaxkiln.base import limits
 from jaxkiln.base.errors import InputError
-from jaxkiln.steps.patching.folder import find_patch, load_series
+from jaxkiln.steps.patching.folder import add_patch, find_patch, load_series
 from tests.project import FOUR
 
 
@@ -59,3 +59,66 @@ def test_the_limits(tmp_path, monkeypatch):
     os.truncate(tmp_path / "a.patch", limits.PATCH + 1)
     with pytest.raises(InputError, match=r"a\.patch is over the limit of 32 MB"):
         load_series(tmp_path)
+
+
+def write(folder, *paths):
+    for path in paths:
+        (folder / path).parent.mkdir(parents=True, exist_ok=True)
+        (folder / path).write_text(FOUR)
+
+
+def test_no_patch_is_passed_over_without_a_word(tmp_path, caplog):
+    write(tmp_path, "#31234-fix.patch", ".hidden.patch", "more/fix")
+    assert names(tmp_path) == ["#31234-fix.patch"]
+    assert ".hidden.patch is hidden" in caplog.text and "more/fix lies in" in caplog.text
+
+
+def test_a_linked_folder_is_like_any_other(tmp_path):
+    write(tmp_path, "shared/a.patch", "patches/b.patch")
+    (tmp_path / "shared/loop").symlink_to(".")
+    (link := tmp_path / "patches/team").symlink_to("../shared")
+    with pytest.raises(InputError, match=r"team/a\.patch lies in a folder"):
+        names(link.parent)
+    link = link.rename(link.with_name("jax"))
+    assert names(link.parent) == ["a.patch", "b.patch"]
+    (tmp_path / "shared").rename(tmp_path / "moved")
+    with pytest.raises(InputError, match="link to nothing"):
+        names(link.parent)
+
+
+@pytest.mark.parametrize("place", ["", "jax/"])
+def test_a_series_file_is_followed(tmp_path, caplog, place):
+    listed = ("z.patch", "off.patch", "new.patch", "sub/a b.patch")
+    write(tmp_path, "xla/x.patch", *(place + name for name in listed))
+    text = "# Ours\r\nz.patch -p0 # first\r\n\r\n#off.patch\r\nsub/a b.patch"
+    (tmp_path / place / "series").write_text(text)
+    series = load_series(tmp_path)
+    assert [(patch.name, patch.strip) for patch in series] == [
+        *(("z.patch", 0), ("a b.patch", 1), ("x.patch", 1))
+    ]
+    assert ["new.patch is not in" in message for message in caplog.messages] == [True]
+
+    added = add_patch(tmp_path, "jax", "1-last", series, FOUR.encode())
+    assert names(tmp_path) == ["z.patch", "a b.patch", added.name, "x.patch"]
+
+
+def test_the_top_series_file_rules_only_the_folders_that_it_mentions(tmp_path):
+    write(tmp_path, "a.patch", "jax/shipped.patch", "xla/x.patch")
+    (tmp_path / "series").write_text("a.patch\n# xla/x.patch\n")
+    assert names(tmp_path) == ["shipped.patch", "a.patch"]
+
+
+@pytest.mark.parametrize(
+    ("line", "says"),
+    [
+        ("gone.patch", "does not exist"),
+        ("a.patch -R", "only -pN"),
+        ("../a.patch", "outside its folder"),
+        ("a.patch\n./a.patch", "twice"),
+    ],
+)
+def test_a_bad_series_file_is_refused(tmp_path, line, says):
+    write(tmp_path, "a.patch")
+    (tmp_path / "series").write_text(line)
+    with pytest.raises(InputError, match=says):
+        names(tmp_path)

@@ -134,12 +134,12 @@ def test_any_diff_is_read_exactly(old, new, context):
     assume(old != new)
     text = "\n".join(difflib.unified_diff(old, new, "a/f", "b/f", lineterm="", n=context)) + "\n"
     (change,) = parse(text).changes
-    result = [line.encode() for line in old]
+    result = [f"{line}\n".encode() for line in old]
     for hunk in reversed(change.hunks):
         start = hunk.old_start - bool(hunk.before)
         assert tuple(result[start : start + len(hunk.before)]) == hunk.before
         result[start : start + len(hunk.before)] = hunk.after
-    assert result == [line.encode() for line in new]
+    assert result == [f"{line}\n".encode() for line in new]
 
 
 @given(st.integers(0, 200), st.integers(0, 40), st.binary(max_size=8))

@@ -1,9 +1,11 @@
+import shutil
 from pathlib import Path
 
 import pytest
 
 from jaxkiln.base.files import locked
 from tests.project import FOUR, TYPENAME, XLA_LEVEL, new_file, replace_in
+from tests.upstream import Upstream, git
 
 CONSTANTS = "jax/constants.py"
 
@@ -125,3 +127,26 @@ def test_a_rebase_waits_for_the_profile_whose_tree_it_uses(mini):
         assert "Waiting for this test" in task.stderr.readline()
     task.communicate()
     assert task.returncode == 0
+
+
+def test_a_new_file_is_saved_or_named(project, fork):
+    fork.commit({".gitignore": "*_pb2.py\n*.bin\n"})
+    project.invoke("pin", f"--source={fork.path}", "--ref=main")
+    tree = project.tree()
+    (tree / "jax/data.bin").write_text("1\n")
+    assert "jax/data.bin" in project.refused(2, "no-edits", "patch.new", "--name=mine")
+
+    (tree / "jax/event_pb2.py").write_text("EVENT = 1\n")
+    (nested := tree / "jax/vendored").mkdir()
+    (nested / "a.py").write_text("A = 1\n")
+    git(nested, "init", "--quiet")
+    assert "jax/vendored" in project.refused(2, "unsaved-edits", "patch.new", "--name=mine")
+    Upstream(nested, {}).commit({})
+    assert "jax/vendored" in project.refused(2, "unsaved-edits", "patch.new", "--name=mine")
+
+    shutil.rmtree(nested / ".git")
+    text = Path(project.invoke("patch.new", "--name=mine")["files"][0]).read_text()
+    assert "+EVENT = 1" in text and "+A = 1" in text and "jax/data.bin" in project.said
+    git(tree, "add", "--force", "jax/data.bin")
+    file = Path(project.invoke("patch.refresh", "--name=mine")["files"][0])
+    assert "jax/data.bin" in file.read_text() and "hides" not in project.said

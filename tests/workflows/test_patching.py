@@ -258,3 +258,17 @@ def test_xla_is_checked_against_its_pin_or_taken_from_a_clone(mini, fork):
     fork.commit({pin: text.replace(XLA_COMMIT, git(clone, "rev-parse", "HEAD").strip())})
     mini.refused(3, "source-unreachable", "patch")
     assert mini.states(f"--xla-source={clone}")["level.patch"] == "applied"
+
+
+def test_a_patchs_name_cannot_forge_a_line(mini):
+    name, spelled = "a\x1b[2K\napplied b.patch", r"a\x1b[2K\napplied b.patch"
+    file = mini.add_patch(name, FOUR)
+    mini.add_patch(f"{name}.off", FOUR)
+    assert mini.states()[spelled] == "applied"
+    said = mini.said
+    file.write_text(FOUR.replace("= 4\n", "= 0\n"))
+    assert spelled in mini.refused(1, "patch-conflict", "patch")
+    said += mini.said
+    file.write_text(new_file("jax/\x1b[2K.py", "A = 1"))
+    assert "control character" in mini.refused(2, "malformed-patch", "patch")
+    assert "\x1b" not in said + mini.said and "\napplied b" not in said + mini.said

@@ -14,14 +14,28 @@ NOT_TRIED = "expected; its tree is not at hand"
 
 @dataclass(frozen=True)
 class Circumstances:
-    """The last three are for prebuilt wheels."""
+    """The last four are for prebuilt wheels."""
 
     version: str  # JAX's base version, for XLA's patches too
     prebuilt: bool
     has_commit: Callable[[str], bool]
     release_has_commit: Callable[[str], bool] | None = None  # if it is older than the tree
+    release: str | None = None  # that release's commit, if our clone has it
     packed: Collection[str] | None = None  # the patched files that the wheels hold, if known
     partial_would_do: bool = False
+
+
+def is_merged(patch: Patch, given: Circumstances) -> bool:
+    """Whether its Upstream commit is an ancestor of what is built: the tree, or prebuilt wheels."""
+    if not patch.headers.upstream or (patch.headers.build_fix and given.prebuilt):
+        return False
+    if given.release_has_commit and native_paths(patch, given.version):
+        return given.release_has_commit(patch.headers.upstream)
+    return given.has_commit(patch.headers.upstream)
+
+
+def upstream_result(patch: Patch) -> PatchResult:
+    return patch.result(PatchState.ALREADY_UPSTREAM, f"{patch.headers.upstream:.9} is an ancestor")
 
 
 def state_from_headers(patch: Patch, given: Circumstances) -> PatchResult | None:
@@ -29,11 +43,6 @@ def state_from_headers(patch: Patch, given: Circumstances) -> PatchResult | None
     headers = patch.headers
     if headers.build_fix and given.prebuilt:
         return patch.result(PatchState.NOT_APPLICABLE, "a build fix, and nothing is compiled")
-    has_commit = given.has_commit
-    if given.release_has_commit and native_paths(patch, given.version):
-        has_commit = given.release_has_commit
-    if headers.upstream and has_commit(headers.upstream):
-        return patch.result(PatchState.ALREADY_UPSTREAM, f"{headers.upstream[:9]} is an ancestor")
     if not is_for(patch, given.version):
         reason = f"{given.version} is outside {headers.applies_to}"
         return patch.result(PatchState.NOT_APPLICABLE, reason)
@@ -62,6 +71,8 @@ def suit_partial(series: Iterable[Patch], version: str) -> bool:
 
 def expected_state(patch: Patch, given: Circumstances) -> PatchResult:
     """For a dry run without the tree: a patch that its headers allow is taken to apply."""
+    if is_merged(patch, given):
+        return upstream_result(patch)
     return state_from_headers(patch, given) or patch.result(PatchState.APPLIED, NOT_TRIED)
 
 

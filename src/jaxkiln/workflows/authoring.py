@@ -7,16 +7,18 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from jaxkiln.base import paths
-from jaxkiln.base.errors import InputError, StepError
+from jaxkiln.base.errors import InputError, KilnError, StepError
 from jaxkiln.base.files import locked, scratch_folder, write_atomically
 from jaxkiln.base.git import Git
+from jaxkiln.base.missing import listed
 from jaxkiln.base.model import MainProject, Project
-from jaxkiln.base.patch import PATCH_FORMAT, Patch
+from jaxkiln.base.patch import PATCH_FORMAT, Patch, shown
 from jaxkiln.base.request import Request
 from jaxkiln.base.workdir import Workdir
 from jaxkiln.steps.patching import rebase
 from jaxkiln.steps.patching.apply import ConflictError, apply_exactly, apply_series, placed
-from jaxkiln.steps.patching.folder import find_patch, load_series, new_patch_path
+from jaxkiln.steps.patching.folder import add_patch, find_patch, load_series
+from jaxkiln.steps.patching.parse import parse_patch
 from jaxkiln.steps.source.contents import list_entries
 from jaxkiln.steps.source.worktree import Edits, Record, WorkTree
 from jaxkiln.workflows import patching, pinning
@@ -41,11 +43,11 @@ def new_patch(request: Request, name: str, *, any_profile: bool) -> list[Path]:
     """Save the unsaved edits: one patch, or two if both JAX and XLA were edited."""
     root = _edited_root(request, any_profile)
     with locked(root, _PURPOSE):
-        found = _edited_trees(root)
+        found, left_out = _edited_trees(root), _name_left_out(root)
         if not found:
             raise InputError(
                 "no-edits",
-                f"There are no unsaved edits in the work trees under {root}.",
+                f"There are no unsaved edits in the work trees under {root}. {left_out}".strip(),
                 remedy="run `patch`, edit files in the tree that it names, then run this again.",
             )
         for edited in found:
@@ -59,6 +61,7 @@ def refresh_patch(request: Request, name: str, *, any_profile: bool) -> tuple[Pa
     root = _edited_root(request, any_profile)
     with locked(root, _PURPOSE):
         found = _edited_trees(root)
+        _name_left_out(root)
         folder = _folder(request, found[0].record if found else None)
         series = load_series(folder, _main(found[0].project) if found else request.project)
         patch = find_patch(series, name)
@@ -69,6 +72,20 @@ def refresh_patch(request: Request, name: str, *, any_profile: bool) -> tuple[Pa
         series = load_series(folder, _main(patch.project))
         patch = find_patch(series, name)
         return patch.path, _rebase(replace(request, patches=folder), patch, series)
+
+
+def _name_left_out(root: Path) -> str:
+    """Warn of new files that will be in no patch, and return that warning."""
+    trees = (WorkTree(path) for path, _ in _tree_paths(root))
+    names = [str(tree.path / name) for tree in trees if tree.record() for name in tree.left_out()]
+    if not names:
+        return ""
+    notice = (
+        f"A .gitignore hides {shown(listed(names))}. To have such a file in the patch, run "
+        "`git add --force` on it, then `patch.new` or `patch.refresh`."
+    )
+    log.warning("%s", notice)
+    return notice
 
 
 def _edited_root(request: Request, any_profile: bool) -> Path:
@@ -92,7 +109,7 @@ def _has_edits(root: Path) -> bool:
     """Of a profile that was not asked for, whose troubles are no reason to stop."""
     try:
         return bool(_edited_trees(root))
-    except StepError as error:
+    except KilnError as error:
         log.warning("The profile %s is passed over. %s", paths.profile_of(root), error.message)
         return False
 
@@ -141,7 +158,7 @@ def _save_as_new(request: Request, edited: _Edited, name: str) -> Path:
     if own and own[-1].read_bytes() == content:  # a run that was killed has got this far
         file = own[-1]
     else:
-        write_atomically(file := new_patch_path(folder, edited.project, name, series), content)
+        file = add_patch(folder, edited.project, name, series, content)
     _mark_saved(edited)
     return file
 
@@ -222,7 +239,7 @@ def _refuse_rejects(edited: _Edited) -> None:
     if rejects := edited.work_tree.git.names("ls-files", "--others", "--", "*.rej"):
         raise StepError(
             "patch-conflict",
-            f"{edited.work_tree.path} still has rejected hunks: {', '.join(rejects)}.",
+            f"{edited.work_tree.path} still has rejected hunks: {shown(', '.join(rejects))}.",
             remedy="make those changes by hand, delete the .rej files, and run this again.",
         )
 
@@ -233,14 +250,24 @@ def _rewrite(git: Git, patch: Patch, before: str, after: str) -> None:
         raise InputError(
             "no-edits",
             f"Nothing would be left of {patch.name}.",
-            remedy=f"delete {patch.path} if it is no longer needed.",
+            remedy=f"delete {shown(patch.path)} if it is no longer needed.",
         )
-    content, old = patch.preamble + git.diff(before, after), patch.path.read_bytes()
+    diff, old = _diff_for(git, patch, before, after), patch.path.read_bytes()
+    content = patch.preamble + diff
     if content != old:
-        backup = paths.stamped("set-aside", patch.name)
+        parse_patch(patch.path, patch.project, content)
+        backup = paths.stamped("set-aside", patch.name.replace("\\", "_"))
         write_atomically(backup, old)
         log.info("The patch as it was: %s", backup)
         write_atomically(patch.path, content)
+
+
+def _diff_for(git: Git, patch: Patch, before: str, after: str) -> bytes:
+    """With as many folders before each path as the patch's line in a `series` file drops."""
+    if patch.listed_strip in (None, 1):
+        return git.diff(before, after)
+    prefixes = (f"--{s}-prefix={p * patch.strip}" for s, p in (("src", "a/"), ("dst", "b/")))
+    return git.output("diff-tree", "-r", "--patch", "--binary", *prefixes, before, after)
 
 
 def _mark_saved(edited: _Edited) -> None:

@@ -12,7 +12,7 @@ from jaxkiln.base.errors import InputError
 from jaxkiln.base.files import locked, write_atomically
 from jaxkiln.base.git import Git
 from jaxkiln.base.model import Finding, PatchResult, Project
-from jaxkiln.base.patch import Patch
+from jaxkiln.base.patch import Patch, shown
 from jaxkiln.base.request import Request
 from jaxkiln.decisions import native, releases
 from jaxkiln.decisions.checkout import BUILD_PY
@@ -158,14 +158,14 @@ def report_states(results: Sequence[PatchResult]) -> None:
 
 
 def unsaved_edits(work_tree: WorkTree, edits: Edits, profile: str) -> InputError:
-    shown = ", ".join(edits.files[:5]) + (", ..." if len(edits.files) > 5 else "")
+    files = shown(", ".join(edits.files[:5])) + (", ..." if len(edits.files) > 5 else "")
     if edits.record.refreshing:
-        save = f"patch.refresh --name={Path(edits.record.refreshing).name}"
+        save = f"patch.refresh --name={shown(Path(edits.record.refreshing).name)}"
     else:
         save = "patch.new --name=NAME"
     return InputError(
         "unsaved-edits",
-        f"The work tree {work_tree.path} has edits that are in no patch: {shown}.",
+        f"The work tree {work_tree.path} has edits that are in no patch: {files}.",
         remedy=f"save them with `{save} --profile={profile}`, or move them out of the way with "
         f"`patch --set-aside --profile={profile}`.",
     )

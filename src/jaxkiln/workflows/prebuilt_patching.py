@@ -51,7 +51,8 @@ def starting_point(
     if not is_archive:
         commit = base.record.commit
         has = partial(clone.is_ancestor, git, commit=commit) if commit else lambda _: False
-        given = replace(given, release_has_commit=has)
+        release = git.resolve(f"{commit}^{{commit}}") if commit else None
+        given = replace(given, release_has_commit=has, release=release)
     if not base.files:
         if is_archive:
             raise WheelsNotAtHandError

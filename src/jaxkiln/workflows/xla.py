@@ -4,16 +4,21 @@ Bazel applies those patches only to the archive that it downloads, not to a tree
 """
 
 from dataclasses import replace
+from pathlib import Path
 
 from jaxkiln.base import paths
 from jaxkiln.base.checkout import Checkout, XlaArchive, XlaPin
 from jaxkiln.base.errors import HostError, InputError, StepError
 from jaxkiln.base.files import sha256_of
 from jaxkiln.base.git import Git
-from jaxkiln.base.model import Finding
+from jaxkiln.base.model import Finding, PatchState
+from jaxkiln.base.patch import Headers
 from jaxkiln.base.request import Request
 from jaxkiln.decisions import xla_pin
+from jaxkiln.decisions.patches import Circumstances
 from jaxkiln.steps.bazel.user_options import user_rc_text
+from jaxkiln.steps.patching.apply import apply_series
+from jaxkiln.steps.patching.parse import parse_patch
 from jaxkiln.steps.source import archive, clone, contents, pinned_archive
 
 
@@ -84,30 +89,41 @@ def with_jax_patches(
     git: Git, commit: str, xla: XlaArchive, jax: Git, jax_tree: str
 ) -> tuple[str, list[Finding]]:
     """The tree, and a note for each of JAX's backports that this commit of XLA has already."""
-    notes = []
-    with git.staging(commit) as index:
-
-        def applies(diff: bytes, *options: str) -> bool:
-            usual = ("--cached", "--whitespace=nowarn", f"-p{xla.patch_strip}")
-            return index.attempt("apply", *usual, *options, stdin=as_git_takes_it(diff)).ok
-
-        for path in xla.patches:
-            diff = jax.read(jax_tree, path)
-            if diff == b"" or (diff and applies(diff)):
-                continue
-            if not (diff and applies(diff, "--check", "--reverse")):
-                raise StepError(
-                    "patch-conflict",
-                    f"JAX's own patch {path} is missing, or does not apply to XLA "
-                    f"{xla.pin.commit}.",
-                    remedy="if this XLA does not need it, add a patch to patches/jax/ that takes "
-                    "it off JAX's list.",
-                )
+    tree, notes = git.text("rev-parse", f"{commit}^{{tree}}"), []
+    for path in xla.patches:
+        if (diff := jax.read(jax_tree, path)) == b"":
+            continue
+        state, reason = PatchState.CONFLICT, "it is missing"
+        if diff:
+            tree, state, reason = _with_jax_patch(git, tree, xla, path, as_git_takes_it(diff))
+        if state is PatchState.CONFLICT:
+            raise StepError(
+                "patch-conflict",
+                f"JAX's own patch {path} does not apply to XLA {xla.pin.commit}: {reason}.",
+                remedy="if this XLA does not need it, add a patch to patches/jax/ that takes "
+                "it off JAX's list.",
+            )
+        if state is PatchState.ALREADY_UPSTREAM:
             notice = (
                 f"XLA {xla.pin.commit:.9} already has JAX's own patch {path}, so it is skipped."
             )
             notes.append(Finding("xla-backport-skipped", "note", notice, ""))
-        return index.write_tree(), notes
+    return tree, notes
+
+
+def _with_jax_patch(
+    git: Git, tree: str, xla: XlaArchive, path: str, diff: bytes
+) -> tuple[str, PatchState, str]:
+    if xla.urls:  # the archive that JAX pins, where a hunk goes to the nearest fit, as in Bazel
+        with git.staging(tree) as index:
+            options = ("--cached", "--whitespace=nowarn", f"-p{xla.patch_strip}")
+            if index.attempt("apply", *options, stdin=diff).ok:
+                return index.write_tree(), PatchState.APPLIED, ""
+    patch = parse_patch(Path(path), "xla", diff)
+    patch = replace(patch, headers=Headers(), strip=xla.patch_strip, listed_strip=xla.patch_strip)
+    given = Circumstances("", False, lambda _: False)
+    done = apply_series(git, tree, [patch], given, keep_going=True)
+    return done.tree, done.results[0].state, done.results[0].reason
 
 
 def as_git_takes_it(diff: bytes) -> bytes:

@@ -5,6 +5,7 @@ from dataclasses import asdict
 from jaxkiln.base import paths, values
 from jaxkiln.base.config import load_request, setting
 from jaxkiln.base.errors import InputError
+from jaxkiln.base.patch import shown
 from jaxkiln.cli import render
 from jaxkiln.cli.runner import Flags, Outcome
 
@@ -38,7 +39,7 @@ def patch_new(flags: Flags) -> Outcome:
     from jaxkiln.workflows import authoring
 
     files = authoring.new_patch(load_request(flags), _name(flags), any_profile=_no_profile(flags))
-    return Outcome({"files": files}, "\n".join(f"Wrote {file}" for file in files))
+    return Outcome({"files": files}, "\n".join(f"Wrote {shown(file)}" for file in files))
 
 
 def patch_refresh(flags: Flags) -> Outcome:
@@ -46,7 +47,7 @@ def patch_refresh(flags: Flags) -> Outcome:
 
     request, name = load_request(flags), _name(flags)
     file, result = authoring.refresh_patch(request, name, any_profile=_no_profile(flags))
-    return Outcome({"files": [file], "result": result}, f"{file}: {result}")
+    return Outcome({"files": [file], "result": result}, f"{shown(file)}: {result}")
 
 
 def patch_check(flags: Flags) -> Outcome:

@@ -4,16 +4,15 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from jaxkiln.base import process
 from jaxkiln.base.errors import StepError
 from jaxkiln.base.git import Git
 from jaxkiln.base.missing import MissingFilesError
 from jaxkiln.base.model import TITLES, PatchResult, PatchState
 from jaxkiln.base.patch import Patch
-from jaxkiln.decisions.patches import Circumstances, state_from_headers
+from jaxkiln.decisions.patches import Circumstances, is_for, is_merged, native_paths, state_from_headers, upstream_result
 from jaxkiln.steps.patching import links
 from jaxkiln.steps.patching.parse import malformed
-from jaxkiln.steps.patching.saving import as_made
+from jaxkiln.steps.patching.staged import Staged
 
 _NOT_IN_ARCHIVE = "the source archive has no"
 
@@ -33,6 +32,8 @@ class ConflictError(StepError):
             f"rebase it with `patch.refresh --name={name}` and this run's flags, or give it an "
             "Applies-To header if it is for other versions."
         )
+        if re.search("is ambiguous|has no context", reason):
+            remedy = f"make it again with more context, as by `git diff -U10`; or {remedy}"
         if _NOT_IN_ARCHIVE in reason:
             remedy = "take that file's hunks out of the patch, or build with --native=source."
         title = TITLES["tensorflow" if results[-1].project == "tensorflow" else "jax"]
@@ -47,31 +48,25 @@ def apply_series(
     """With `keep_going`, a patch in conflict is left out, and the rest are still tried."""
     results: list[PatchResult] = []
     with git.staging(tree) as index:
-        paths, known_links = set(index.names("ls-files")), links.links_in(index)
-        tree = index.write_tree()
-        lacking = set(git.missing_files(tree)) if patches else set()
-        for patch in (placed(each, paths) for each in patches):
-            if not (result := state_from_headers(patch, given)):
-                refuse_missing(patch, lacking)
-                result = _try(index, tree, patch, paths, given)
+        staged, known_links = Staged(index), links.links_in(index)
+        lacking = set(git.missing_files(staged.tree)) if patches else set()
+        for each in patches:
+            patch = placed(each, staged.entries)
+            result = _settle(staged, patch, given, lacking)
             if result.state is PatchState.APPLIED:
-                before, tree = tree, index.write_tree()
-                if tree == before:  # git accepts a change of mode that has been made already
-                    result = _present(patch)
-                paths.update(patch.files)
-                _refuse_cut_line(index, patch, before, tree)
+                staged.keep()
                 if links.MODE.encode() in patch.diff or known_links.keys() & patch.files:
                     known_links = checked_links(index, patch, known_links)
             results.append(result)
             if result.state is PatchState.CONFLICT and not keep_going:
                 raise ConflictError(results, given.version)
-    return Series(tree, tuple(results))
+    return Series(staged.tree, tuple(results))
 
 
 def refuse_missing(patch: Patch, lacking: Collection[str]) -> None:
     """git would report a file whose content is missing as a conflict."""
     if needed := [path for path in patch.files if path in lacking]:
-        raise MissingFilesError(needed, f"the patch {patch.path.name}")
+        raise MissingFilesError(needed, f"the patch {patch.name}")
 
 
 def checked_links(index: Git, patch: Patch, before: Mapping[str, str]) -> dict[str, str]:
@@ -80,14 +75,6 @@ def checked_links(index: Git, patch: Patch, before: Mapping[str, str]) -> dict[s
     if path := links.new_way_out(index, before, after):
         raise malformed(patch.path, f"the link {path!r} would lead out of the source tree")
     return after
-
-
-def git_apply(git: Git, patch: Patch, *options: str) -> process.Result:
-    """git allows a hunk to have moved, but never to differ from the file."""
-    hunks = [hunk for change in patch.changes for hunk in change.hunks]
-    no_context = () if any(hunk.has_context for hunk in hunks) else ("--unidiff-zero",)
-    arguments = ("--whitespace=nowarn", f"-p{patch.strip}", *no_context, *options)
-    return git.attempt("apply", *arguments, stdin=patch.diff)
 
 
 def apply_exactly(git: Git, tree: str, diff: bytes) -> str | None:
@@ -105,8 +92,14 @@ def apply_exactly(git: Git, tree: str, diff: bytes) -> str | None:
 def placed(patch: Patch, paths: Collection[str]) -> Patch:
     """Settle how many folders to drop, for a `diff -u` that was made from outside the tree."""
     existing = [change for change in patch.changes if change.old]
-    if patch.diff.startswith(b"diff --git a/") or not existing:
+    if patch.diff.startswith(b"diff --git a/") or patch.listed_strip is not None:
         return patch
+    if not existing:
+        # quilt puts the tree's own name before each path, and new files do not show which that is.
+        is_quilts = re.search(rb"^Index: .*/.*\n=+\n\Z", patch.preamble, re.MULTILINE)
+        top = patch.changes[0].paths(0)[0].partition("/")[0] + "/"
+        is_foreign = is_quilts and not any(path.startswith(top) for path in paths)
+        return replace(patch, strip=1) if is_foreign else patch
     depth = min(name.count("/") for change in patch.changes for name in change.paths(0))
     for strip in (patch.strip, *range(depth + 1)):
         # A bare name such as __init__.py is too little to go by, unless the diff said so.
@@ -116,73 +109,63 @@ def placed(patch: Patch, paths: Collection[str]) -> Patch:
     return patch
 
 
-def _try(
-    index: Git, tree: str, patch: Patch, paths: Collection[str], given: Circumstances
+def _settle(
+    staged: Staged, patch: Patch, given: Circumstances, lacking: Collection[str]
 ) -> PatchResult:
-    if given.prebuilt and (outside := _outside_archive(patch, paths)):
+    """The patch's state. Only if that is `applied` has the index changed."""
+    if not is_merged(patch, given):
+        return state_from_headers(patch, given) or _try(staged, patch, given, lacking)
+
+    # Its Upstream commit is an ancestor, but may have been reverted since.
+    if not is_for(patch, given.version) and any(path in lacking for path in patch.files):
+        return upstream_result(patch)
+    is_reverted = False
+    if given.release and (native := native_paths(patch, given.version)):
+        with staged.index.staging(given.release) as release:
+            missing = release.missing_files(given.release)
+            is_reverted = _is_reverted(Staged(release), patch, given, missing)
+        if not is_reverted and native == patch.files:
+            return upstream_result(patch)
+    if not (is_reverted or _is_reverted(staged, patch, given, lacking)):
+        return upstream_result(patch)
+    result = state_from_headers(patch, given) or _try(staged, patch, given, lacking)
+    notice = f"{upstream_result(patch).reason}, but the tree lacks this change"
+    return patch.result(result.state, "; ".join(filter(None, (result.reason, notice))))
+
+
+def _is_reverted(
+    staged: Staged, patch: Patch, given: Circumstances, lacking: Collection[str]
+) -> bool:
+    state = _try(staged, patch, given, lacking).state
+    staged.restore()
+    return state is PatchState.APPLIED or (state is PatchState.CONFLICT and staged.lacks(patch))
+
+
+def _try(
+    staged: Staged, patch: Patch, given: Circumstances, lacking: Collection[str]
+) -> PatchResult:
+    refuse_missing(patch, lacking)
+    if given.prebuilt and (outside := _outside_archive(patch, staged.entries)):
         reason = f"{outside}: {_NOT_IN_ARCHIVE} {outside.partition('/')[0]}/ folder"
         return patch.result(PatchState.CONFLICT, reason)
     if marker := patch.headers.applies_if:
-        contents = (index.read(tree, path) or b"" for path in patch.files)
+        contents = (staged.index.read(staged.tree, path) or b"" for path in patch.files)
         if not any(marker.encode() in content for content in contents):
             return patch.result(PatchState.NOT_APPLICABLE, f"its files have no {marker!r}")
-
-    reverses = git_apply(index, patch, "--cached", "--check", "--reverse").ok
-    # That a patch reverses proves little: a twin of the patched code may be what matched.
-    if reverses and _is_in_place(index, tree, patch):
-        return _present(patch)
-    forward = git_apply(index, patch, "--cached")
-    if forward.ok:
-        return patch.result(PatchState.APPLIED, "")
-    if reverses:
-        return _present(patch)
-    if forward.code != 1 or re.search("invalid path|beyond a symbolic link", forward.complaint):
-        raise malformed(patch.path, forward.complaint.partition("\n")[0].partition(": ")[2])
-    return patch.result(PatchState.CONFLICT, _where(patch, forward.complaint))
-
-
-def _refuse_cut_line(git: Git, patch: Patch, before: str, after: str) -> None:
-    """An added line at the very end may lack just its newline, or more. git's hashes tell which."""
-    if patch.content.endswith(b"\n"):
-        return
-    last_file = patch.diff.rpartition(b"\ndiff --git ")[2]
-    hashes = re.search(rb"^index ([0-9a-f]+)\.\.([0-9a-f]+)", last_file, re.MULTILINE)
-    if not (hashes and as_made(patch.content).rpartition(b"\n")[2].startswith(b"+")):
-        return
-    names = patch.changes[-1].paths(patch.strip)
-    old = git.resolve(f"{before}:{names[0]}") or "0" * 40
-    new = git.resolve(f"{after}:{names[-1]}") or ""
-    if old.startswith(hashes[1].decode()) and not new.startswith(hashes[2].decode()):
-        problem = "its last line is cut short, by the hash on its `index` line"
-        raise malformed(patch.path, f"{problem} (if it is whole, end it with a newline)")
-
-
-def _present(patch: Patch) -> PatchResult:
-    return patch.result(PatchState.ALREADY_UPSTREAM, "the tree has this change")
+    before = staged.entries
+    problem = staged.apply(patch)
+    # git accepts a change of mode that has been made already.
+    if (problem or staged.entries == before) and staged.has(patch):
+        return patch.result(PatchState.ALREADY_UPSTREAM, "the tree has this change")
+    return patch.result(PatchState.CONFLICT if problem else PatchState.APPLIED, problem or "")
 
 
 def _outside_archive(patch: Patch, paths: Collection[str]) -> str | None:
-    folders = {path.partition("/")[0] for path in paths}
-    needed = (change.paths(patch.strip)[0] for change in patch.changes if change.old)
-    return next((p for p in needed if "/" in p and p.partition("/")[0] not in folders), None)
-
-
-def _is_in_place(git: Git, tree: str, patch: Patch) -> bool:
-    """Whether each hunk's result stands at the very line that the hunk names."""
+    folders, written = {path.partition("/")[0] for path in paths}, set()
     for change in patch.changes:
-        lines = (git.read(tree, change.paths(patch.strip)[-1]) or b"").split(b"\n")
-        for hunk in change.hunks:
-            found = tuple(lines[max(hunk.new_start - 1, 0) :][: len(hunk.after)])
-            if found != hunk.after or not hunk.after:
-                return False
-    return all(change.hunks for change in patch.changes)
-
-
-def _where(patch: Patch, complaint: str) -> str:
-    if failed := re.search(r"patch failed: (.*):(\d+)", complaint):
-        for change in patch.changes:
-            for number, hunk in enumerate(change.hunks, 1):
-                if failed[1] in change.paths(patch.strip) and hunk.old_start == int(failed[2]):
-                    return f"{failed[1]}: hunk {number} ({hunk.header}) does not match"
-    reason = complaint.splitlines()[-1].removeprefix("error: ")
-    return reason.replace(" in index", " in the tree")
+        names = change.paths(patch.strip)
+        top, is_nested, _ = names[0].partition("/")
+        if change.old and is_nested and top not in folders and names[0] not in written:
+            return names[0]
+        written.add(names[-1])
+    return None

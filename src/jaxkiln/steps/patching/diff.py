@@ -6,10 +6,11 @@ git skips what it takes for prose, so a hunk with a wrong line count would be ap
 import codecs
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from jaxkiln.base.patch import FileChange, Hunk
 
+GIT_PREFIXES = ("a/", "b/", "c/", "i/", "o/", "w/")  # the last four: diff.mnemonicPrefix
 _HUNK = re.compile(rb"@@ -(\d{1,9})(?:,(\d{1,9}))? \+(\d{1,9})(?:,(\d{1,9}))? @@")
 _GIT = b"diff --git "
 _EXTENDED = re.compile(
@@ -18,6 +19,9 @@ _EXTENDED = re.compile(
 )
 _SEPARATORS = (b"-- ", b"--", b"---")  # in a mail, before the signature or the diffstat
 _MAIL = re.compile(rb"From [0-9a-f]{40}")
+_COMMIT = re.compile(rb"From |Subject: |commit [0-9a-f]{7}")
+_IDS = re.compile(rb"([0-9a-f]{7,})\.\.([0-9a-f]{7,})")
+_STAMP = re.compile(rb"\t.*| +\d{4}-\d\d-\d\d \d\d:\d\d:\d\d[\d.]*(?: [-+][\d:]+)?$")
 _LAST_WORDS = re.compile(rb"diff -|--- \S|Index: ")  # what only a file's diff can follow
 
 
@@ -29,7 +33,7 @@ class MalformedError(ValueError):
 class Diff:
     preamble: bytes
     text: bytes  # the file sections alone, without prose or mail signatures
-    changes: tuple[FileChange, ...]
+    commits: tuple[tuple[FileChange, ...], ...]
     between: bytes  # the prose among them, such as the messages of later commits
 
 
@@ -45,17 +49,25 @@ class _Parser:
         self.at = 0
 
     def parse(self) -> Diff:
-        first, kept, changes = None, list[bytes](), list[FileChange]()
+        first, commits, written = None, list[list[FileChange]](), dict[str, FileChange]()
         between, end = list[bytes](), 0
         while self.at < len(self.lines):
             start = self.at
             if self._peek().startswith(_GIT) or self._at_file_names():
                 first = start if first is None else first
-                between += self.lines[end:start] if changes else []
-                if changes and not changes[-1].hunks and self._at_file_names():
-                    kept.append(b"")  # or git would take these names for the file above
-                changes.append(self._file())
-                kept += self.lines[start : (end := self.at)]
+                prose = self.lines[end:start] if commits else []
+                between += prose
+                # Without an empty line, git would take these names for the file above.
+                gap = [b""] if commits and not commits[-1][-1].hunks else []
+                gap = gap if self._at_file_names() else []
+                change = self._file()
+                change = replace(change, text=_joined(gap + self.lines[start : (end := self.at)]))
+                if not commits or any(map(_COMMIT.match, prose)) or _builds_on(change, written):
+                    commits.append([])
+                    written.clear()
+                commits[-1].append(change)
+                if change.new:
+                    written[_unprefixed(change.new)] = change
             elif _HUNK.match(self._peek()):
                 raise self._error("a hunk belongs to no file")
             else:
@@ -64,7 +76,8 @@ class _Parser:
         if first is None:
             raise MalformedError("there is no diff in it of the kind that `diff -u` makes")
         self._refuse_cut_ending(self.lines[end:])
-        return Diff(_joined(self.lines[:first]), _joined(kept), tuple(changes), _joined(between))
+        text = b"".join(change.text for commit in commits for change in commit)
+        return Diff(_joined(self.lines[:first]), text, tuple(map(tuple, commits)), _joined(between))
 
     def _refuse_cut_ending(self, ending: list[bytes]) -> None:
         if any(_MAIL.match(line) for line in ending):
@@ -82,12 +95,22 @@ class _Parser:
                 if _adds_file(hunks):
                     return FileChange(None, _prefixed_beside(old, new), hunks)
                 old = old if _same_below_top(old, new) else new
-            return FileChange(old, new, hunks)
+            return FileChange(old, new, hunks, is_whole=not (old and new))
 
         title, fields = self._take().removeprefix(_GIT), {}
         while match := _EXTENDED.fullmatch(self._peek()):
             fields[match[1].decode()] = match[2]
             self.at += 1
+        change, ids = self._git_file(title, fields), _IDS.match(fields.get("index", b""))
+        return replace(
+            change,
+            ids=(ids[1].decode(), ids[2].decode()) if ids else None,
+            new_mode=os.fsdecode(fields.get("new mode", b"")).strip() or None,
+            is_whole=not (change.old and change.new),
+            is_copy="copy from" in fields,
+        )
+
+    def _git_file(self, title: bytes, fields: dict[str, bytes]) -> FileChange:
         if self._at_file_names():
             old, new = self._file_names()
             if new and not old:
@@ -104,7 +127,7 @@ class _Parser:
         return self._peek().startswith(b"--- ") and self._peek(1).startswith(b"+++ ")
 
     def _file_names(self) -> tuple[str | None, str | None]:
-        old, new = (_name(self._take()[4:].split(b"\t")[0]) for _ in range(2))
+        old, new = (_name(_STAMP.sub(b"", self._take()[4:])) for _ in range(2))
         if old == new == "/dev/null" or not (old and new):
             raise self._error("a file has no name")
         return (None if old == "/dev/null" else old, None if new == "/dev/null" else new)
@@ -130,22 +153,27 @@ class _Parser:
     def _hunk(self, match: re.Match[bytes]) -> Hunk:
         header = match[0].decode()
         old_count, new_count = int(match[2] or 1), int(match[4] or 1)
-        before, after, has_context = list[bytes](), list[bytes](), False
+        before, after, marks = list[bytes](), list[bytes](), bytearray()
         while len(before) < old_count or len(after) < new_count:
-            mark, text = self._peek()[:1], self._peek()[1:]
-            if self.at >= len(self.lines) or mark not in (b"", b" ", b"-", b"+", b"\\"):
+            # Editors strip the space from an empty context line.
+            mark, text = self._peek()[:1] or b" ", self._peek()[1:]
+            if self.at >= len(self.lines) or mark not in b" -+":
                 raise self._error(f"the hunk {header} is cut short")
-            if mark in (b"", b" ", b"-"):  # editors strip the space from an empty context line
-                before.append(text)
-            if mark in (b"", b" ", b"+"):
-                after.append(text)
-            has_context |= mark in (b"", b" ")
             self.at += 1
+            if self._peek().startswith(b"\\"):  # No newline at end of file
+                self.at += 1
+            else:
+                text += b"\n"
+            if mark != b"+":
+                before.append(text)
+            if mark != b"-":
+                after.append(text)
+            marks += mark
         if (len(before), len(after)) != (old_count, new_count):
             raise self._error(f"the hunk {header} has more lines than it says")
-        if self._peek().startswith(b"\\"):
-            self.at += 1
-        return Hunk(header, int(match[1]), int(match[3]), tuple(before), tuple(after), has_context)
+        heading, starts = match.string[match.end() :].strip(), (int(match[1]), int(match[3]))
+        context = len(marks) - len(marks.lstrip()), len(marks) - len(marks.rstrip())
+        return Hunk(header, heading, *starts, tuple(before), tuple(after), *context)
 
     def _binary(self) -> None:
         self.at += 1
@@ -170,6 +198,23 @@ class _Parser:
 
     def _error(self, problem: str) -> MalformedError:
         return MalformedError(f"line {min(self.at + 1, len(self.lines))}: {problem}")
+
+
+def _builds_on(change: FileChange, written: dict[str, FileChange]) -> bool:
+    """Whether a change takes up an earlier one's result, as where diffs were joined with `cat`.
+
+    Within one commit, a copy reads the file as it was before, and so do renames that swap files.
+    """
+    earlier = written.get(_unprefixed(change.old)) if change.old else None
+    return bool(earlier and not change.is_copy and not (_moves(change) and _moves(earlier)))
+
+
+def _moves(change: FileChange) -> bool:
+    return len(set(map(_unprefixed, change.paths(0)))) > 1
+
+
+def _unprefixed(name: str) -> str:
+    return name[2:] if name.startswith(GIT_PREFIXES) else name
 
 
 def _complete_without_hunks(title: bytes, fields: dict[str, bytes]) -> bool:
@@ -198,7 +243,7 @@ def _names_from_header(title: bytes, fields: dict[str, bytes]) -> tuple[str | No
 def _name(raw: bytes) -> str:
     if raw.startswith(b'"') and raw.endswith(b'"'):
         raw = re.sub(rb'\\([0-3][0-7]{2}|[abtnvfr"\\])', _unescaped, raw[1:-1])
-    return os.fsdecode(raw)
+    return os.fsdecode(re.sub(rb"//+", b"/", raw))
 
 
 def _unescaped(match: re.Match[bytes]) -> bytes:

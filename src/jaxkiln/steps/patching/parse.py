@@ -7,8 +7,8 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from jaxkiln.base.errors import InputError
 from jaxkiln.base.model import Project
-from jaxkiln.base.patch import PATCH_FORMAT, FileChange, Headers, Patch
-from jaxkiln.steps.patching.diff import MalformedError, parse_diff
+from jaxkiln.base.patch import CONTROL, PATCH_FORMAT, FileChange, Headers, Patch, shown
+from jaxkiln.steps.patching.diff import GIT_PREFIXES, MalformedError, parse_diff
 from jaxkiln.steps.patching.saving import as_made
 
 # `git show` indents a commit's message.
@@ -16,25 +16,25 @@ _HEADER = re.compile(
     r"^(?:# ?| {4})?(Patch-Format|Applies-To|Applies-If|Upstream|Purpose):(.*)",
     re.IGNORECASE | re.MULTILINE,
 )
-_GIT_PREFIXES = ("a/", "b/", "c/", "i/", "o/", "w/")  # the last four: diff.mnemonicPrefix
 
 
 def parse_patch(path: Path, project: Project, content: bytes) -> Patch:
     try:
         diff = parse_diff(as_made(content))
         headers = _headers(diff.preamble, diff.between)
-        for change in diff.changes:
+        changes = [change for commit in diff.commits for change in commit]
+        for change in changes:
             _check_names(change)
     except MalformedError as error:
         raise malformed(path, str(error)) from error
-    strip = int(all(map(_is_prefixed, diff.changes)))
-    return Patch(path, project, headers, diff.preamble, diff.text, diff.changes, strip, content)
+    strip = int(all(map(_is_prefixed, changes)))
+    return Patch(path, project, headers, diff.preamble, diff.text, diff.commits, strip, content)
 
 
 def malformed(path: Path, problem: str) -> InputError:
     return InputError(
         "malformed-patch",
-        f"{path} is not a usable patch: {problem}.",
+        shown(f"{path} is not a usable patch: {problem}."),
         remedy="correct it, or make it again with `git diff` or `patch.new`.",
     )
 
@@ -87,11 +87,13 @@ def _check_names(change: FileChange) -> None:
     for name in names:
         if {"..", ".git"} & set(re.split(r"[/\\]", name.lower())) or "\0" in name:
             raise MalformedError(f"the path {name!r} leads out of the source tree")
+        if CONTROL.search(name.replace("\t", "")):
+            raise MalformedError(f"the path {name!r} has a control character")
 
 
 def _is_prefixed(change: FileChange) -> bool:
     old, new = change.old, change.new
-    if all(name.startswith(_GIT_PREFIXES) for name in change.paths(0)):
+    if all(name.startswith(GIT_PREFIXES) for name in change.paths(0)):
         return True
     # `diff -ru before/ after/`
     return bool(old and new and old != new and old.partition("/")[2] == new.partition("/")[2] != "")

@@ -14,11 +14,13 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from jaxkiln.base.errors import StepError
+from jaxkiln.base.errors import InputError, StepError
 from jaxkiln.base.files import move_over, replacing, scratch_folder, write_atomically
 from jaxkiln.base.git import Git
+from jaxkiln.base.patch import shown
 
 _EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
+_SOURCE_ENDINGS = (".py", ".pyi")
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,7 @@ class WorkTree:
         tree = self._current_tree()
         if tree == record.tree or tree == self.git.resolve(f"{record.base}^{{tree}}"):
             return None
+        self._refuse_new_clones(record.tree, tree)
         files = self._differences(record.tree, tree)
         if record.previous:
             # We were stopped while writing files: each may be old, new, missing or cut short.
@@ -86,6 +89,11 @@ class WorkTree:
             files &= self._differences(record.previous, tree)
             files -= {name for name in files & moving if self._is_unfinished(name, record.tree)}
         return Edits(record, tree, tuple(sorted(files))) if files else None
+
+    def left_out(self) -> list[str]:
+        """The new files and folders that are no edits because a .gitignore hides them."""
+        with self._snapshot() as snapshot:
+            return self._hidden(snapshot)
 
     def check_out(self, clone: Git, record: Record) -> None:
         """Make the files match `record`, touching only those that differ. Edits are overwritten."""
@@ -160,10 +168,38 @@ class WorkTree:
                 name for name in _skipped(snapshot) if os.path.lexists(self.path / name)
             ]:
                 _update_index(snapshot, written, "--no-skip-worktree", "--stdin")
-            snapshot.output("add", "--all")
+            if not (added := snapshot.attempt("add", "--all")).ok:
+                others = snapshot.names("ls-files", "--others", "--exclude-standard")
+                self._refuse_clones([name for name in others if name.endswith("/")])
+                snapshot.require(added, "add")
+            # A module is part of the source even if a .gitignore hides it, as JAX's does *_pb2.py.
+            if modules := [n for n in self._hidden(snapshot) if n.endswith(_SOURCE_ENDINGS)]:
+                _update_index(snapshot, modules, "--add", "--stdin")
             yield snapshot
             if keep:
                 move_over(copy, index)
+
+    def _hidden(self, snapshot: Git) -> list[str]:
+        """What `git add` passed over, but for the by-products that our clone lists."""
+        by_products = self._git_folder().parents[1] / "info" / "exclude"
+        whole_folders = ("--directory", "--no-empty-directory")
+        return snapshot.names("ls-files", "--others", *whole_folders, f"--exclude-from={by_products}")
+
+    def _refuse_new_clones(self, old: str, new: str) -> None:
+        """git keeps only the commit id of a repository inside the tree, and none of its files."""
+        fields = self.git.names("diff-tree", "-r", old, new)
+        changes = zip((summary.split() for summary in fields[::2]), fields[1::2], strict=True)
+        self._refuse_clones([n for row, n in changes if row[1] == "160000" and row[4] != "M"])
+
+    def _refuse_clones(self, names: list[str]) -> None:
+        if names:
+            raise InputError(
+                "unsaved-edits",
+                f"The work tree {self.path} holds a git repository, whose files no patch can "
+                f"save: {shown(', '.join(names))}.",
+                remedy="move it out of the tree; or delete its .git, and `git rm --cached` it if "
+                "you have added it, to save its files with `patch.new`.",
+            )
 
     def _current_tree(self) -> str:
         with self._snapshot() as snapshot:

@@ -71,9 +71,18 @@ class Repository:
     def am(self, commit, mails):
         """The tree, or None if `git am` stops."""
         self.git("checkout", "--quiet", "--detach", commit)
-        if not Git(self.folder).attempt(
-            "-c", "user.name=a", "-c", "user.email=a@example.invalid", "am", stdin=mails.encode()
-        ).ok:
+        if (
+            not Git(self.folder)
+            .attempt(
+                "-c",
+                "user.name=a",
+                "-c",
+                "user.email=a@example.invalid",
+                "am",
+                stdin=mails.encode(),
+            )
+            .ok
+        ):
             self.git("am", "--quit")
             self.git("reset", "--quiet", "--hard")
             return None

@@ -65,6 +65,7 @@ UNDER_G = hunk("@@ -9 +9 @@ g(int)", "-2 +9")
         ("0 0 0 1 } 3", SELF_FITTING, "0 0 0 1 } 2 } 3"),
         ("0 0 0 1 } 2 } 3", SELF_FITTING, "already-upstream"),
         ("} 2 } 3", SELF_FITTING, "conflict: f: hunk 1 (@@ -3,2 +3,4 @@) is ambiguous"),
+        ("0 1 } 5 6 x } 3", hunk("@@ -3,2 +3,6 @@", "} +5 +6 +7 +} 3"), "conflict"),
         ("0 1 2 3 1 2 3", CHANGE, "0 1 9 3 1 2 3"),
         ("0 1 9 3 1 2 3", CHANGE, "already-upstream"),
         ("0 0 1 2 3 1 2 3", CHANGE, "conflict: f: hunk 1 (@@ -2,3 +2,3 @@) is ambiguous: it fits"),
@@ -89,6 +90,8 @@ def test_where_a_hunk_goes(repository, words, hunks, expected):
 
 def test_a_line_number_alone_does_not_do_for_another_file(repository):
     text = OTHER_FILES + NAMES + hunk("@@ -2,0 +3 @@", "+9")
+    assert "has no context" in outcome(repository, "1 2", text)
+    text = OTHER_FILES + NAMES + hunk("@@ -1 +0,0 @@", "-2")
     assert "has no context" in outcome(repository, "1 2", text)
 
 

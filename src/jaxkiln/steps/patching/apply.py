@@ -9,7 +9,14 @@ from jaxkiln.base.git import Git
 from jaxkiln.base.missing import MissingFilesError
 from jaxkiln.base.model import TITLES, PatchResult, PatchState
 from jaxkiln.base.patch import Patch
-from jaxkiln.decisions.patches import Circumstances, is_for, is_merged, native_paths, state_from_headers, upstream_result
+from jaxkiln.decisions.patches import (
+    Circumstances,
+    is_for,
+    is_merged,
+    native_paths,
+    state_from_headers,
+    upstream_result,
+)
 from jaxkiln.steps.patching import links
 from jaxkiln.steps.patching.parse import malformed
 from jaxkiln.steps.patching.staged import Staged

@@ -47,8 +47,9 @@ def load_series(folder: Path, main: MainProject = "jax") -> tuple[Patch, ...]:
             if size > limits.SERIES:
                 raise _too_large(f"The patches in {folder} are together", limits.SERIES)
             patch = parse_patch(file, project, content)
-            strip = files[file]
-            series.append(patch if strip is None else replace(patch, strip=strip, listed_strip=strip))
+            if (strip := files[file]) is not None:
+                patch = replace(patch, strip=strip, listed_strip=strip)
+            series.append(patch)
             for line in re.findall(rb"^Only in [^\r\n]*", content, re.MULTILINE)[:1]:
                 left_out = line.decode(errors="replace")
                 _warn(file, f"leaves out a file, which `diff -N` would include: {left_out!r}")
@@ -169,7 +170,8 @@ def _holds_diff(file: Path) -> bool:
 def _in_name_order(folder: Path, listings: dict[Path, Listing]) -> list[Path]:
     """The patches that no list rules. Any other that is left out is named."""
     projects = [folder / name for name in _PROJECT_FOLDERS]
-    found, seen, listed = [], {p.resolve() for p in (folder, *projects) if p.is_dir()}, _listed(listings)
+    seen = {place.resolve() for place in (folder, *projects) if place.is_dir()}
+    found, listed = [], _listed(listings)
     for place in (folder, *projects):
         if place.is_symlink() and not place.exists():
             message = f"{place} is a link to nothing."

@@ -15,6 +15,7 @@ from functools import cached_property
 from jaxkiln.base.patch import FileChange, Hunk
 
 _HEADING = re.compile(rb"[A-Za-z_$]")  # how a line begins that diff quotes after a hunk's @@
+_NO_CONTEXT = "has no context to show its place"
 _FUNCTION = re.compile(rb"\w+\(")
 
 
@@ -84,7 +85,12 @@ class Text:
         found: list[Placed] = []
         offset, has_moved = 0, False
         for hunk in change.hunks:
-            found.append(placed := self.place_hunk(hunk, offset))
+            placed = self.place_hunk(hunk, offset)
+            # If a bare deletion was made already, all that is left to match is a twin.
+            is_bare = not hunk.after and not placed.doubt
+            if is_bare and placed.places[0].at != _named(hunk, False).at + offset:
+                placed = replace(placed, doubt=_NO_CONTEXT)
+            found.append(placed)
             if not placed.doubt:
                 offset = placed.places[0].at - _named(hunk, placed.is_done).at
                 has_moved |= offset != 0
@@ -95,7 +101,7 @@ class Text:
             if not (placed.hunk.before or placed.doubt or placed.is_done):
                 is_borne_out = number < last or placed.places[0].at in (0, len(self.lines))
                 if change.ids or has_moved or not is_borne_out:
-                    found[number] = replace(placed, doubt="has no context to show its place")
+                    found[number] = replace(placed, doubt=_NO_CONTEXT)
         return found
 
     def place_hunk(self, hunk: Hunk, offset: int = 0) -> Placed:
@@ -106,7 +112,7 @@ class Text:
             if on_its_line := expected.intersection(new):
                 return Placed(hunk, tuple(on_its_line))
             old = [Place(min(hunk.old_start + offset, len(self.lines)), False)]
-            doubt = "has no context to show its place" if new or old[0] not in expected else ""
+            doubt = _NO_CONTEXT if new or old[0] not in expected else ""
             return Placed(hunk, (*old, *new), doubt)
 
         places = [place for place in (*old, *new) if self._is_under_heading(hunk, place)]
@@ -126,12 +132,14 @@ class Text:
         ]
         on_its_line = expected.intersection(places)
         best = [place for place in whole if place in on_its_line] if on_its_line else whole
+        if len(best) == 1 and not best[0].done and self._may_be_reworded(hunk, best[0]):
+            doubt = f"is ambiguous: most of its lines are there already, near line {best[0].at + 1}"
+            return Placed(hunk, (best[0], replace(best[0], done=True)), doubt)
         if len(best) == 1 or (best and hunk.has_context and all(place.done for place in best)):
             return Placed(hunk, (best[0],))
         lines = ", ".join(map(str, sorted({place.at + 1 for place in places})[:5]))
-        if any(place.done for place in places):
-            return Placed(hunk, tuple(places), f"is ambiguous: it may be there already, see lines {lines}")
-        return Placed(hunk, tuple(places), f"is ambiguous: it fits at lines {lines}")
+        why = "it may be there already, see" if any(p.done for p in places) else "it fits at"
+        return Placed(hunk, tuple(places), f"is ambiguous: {why} lines {lines}")
 
     def patched(self, found: Sequence[Placed]) -> bytes:
         parts: list[bytes] = []
@@ -156,6 +164,18 @@ class Text:
         if self.anchored and hunk.old_start <= 1 and place.at:
             return False
         return self.lines[place.at : end] == side
+
+    def _may_be_reworded(self, hunk: Hunk, place: Place) -> bool:
+        """A hunk that ends as its context does fits its own result, even after edits to that."""
+        size, reach = len(hunk.before), 2 * len(hunk.after)
+        if hunk.before == hunk.after[-size:] and hunk.leading:
+            beside = self.lines[max(place.at - reach, 0) : place.at]
+        elif hunk.before == hunk.after[:size] and hunk.trailing:
+            beside = self.lines[place.at + size : place.at + reach]
+        else:
+            return False
+        added = set(hunk.after) - set(hunk.before)
+        return 2 * len(added.intersection(beside)) > len(added)
 
     def _is_under_heading(self, hunk: Hunk, place: Place) -> bool:
         """A function is known by its name, since its parameters may have changed."""

@@ -76,19 +76,24 @@ class Staged:
     def lacks(self, patch: Patch) -> bool:
         """For a patch that does not apply: whether the lines that it replaces still stand.
 
-        So it is if one hunk fits whole, or all do without the context, which may have changed.
+        They do if more hunks find their old lines, with less context if need be, than find nothing.
         """
-        closely = []
+        standing = changed = 0
         for commit in patch.commits:
             for change, text in self.texts(commit, patch.strip):
-                if any(placed.is_lacking for placed in text.place(change)):
-                    return True
+                found = text.place(change)
                 text.anchored = False
-                for hunk in change.hunks:
-                    bare = with_context(hunk, 0)
-                    tried = [with_context(hunk, 1), bare] if bare.before else [with_context(hunk, 1)]
-                    closely.append(any(text.place_hunk(each).is_lacking for each in tried))
-        return bool(closely) and all(closely)
+                for placed in found:
+                    tried = [placed]
+                    if not placed.places:
+                        closer = (with_context(placed.hunk, lines) for lines in (1, 0))
+                        tried = [text.place_hunk(hunk) for hunk in closer if hunk.before]
+                    is_sure = any(p.is_lacking and not p.doubt for p in tried)
+                    if is_sure or (placed.is_lacking and placed.hunk.has_context):
+                        standing += 1
+                    elif not placed.is_done:
+                        changed += 1
+        return standing > changed
 
     def texts(
         self, commit: Commit, strip: int, *, after: bool = False

@@ -183,7 +183,9 @@ class WorkTree:
         """What `git add` passed over, but for the by-products that our clone lists."""
         by_products = self._git_folder().parents[1] / "info" / "exclude"
         whole_folders = ("--directory", "--no-empty-directory")
-        return snapshot.names("ls-files", "--others", *whole_folders, f"--exclude-from={by_products}")
+        return snapshot.names(
+            "ls-files", "--others", *whole_folders, f"--exclude-from={by_products}"
+        )
 
     def _refuse_new_clones(self, old: str, new: str) -> None:
         """git keeps only the commit id of a repository inside the tree, and none of its files."""

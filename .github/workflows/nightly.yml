@@ -6,7 +6,7 @@ on:
   workflow_dispatch:
     inputs:
       accept:
-        description: Count the night as good even if it is slower
+        description: Accept a slowdown, and make this build the baseline
         type: boolean
         default: false
 

@@ -10,7 +10,7 @@ from jaxkiln.base import values
 from jaxkiln.base.errors import InputError
 from jaxkiln.base.formats import check_format
 from jaxkiln.base.profile_file import find_profile, read_table
-from jaxkiln.base.request import Order, Request, Target
+from jaxkiln.base.request import Order, Request, Target, Tests
 from jaxkiln.base.secrets import scrubbed, secret_values
 from jaxkiln.base.text import composed, did_you_mean
 
@@ -65,6 +65,9 @@ _PROFILE_KEYS = {
     "repin": values.switch,
     "project": values.one_of(*UPSTREAMS),
     "host": values.text,
+    "upstream_tests": values.suites,
+    "test": values.command,
+    "packages": values.requirements,
 }
 # Each kind of GPU's settings. The first of them turns it on.
 _GPU_SETTINGS = (
@@ -98,7 +101,7 @@ def load_request(
     from_flags = {key: _from_flag(key, flags.get(key), parse) for key, parse in _SETTINGS.items()}
 
     target = Target(profile.pop("ref"), profile.pop("source", UPSTREAMS[own]))
-    meant_for = profile.pop("host", None)
+    meant_for, tests = profile.pop("host", None), _take_tests(profile)
     merged: dict[str, Any] = {"native": "source", "repin": False, "out": Path.cwd() / "dist"}
     for layer in (profile, from_env, from_flags):
         _overlay(merged, {key: value for key, value in layer.items() if value is not None})
@@ -111,7 +114,23 @@ def load_request(
             "TensorFlow is one wheel with XLA inside: no part is prebuilt or pinned apart.",
             remedy="drop --native and --xla-commit. `verify` also takes a published wheel.",
         )
-    return Request(profile=name, target=target, host=host, meant_for=meant_for, **merged)
+    return Request(
+        profile=name, target=target, host=host, meant_for=meant_for, tests=tests, **merged
+    )
+
+
+def required_tests(name: str) -> Tests:
+    """What that profile requires of a set. No flag or variable can ask for less."""
+    file = find_profile(_parsed(name, _profile_name, "the profile's name", "bad-profile"))
+    return _take_tests(_read_profile(file))
+
+
+def _take_tests(profile: dict[str, Any]) -> Tests:
+    upstream, command = profile.pop("upstream_tests", ()), profile.pop("test", None)
+    if upstream and profile.get("project") == "tensorflow":
+        problem = "`upstream_tests` runs JAX's tests, and this profile is for TensorFlow."
+        raise InputError("bad-profile", problem, remedy="require a command with `test` instead.")
+    return Tests(upstream, command, profile.pop("packages", ()), is_required=True)
 
 
 def load_order(flags: Mapping[str, object], request: Request | None = None) -> Order:

@@ -35,7 +35,7 @@ class Change:
 
 @dataclass(frozen=True, kw_only=True)
 class Night:
-    """`changes` are the newest of the `commits` since the last good night, whose was `previous`."""
+    """`changes` are the newest of the `commits` since `previous`, the baseline's commit."""
 
     format: int = NIGHT_FORMAT
     profile: str
@@ -52,4 +52,6 @@ class Night:
     conflicts: tuple[str, ...] = ()
     wheels: tuple[Wheel, ...] = ()
     findings: tuple[Finding, ...] = ()
-    speed: str | None = None  # the verdict against the last good night
+    speed: str | None = None  # the verdict against the baseline
+    tests: dict[str, int] | None = None  # how many of JAX's own passed, failed and were skipped
+    is_baseline: bool = False  # whether later nights are compared with this set

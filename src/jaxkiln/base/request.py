@@ -1,7 +1,7 @@
 """What is asked: flags, variables and a profile, merged and checked."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
@@ -29,6 +29,21 @@ class Unpacked:
     wheelhouse: Path
     bazel: Path | None
     repositories: Mapping[str, Path]  # by Bazel's names
+
+
+@dataclass(frozen=True)
+class Tests:
+    """The tests to run after the smoke test. `is_required` marks those that a profile asks for."""
+
+    upstream: tuple[str, ...] = ()  # patched, core, or names of JAX's test files
+    command: str | None = None
+    packages: tuple[str, ...] = ()
+    source: str | None = None  # of JAX's tests, if not the set's own
+    timeout: int | None = None  # for the command
+    is_required: bool = False
+
+    def __bool__(self) -> bool:
+        return bool(self.upstream or self.command)
 
 
 @dataclass(frozen=True)
@@ -77,6 +92,7 @@ class Request:
     distro: str | None = None
     method: Method | None = None
     mirror: str | None = None
+    tests: Tests = field(default_factory=Tests)
 
     @property
     def may_compile(self) -> bool:

@@ -215,6 +215,18 @@ def names(value: object) -> tuple[str, ...]:
     return words
 
 
+def suites(value: object) -> tuple[str, ...]:
+    """The words patched and core, and names of test files, whose letter case counts."""
+    words = names(" ".join(map(text, value)) if isinstance(value, list) else value)
+    return tuple(w.lower() if w.lower() in ("patched", "core") else w for w in words)
+
+
+def command(value: object) -> str:
+    if not (isinstance(value, str) and value.strip()) or "\0" in value:
+        raise ValueError("it must be a shell command, and not empty")
+    return value
+
+
 def some_of(*choices: str) -> Callable[[object], tuple[str, ...]]:
     return lambda value: tuple(map(one_of(*choices), names(value)))
 

@@ -33,7 +33,9 @@ def _parts(night: Night, error: KilnError | None) -> Iterator[str]:
         )
     serious = (finding for finding in night.findings if finding.severity != "note")
     yield _section("Findings", (escape(f"{f.severity} [{f.cause}]: {f.evidence}") for f in serious))
-    yield _section("Wheels", (escape(f"{w.file} ({w.origin})") for w in night.wheels))
+    yield _section(
+        "Wheels", (escape(f"{w.file} ({w.origin}), sha256 {w.sha256}") for w in night.wheels)
+    )
 
     changes = [f"{change.commit:.9} {escape(change.subject)}" for change in night.changes]
     if earlier := night.commits - len(changes):

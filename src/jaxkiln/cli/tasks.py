@@ -142,14 +142,17 @@ namespace = Collection(
     ),
     _task(
         "testing.verify",
-        ("wheels", "project", *_VENV, "venv", "reports", "timeout", "bundle"),
-        "Smoke-test a wheel set in a fresh venv.",
+        (
+            *("wheels", "project", *_VENV, "venv", "reports", "timeout", "bundle"),
+            *("upstream_tests", "source", "test", "packages"),
+        ),
+        "Smoke-test a wheel set in a fresh venv, and run JAX's tests or your own on it.",
     ),
     _task("shipping.audit", ("wheels", "compute"), "Inspect wheels without running them."),
     _task(
         "shipping.publish",
-        ("wheels", "index", *_VENV, "timeout"),
-        "Audit and smoke-test a set, and add it to a static package index.",
+        ("wheels", "index", *_VENV, "timeout", "profile", "source", "reports"),
+        "Audit and test a set, and add it to a static package index.",
     ),
     _task(
         "speed.bench",

@@ -25,8 +25,10 @@ def give_usage_errors_their_exit_code() -> None:
             parse_tasks(self)
         except ParseError as error:
             from jaxkiln.base.errors import InputError
+            from jaxkiln.cli.reports import clear_after_usage_error
             from jaxkiln.cli.runner import fail
 
+            clear_after_usage_error(self.core.unparsed)
             remedy = (
                 f"`{self.binary} --list` shows the tasks, and `{self.binary} --help TASK` flags."
             )

@@ -41,6 +41,7 @@ class BenchRequest:
     budget: int | None = None
     python: str | None = None
     system_cuda: bool = False
+    origin: Path | None = None  # for the report, if `wheels` is a copy of that folder
 
 
 @dataclass(frozen=True)
@@ -167,7 +168,7 @@ def _measure(
             workloads=tuple(samples.timings[role][workload.name] for workload in workloads),
         )
 
-    new = {"new": run("new", request.wheels)}
+    new = {"new": run("new", request.origin or request.wheels)}
     return new | {"base": run("base", request.against)} if request.against else new
 
 

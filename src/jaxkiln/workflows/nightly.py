@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Callable, Collection
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -25,6 +26,7 @@ from jaxkiln.steps.wheels.publish import check_output
 from jaxkiln.workflows import audit, build, patching, pinning, publishing, survey, verify
 from jaxkiln.workflows.benchmark import BenchRequest, Measured, benchmark, check_names
 from jaxkiln.workflows.output_folder import publish_set
+from jaxkiln.workflows.proving import Proof, private_copy, run_tests
 
 log = logging.getLogger(__name__)
 
@@ -40,13 +42,18 @@ class NightRequest:
     index: Path | None
     accept: bool
     system_cuda: bool
-    timeout: int
+    timeout: int | None
     only: tuple[str, ...]
     budget: int | None
 
     @property
     def last_good(self) -> Path:
         return self.history / "last-good"
+
+    @property
+    def proofs(self) -> tuple[str, ...]:
+        """The steps that must pass for a good night."""
+        return ("smoke", "tests") if self.build.tests else ("smoke",)
 
 
 class _SkippedError(Exception):
@@ -62,9 +69,9 @@ class Nightly:
         on_plan: Callable[[Plan], None],
         on_progress: Callable[[Progress], None],
     ) -> None:
-        if request.index and "smoke" in request.skip:
-            problem = "Wheels that are not smoke-tested are not published."
-            raise InputError("bad-setting", problem, remedy="drop --index or --skip=smoke.")
+        if request.index and (skipped := [s for s in request.proofs if s in request.skip]):
+            problem = f"Wheels are published only after the step `{skipped[0]}` has passed."
+            raise InputError("bad-setting", problem, remedy=f"drop --index or --skip={skipped[0]}.")
         for folder in (request.build.out, request.last_good):
             check_output(folder)
         if request.index:
@@ -75,7 +82,7 @@ class Nightly:
         started = datetime.now(UTC).isoformat(timespec="seconds")
         self.night = Night(profile=request.build.profile, started=started)
         self.error: KilnError | None = None
-        self.smoke: verify.Verdict | None = None
+        self.proof: Proof | None = None
         self.measured: Measured | None = None
 
     def run(self) -> None:
@@ -85,24 +92,25 @@ class Nightly:
             "build": self._make,
             "audit": self._audit,
             "smoke": self._smoke,
+            **({"tests": self._tests} if self._build.tests else {}),
             "bench": self._bench,
             "compare": self._compare,
             "publish": self._publish,
         }
-        with locked(self._request.history, "another nightly run"):
+        with locked(self._request.history, "another nightly run"), ExitStack() as self._cleanup:
             self._baseline = self._read_baseline()
             done = [self._attempt(name, step) for name, step in steps.items()]
-            self.night = replace(self.night, steps=tuple(done), good=self._is_proven)
-            if self._is_proven:
+            passed = {step.name for step in done if step.status == "passed"}
+            good = self.error is None and passed.issuperset(self._request.proofs)
+            is_baseline = good and (self.night.speed != "inconclusive" or self._request.accept)
+            if is_baseline:
+                venv.check_wheels(self._wheels, self._manifest)
                 publish_set(self._request.last_good, self._manifest, self._files)
-
-    @property
-    def _is_proven(self) -> bool:
-        return self.error is None and self.smoke is not None
+            self.night = replace(self.night, steps=tuple(done), good=good, is_baseline=is_baseline)
 
     @property
     def _files(self) -> dict[Path, str]:
-        return {self._build.out / wheel.file: wheel.sha256 for wheel in self._manifest.wheels}
+        return {self._wheels / wheel.file: wheel.sha256 for wheel in self._manifest.wheels}
 
     def _attempt(self, name: str, step: Callable[[], str]) -> NightStep:
         if self.error:
@@ -170,6 +178,7 @@ class Nightly:
     def _make(self) -> str:
         built = build.build(self._build, on_plan=self._on_plan, on_progress=self._on_progress)
         self._manifest = built.manifest
+        self._wheels = self._cleanup.enter_context(private_copy(self._build.out, built.manifest))
         self.night = replace(self.night, wheels=built.manifest.wheels, findings=built.findings)
         base, origin = built.manifest.native_base, built.manifest.wheels[-1].origin
         return f"the native wheels are {origin}" + (f", from {base.release}" if base else "")
@@ -186,18 +195,31 @@ class Nightly:
 
     def _smoke(self) -> str:
         asked = self._request
-        self.smoke = verify.verify(
+        smoke = verify.verify(
             verify.SmokeRequest(
-                self._build.out,
+                self._wheels,
                 asked.backend,
                 paths.home() / "venvs" / f"{asked.backend}_smoke",
                 system_cuda=asked.system_cuda,
-                timeout=asked.timeout,
+                timeout=asked.timeout or verify.SmokeRequest.timeout,
             )
         )
-        if self.smoke.error:
-            raise self.smoke.error
-        return f"{len(self.smoke.checks)} checks on {self.smoke.devices}"
+        self.proof = Proof(smoke)
+        if smoke.error:
+            raise smoke.error
+        return f"{len(smoke.checks)} checks on {smoke.devices}"
+
+    def _tests(self) -> str:
+        if self.proof is None:
+            raise _SkippedError("the smoke test was skipped")
+        source, smoke = pinning.wanted(self._build).source, self.proof.verdict
+        tests = replace(self._build.tests, source=source, timeout=self._request.timeout)
+        self.proof = run_tests(smoke, tests)
+        self.night = replace(self.night, tests=self.proof.counts)
+        if self.proof.verdict.error:
+            raise self.proof.verdict.error
+        checks = self.proof.verdict.checks[len(smoke.checks) :]
+        return "; ".join(f"{check.name}: {check.message}" for check in checks)
 
     def _why_not_compared(self) -> str | None:
         old, new = self._baseline, self._manifest
@@ -215,11 +237,12 @@ class Nightly:
         asked = self._request
         self.measured = benchmark(
             BenchRequest(
-                self._build.out,
+                self._wheels,
                 asked.backend,
                 against=None if self._why_not_compared() else asked.last_good,
                 only=asked.only,
                 budget=asked.budget,
+                origin=self._build.out,
                 system_cuda=asked.system_cuda,
             )
         )
@@ -231,18 +254,28 @@ class Nightly:
         if not (comparison := self.measured and self.measured.comparison):
             raise _SkippedError(self._why_not_compared() or "nothing was measured")
         self.night = replace(self.night, speed=comparison.verdict)
-        if comparison.verdict != "regression":
-            return comparison.verdict
+        verdict = comparison.verdict
+        if verdict not in ("regression", "inconclusive"):
+            return verdict
         if self._request.accept:
-            return "regression, accepted"
-        raise StepError(
-            "regression",
-            "These wheels are slower than the last good night's.",
-            remedy="find the commit with `bisect --benchmark=NAME`, or run again with --accept.",
-        )
+            return f"{verdict}, accepted"
+        if verdict == "regression":
+            raise StepError(
+                "regression",
+                "These wheels are slower than the last good night's.",
+                remedy="find the commit with `bisect --benchmark=NAME`, or run again with --accept.",
+            )
+        if slower := comparison.likely_slower():
+            ratios = "; ".join(f"{name} took {r:.1f} times as long" for name, r in slower.items())
+            raise StepError(
+                "likely-regression",
+                f"The benchmarks are inconclusive, but a large slowdown is likely: {ratios}.",
+                remedy="run again with a larger --budget to settle it, or with --accept.",
+            )
+        return "inconclusive, so the baseline stays"
 
     def _publish(self) -> str:
         if self._request.index is None:
             raise _SkippedError("no --index")
-        publishing.add_to_index(self._build.out, self._request.index)
+        publishing.add_to_index(self._wheels, self._request.index, self._manifest)
         return f"to {self._request.index}"

@@ -2,16 +2,18 @@
 
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
 from jaxkiln.base.catalogue import Listed, PublishedSet
-from jaxkiln.base.errors import StepError
+from jaxkiln.base.config import required_tests
+from jaxkiln.base.errors import InputError, StepError
 from jaxkiln.base.formats import MANIFEST, REQUIREMENTS, SBOM, manifest_text, read_manifest
 from jaxkiln.base.manifest import Manifest, for_publishing
+from jaxkiln.base.request import Tests
 from jaxkiln.decisions import listing
 from jaxkiln.decisions.sbom import sbom_text
 from jaxkiln.steps.audit.contents import metadata_of
@@ -19,7 +21,8 @@ from jaxkiln.steps.audit.refusal import DamagedError
 from jaxkiln.steps.smoke.venv import check_wheels
 from jaxkiln.steps.static_index import StaticIndex
 from jaxkiln.workflows.audit import Audit, audit_failure, audit_listed
-from jaxkiln.workflows.verify import SmokeRequest, Verdict, verify
+from jaxkiln.workflows.proving import Proof, private_copy, prove
+from jaxkiln.workflows.verify import SmokeRequest
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +30,6 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class Publication:
     audit: Audit
-    verdict: Verdict
     entry: PublishedSet
     requirements: Path
 
@@ -39,32 +41,45 @@ def check_index(index: Path) -> None:
 
 def publish(
     request: SmokeRequest,
+    manifest: Manifest,
+    tests: Tests,
     index: Path,
     *,
     on_audit: Callable[[Audit], None],
-    on_verdict: Callable[[Verdict], None],
+    on_proof: Callable[[Proof], None],
 ) -> Publication:
-    manifest = read_manifest(request.wheels)
     check_index(index)
     audit = audit_listed(request.wheels, manifest)
     if error := audit_failure(audit):
         raise error
     on_audit(audit)
-    on_verdict(verdict := verify(request))
-    if verdict.error:
-        raise verdict.error
-    if verdict.wheels != manifest.wheels:
-        raise StepError(
-            "checksum-mismatch",
-            f"The set in {request.wheels} was replaced while it was being tested.",
-            remedy="publish again when no build is writing to that folder.",
-        )
-    return Publication(audit, verdict, *_add(request.wheels, manifest, StaticIndex(index)))
+    with private_copy(request.wheels, manifest) as copy:
+        on_proof(proof := prove(replace(request, wheels=copy), tests))
+        if proof.verdict.error:
+            raise proof.verdict.error
+        return Publication(audit, *_add(copy, manifest, StaticIndex(index)))
 
 
-def add_to_index(wheels: Path, index: Path) -> Path:
+def tests_for(manifest: Manifest, stand_in: str | None) -> Tests:
+    """What the set's profile requires. `stand_in` counts only if that profile is not here."""
+    try:
+        return required_tests(manifest.profile)
+    except InputError as error:
+        if error.cause != "unknown-profile":
+            raise
+    if stand_in:
+        return required_tests(stand_in)
+    raise InputError(
+        "unknown-profile",
+        f"The set was built with the profile {manifest.profile!r}, which is not in configs/ here, "
+        "so the tests that it requires are unknown.",
+        remedy="publish from the folder that has that profile, or name another with --profile.",
+    )
+
+
+def add_to_index(wheels: Path, index: Path, tested: Manifest | None = None) -> Path:
     """Make a set that is proven already the index's newest. Returns its requirements file."""
-    return _add(wheels, read_manifest(wheels), StaticIndex(index))[1]
+    return _add(wheels, tested or read_manifest(wheels), StaticIndex(index))[1]
 
 
 def _add(folder: Path, manifest: Manifest, index: StaticIndex) -> tuple[PublishedSet, Path]:

@@ -21,39 +21,37 @@ _SUSPECTS_SHOWN = 20
 
 
 def nightly(flags: Flags) -> Outcome:
-    from jaxkiln.cli.commands.speed import clear_reports, write_reports
+    from jaxkiln.cli.commands.speed import write_reports
     from jaxkiln.cli.night_summary import summary
-    from jaxkiln.cli.reports import Reports
+    from jaxkiln.cli.reports import NIGHT_PAGE, NIGHT_RECORD, Reports, clear_earlier
     from jaxkiln.workflows.nightly import Nightly, NightRequest
-    from jaxkiln.workflows.verify import SmokeRequest
 
-    profile = setting("profile", flags.get("profile"), values.text) or "nightly"
-    build = load_request({**flags, "profile": profile})
+    default = None
+    try:
+        profile = setting("profile", flags.get("profile"), values.text) or "nightly"
+        build = load_request({**flags, "profile": profile})
+        default = "gpu" if gpu_kind(build) else "cpu"
+    finally:
+        reports = clear_earlier("nightly", flags, default)
     request = NightRequest(
         build=build,
-        backend=options.backend(flags, gpu_by_default=bool(gpu_kind(build))),
+        backend=options.backend(flags, gpu_by_default=default == "gpu"),
         history=options.path(flags, "history") or paths.home() / "nightly" / build.profile,
-        skip=setting("skip", flags.get("skip"), values.some_of("smoke", "bench")) or (),
+        skip=setting("skip", flags.get("skip"), values.some_of("smoke", "tests", "bench")) or (),
         index=options.path(flags, "index"),
         accept=bool(flags.get("accept")),
         system_cuda=options.system_cuda(flags),
-        timeout=options.count(flags, "timeout") or SmokeRequest.timeout,
+        timeout=options.count(flags, "timeout"),
         only=options.workloads(flags),
         budget=options.count(flags, "budget"),
     )
-    reports = options.reports(flags)
-    record, page = reports / "nightly.json", reports / "nightly.md"
-    smoke = Reports(reports, f"{request.backend}_smoke")
+    record, page = reports / NIGHT_RECORD, reports / NIGHT_PAGE
     with progress_display() as show:
         run = Nightly(request, render.announce, show)
-        for stale in (record, page):
-            stale.unlink(missing_ok=True)
-        smoke.clear()
-        clear_reports(reports, request.backend)
         run.run()
 
-    if run.smoke:
-        smoke.write(run.smoke)
+    if run.proof:
+        Reports(reports, f"{request.backend}_smoke").write(run.proof)
     speeds = (
         write_reports(run.measured, reports, request.history / "benchmarks")
         if run.measured

@@ -2,17 +2,19 @@
 
 import logging
 import shlex
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from jaxkiln.base import paths, values
 from jaxkiln.base.config import setting
-from jaxkiln.base.errors import InputError
+from jaxkiln.base.errors import InputError, KilnError
 from jaxkiln.base.formats import read_manifest
 from jaxkiln.cli import options, render, render_audit
 from jaxkiln.cli.runner import Flags, Outcome
 
 log = logging.getLogger(__name__)
+
+_FROM_REPORT = ("backend", "checks", "tests", "reports")
 
 
 def audit(flags: Flags) -> Outcome:
@@ -24,38 +26,60 @@ def audit(flags: Flags) -> Outcome:
 
 
 def publish(flags: Flags) -> Outcome:
+    from jaxkiln.cli import reports
     from jaxkiln.workflows import publishing
-    from jaxkiln.workflows.verify import SmokeRequest
+    from jaxkiln.workflows.proving import Proof
+    from jaxkiln.workflows.verify import SmokeRequest, Verdict
 
+    files = reports.Reports(reports.clear_earlier("publish", flags), "publish")
     if (index := setting("index", flags.get("index"), _folder)) is None:
         raise InputError("usage", "publish needs the index's folder.", remedy="add --index=DIR.")
     wheels = options.wheels(flags)
     manifest = read_manifest(wheels)
+    tests = replace(
+        publishing.tests_for(manifest, setting("profile", flags.get("profile"), values.text)),
+        source=setting("source", flags.get("source"), values.source),
+        timeout=options.count(flags, "timeout"),
+    )
     is_for_gpu = bool(manifest.cuda or manifest.rocm)
     request = SmokeRequest(
         wheels=wheels,
         backend=options.backend(flags, gpu_by_default=is_for_gpu),
         venv=paths.home() / "venvs" / "publish",
         python=options.python(flags),
-        timeout=options.count(flags, "timeout") or SmokeRequest.timeout,
+        timeout=tests.timeout or SmokeRequest.timeout,
         system_cuda=options.system_cuda(flags),
     )
     if is_for_gpu and request.backend == "cpu":
         log.warning("This GPU set is tested on the CPU only.")
-    done = publishing.publish(
-        request,
-        index,
-        on_audit=lambda audit: render.announce_findings(audit.findings),
-        on_verdict=lambda verdict: render.announce_checks(verdict.checks),
-    )
+    proof = Proof(Verdict(request, (), manifest.wheels))
+
+    def keep(found: Proof) -> None:
+        nonlocal proof
+        proof = found
+        render.announce_checks(found.verdict.checks)
+
+    try:
+        done = publishing.publish(
+            request,
+            manifest,
+            tests,
+            index,
+            on_audit=lambda audit: render.announce_findings(audit.findings),
+            on_proof=keep,
+        )
+    except KilnError as error:
+        report = files.write(proof if proof.verdict.error else proof.failed("publish", error))
+        error.details.update({key: report[key] for key in _FROM_REPORT if key in report})
+        raise
+    report = files.write(proof)
     data = {
         "index": index,
         "set": done.entry.id,
         "requirements": done.requirements,
         "wheels": [asdict(wheel) for wheel in done.entry.wheels],
-        "backend": request.backend,
-        "checks": [asdict(check) for check in done.verdict.checks],
         "findings": [asdict(finding) for finding in done.audit.findings],
+        **{key: report[key] for key in _FROM_REPORT if key in report},
     }
     install = ("pip", "install", "--extra-index-url", index.as_uri(), "-r", str(done.requirements))
     return Outcome(data, f"Published {done.entry.id} in {index}\nTo install: {shlex.join(install)}")

@@ -10,14 +10,17 @@ from jaxkiln.cli import options
 from jaxkiln.cli.bench import reports as report_files
 from jaxkiln.cli.bench.reports import Written
 from jaxkiln.cli.bench.summary import printable
+from jaxkiln.cli.commands.testing import wheels_of_project
+from jaxkiln.cli.reports import clear_earlier
 from jaxkiln.cli.runner import Flags, Outcome, fail
 from jaxkiln.workflows.benchmark import BenchRequest, Measured, benchmark, judged
 
 
 def bench(flags: Flags) -> Outcome:
+    reports = clear_earlier("bench", flags)
     against = setting("against", flags.get("against"), values.text)
     request = BenchRequest(
-        wheels=options.wheels(flags),
+        wheels=wheels_of_project(flags),
         backend=options.backend(flags),
         against="pypi" if (against or "").lower() == "pypi" else options.path(flags, "against"),
         only=options.workloads(flags),
@@ -25,8 +28,7 @@ def bench(flags: Flags) -> Outcome:
         python=options.python(flags),
         system_cuda=options.system_cuda(flags),
     )
-    reports, history = _folders(flags)
-    clear_reports(reports, request.backend)
+    history = _folders(flags)[1]
     measured = benchmark(request)
     return _outcome(measured, write_reports(measured, reports, history), flags)
 
@@ -48,17 +50,12 @@ def compare(flags: Flags) -> Outcome:
     return _outcome(measured, report_files.write(measured, files, past), flags)
 
 
-def clear_reports(reports: Path, backend: str) -> None:
-    """Before measuring, so that a run that is killed leaves no earlier run's pass."""
-    report_files.clear(report_files.bench_files_in(reports, backend))
-
-
 def write_reports(measured: Measured, reports: Path, history: Path | None) -> Written:
     """With `history`, the report shows the trend of the runs there, and the new run joins them."""
     backend = measured.new.backend
-    clear_reports(reports, backend)
     past = bench_files.read_history(history, backend) if history else []
-    written = report_files.write(measured, report_files.bench_files_in(reports, backend), past)
+    report_files.clear(files := report_files.bench_files_in(reports, backend))
+    written = report_files.write(measured, files, past)
     if history:
         bench_files.add_to_history(history, measured.new)
     return written

@@ -16,6 +16,8 @@ MARGIN = 0.10  # "no change" rules out a change of this size
 THRESHOLD = 0.03  # a change counts if all of its interval is beyond this
 SEPARATE_THRESHOLD = 0.10  # the same, for runs that were not interleaved
 DRIFT = 0.05  # between two such runs on a machine that seems the same in both
+LARGE = 1.25  # an inconclusive estimate of this ratio makes a large slowdown likely
+LARGE_UNBOUNDED = 1.5  # the same from one or two processes, which can differ by a quarter
 _BUSY = 0.1  # a load that is worth a warning
 
 Verdict = Literal["regression", "inconclusive", "improvement", "no-change"]
@@ -44,6 +46,16 @@ class Comparison:
 
     def named(self, verdict: RowVerdict) -> list[str]:
         return [row.name for row in self.rows if row.verdict == verdict]
+
+    def likely_slower(self) -> dict[str, float]:
+        """The inconclusive workloads whose best estimate is a large slowdown, with that ratio."""
+        return {
+            row.name: row.change.ratio
+            for row in self.rows
+            if row.verdict == "inconclusive"
+            and row.change
+            and row.change.ratio >= (LARGE if row.change.low else LARGE_UNBOUNDED)
+        }
 
 
 def compare(base: BenchRun, new: BenchRun) -> Comparison:

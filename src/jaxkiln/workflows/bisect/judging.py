@@ -3,29 +3,26 @@
 import logging
 import os
 import shlex
-import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from jaxkiln.base import paths, process
+from jaxkiln.base import paths
 from jaxkiln.base.errors import InputError, StepError
 from jaxkiln.base.files import locked, sha256_of
 from jaxkiln.base.formats import read_manifest
-from jaxkiln.base.model import Command, MainProject
+from jaxkiln.base.model import MainProject
 from jaxkiln.decisions.bisection import Verdict
-from jaxkiln.steps.smoke.checks import Backend, bytecode_folder, seal_bytecode
-from jaxkiln.steps.smoke.venv import interpreter
-from jaxkiln.workflows import verify
+from jaxkiln.steps.smoke.checks import Backend
+from jaxkiln.workflows import own_test, verify
 from jaxkiln.workflows.benchmark import BenchRequest, benchmark, check_names
 from jaxkiln.workflows.fresh_venv import VenvRequest, check_set, install_set
 
 log = logging.getLogger(__name__)
 
 EVERY_CHECK = "all"
-_WHEELS_VARIABLE = "JAXKILN_WHEELS"
-_UNTESTABLE, _NOT_STARTED = 125, (126, 127)  # as for `git bisect run`
+_UNTESTABLE = 125  # as for `git bisect run`
 
 
 @dataclass(frozen=True)
@@ -54,7 +51,7 @@ class Criterion:
     def needs_wheels(self) -> bool:
         """False for a command that only runs in the venv, and does not look at the set."""
         texts = [os.fsencode(self.command or ""), *map(Path.read_bytes, self._named_files())]
-        return not self.command or any(_WHEELS_VARIABLE.encode() in text for text in texts)
+        return not self.command or any(own_test.WHEELS_VARIABLE.encode() in text for text in texts)
 
     def _named_files(self) -> Iterator[Path]:
         with suppress(ValueError):
@@ -99,35 +96,17 @@ class Judge:
         self, commit: str, wheels: Path | None = None, log_file: Path | None = None
     ) -> Judgement:
         """In the venv as it stands."""
-        asked, python, log_file = (
-            self.criterion,
-            interpreter(self.venv),
-            log_file or _log_file(commit),
-        )
+        asked, log_file = self.criterion, log_file or _log_file(commit)
         env = {
-            "PATH": os.pathsep.join([str(python.parent), *os.get_exec_path()]),
-            "VIRTUAL_ENV": str(self.venv),
-            "PYTHONPYCACHEPREFIX": str(bytecode_folder()),
             "JAXKILN_BISECT_COMMIT": commit,
             "JAXKILN_BISECT_TREE": str(self.tree),
-            **({_WHEELS_VARIABLE: str(wheels)} if wheels else {}),
+            **({own_test.WHEELS_VARIABLE: str(wheels)} if wheels else {}),
         }
-        if Path("jax/__init__.py").exists():  # or that would be tested at every step
-            env["PYTHONSAFEPATH"] = "1"
-        shell = ("cmd", "/c") if sys.platform == "win32" else ("/bin/sh", "-c")
-        unset = ("PYTHONHOME", "PYTHONPATH", "PYTHONDONTWRITEBYTECODE", _WHEELS_VARIABLE)
-        run = Command((*shell, asked.command or ""), Path.cwd(), env, unset)
         with locked(self.venv):
-            code = process.run_logged(run, log_file, timeout=asked.timeout).code
-            seal_bytecode(python)
-        if code in _NOT_STARTED:
-            raise InputError(
-                "bad-test-command",
-                f"The shell could not start the test command (exit code {code}); see {log_file}.",
-                remedy="correct --test. If it needs a tool such as pytest, add --packages=pytest.",
+            code, ending = own_test.run(
+                asked.command or "", self.venv, env, log_file, asked.timeout
             )
         verdict: Verdict = "good" if code == 0 else "skip" if code == _UNTESTABLE else "bad"
-        ending = f"no end in {asked.timeout} s" if code is None else process.describe_exit(code)
         return Judgement(verdict, ending, str(log_file))
 
     def _by_smoke(self, wheels: Path) -> Judgement:

@@ -5,10 +5,21 @@ import subprocess
 
 import pytest
 
+from jaxkiln.base.files import sha256_of
 from jaxkiln.base.formats import read_lock
 from jaxkiln.cli.tasks import namespace
 from tests import rig
-from tests.project import FOUR, REPOSITORY, TYPENAME, edit, new_file, origins, snapshot
+from tests.project import (
+    BIN,
+    FOUR,
+    REPOSITORY,
+    TYPENAME,
+    edit,
+    new_file,
+    origins,
+    replace_in,
+    snapshot,
+)
 from tests.upstream.moving import add_workload, with_numerics, without_bazel
 
 NINE = edit(
@@ -116,6 +127,47 @@ def test_a_slower_or_wrong_night_is_not_good(nightly, fork):
         2,
     )
     assert nightly.invoke("nightly", "--accept")["good"]
+
+
+def hashes(folder):
+    return {sha256_of(wheel) for wheel in folder.rglob("*.whl")}
+
+
+def test_a_night_releases_only_the_bytes_that_it_tested_and_measured(nightly, fork):
+    without_bazel(fork)
+    index, history = nightly.folder / "index", nightly.folder / "history"
+    night = ("nightly", f"--index={index}", f"--history={history}", "--budget=1")
+    # The workload's set-up outlasts the budget, so each comparison has one process a side.
+    replace_in(nightly.root / "benchmarks/own.py", "    return", "    time.sleep(0.4)\n    return")
+    (nightly.root / "benchmarks/intruder.py").write_text(
+        "import os, subprocess\nfrom benchmarks.own import bench_tanh as work\n"
+        "def bench_intruder():\n"
+        f"    argv = [{str(BIN / 'invoke')!r}, 'build', '--profile=nightly', '--patches=other']\n"
+        f"    env = {{**os.environ, 'JAXKILN_HOME': {str(nightly.home)!r}}}\n"
+        f"    subprocess.run(argv, cwd={str(nightly.root)!r}, env=env, check=True, stdout=2)\n"
+        "    return work()\n"
+    )
+    (nightly.root / "other").mkdir()
+    (nightly.root / "other/four.patch").write_text(FOUR)
+    first = {wheel["sha256"] for wheel in nightly.invoke(*night, "--only=intruder")["wheels"]}
+    assert hashes(index) == hashes(history) == first != hashes(nightly.dist)
+
+    source = (fork.path / "jax/numpy.py").read_text()
+    slow = "import time\ntanh = placed(lambda x: time.sleep(0.04) or np.tanh(x))\n"
+    fork.commit({"jax/numpy.py": source + slow})
+    slower = nightly.invoke(*night, code=1)
+    assert (slower["speed"], slower["error"]["cause"]) == ("inconclusive", "likely-regression")
+    assert hashes(index) == hashes(history) == first
+
+    fork.commit({"jax/numpy.py": source + "# as fast as before\n"})
+    replace_in(nightly.root / "benchmarks/own.py", "sleep(0.002)", "sleep(0.05)")
+    unclear = nightly.invoke(*night)
+    assert (unclear["speed"], unclear["good"], unclear["is_baseline"]) == (
+        "inconclusive",
+        True,
+        False,
+    )
+    assert hashes(history) == first < hashes(index)
 
 
 def test_the_workflows_pass_actionlint_and_use_flags_that_exist(tools):

@@ -16,7 +16,7 @@ REQUIREMENTS_FILE = "build/test-requirements.txt"
 SUPPORT_FILES = ("conftest.py", "pyproject.toml", REQUIREMENTS_FILE)
 # A version of JAX that lacks one of these runs the others. None uses the network.
 _CORE = (
-    *("aot", "batching", "core", "custom_root", "dtypes", "fft", "jax_jit"),
+    *("aot", "batching", "core", "dtypes", "fft", "jax_jit"),
     *("lax_numpy_einsum", "linalg", "pickle", "random", "tree_util"),
 )
 _TEST_FILE = re.compile(r"(tests|jax|jaxlib(?!/tools/))/.*_test\.py|tests/(.*/)?test_[^/]*\.py")

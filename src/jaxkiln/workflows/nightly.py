@@ -25,7 +25,7 @@ from jaxkiln.steps.source import clone, history
 from jaxkiln.steps.wheels.publish import check_output
 from jaxkiln.workflows import audit, build, patching, pinning, publishing, survey, verify
 from jaxkiln.workflows.benchmark import BenchRequest, Measured, benchmark, check_names
-from jaxkiln.workflows.output_folder import publish_set
+from jaxkiln.workflows.output_folder import note_attempt, publish_set
 from jaxkiln.workflows.proving import Proof, private_copy, run_tests
 
 log = logging.getLogger(__name__)
@@ -98,6 +98,7 @@ class Nightly:
             "publish": self._publish,
         }
         with locked(self._request.history, "another nightly run"), ExitStack() as self._cleanup:
+            note_attempt(self._build.out)
             self._baseline = self._read_baseline()
             done = [self._attempt(name, step) for name, step in steps.items()]
             passed = {step.name for step in done if step.status == "passed"}
@@ -263,7 +264,7 @@ class Nightly:
             raise StepError(
                 "regression",
                 "These wheels are slower than the last good night's.",
-                remedy="find the commit with `bisect --benchmark=NAME`, or run again with --accept.",
+                remedy="find the commit with `bisect --benchmark=NAME`, or --accept this night.",
             )
         if slower := comparison.likely_slower():
             ratios = "; ".join(f"{name} took {r:.1f} times as long" for name, r in slower.items())

@@ -153,7 +153,8 @@ def _subject(run: BenchRun) -> str:
     subject = run.subject
     commit = f" at {subject.commit[:12]}" if subject.commit else ""
     patches = f"with {', '.join(subject.patches)}" if subject.patches else "unpatched"
-    return f"jax {subject.version}{commit}, {patches}, from {subject.origin}"
+    hashes = ", ".join(f"{file.partition('-')[0]} {h:.12}" for file, h in subject.wheels.items())
+    return f"jax {subject.version}{commit}, {patches}, from {subject.origin} (sha256: {hashes})"
 
 
 def _host(run: BenchRun) -> str:

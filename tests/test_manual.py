@@ -39,6 +39,7 @@ def reader(forked, fork, closed_port):
     root = forked.root
     without_bazel(fork)
     with_numerics(fork)
+    fork.commit({"tests/fft_test.py": "def test_import():\n    import jax.numpy\n"})
     set_version(fork, "90.0.0", "90.0.0")
     git(fork.path, "tag", "--force", "jax-v0.4.38")
     fork.commit({"jax/broken.py": ""})
@@ -63,6 +64,8 @@ def reader(forked, fork, closed_port):
     (root / "check.py").write_text(
         "import importlib.util as u\nassert not u.find_spec('jax.broken')"
     )
+    (root / "my_tests").mkdir()
+    (root / "my_tests/test_mine.py").write_text("def test_import():\n    import jax\n")
     forked.stand_ins = {
         r"/srv/wheels|/mnt/team/jax-wheels": lambda found: f"{forked.folder}{found[0]}",
         "/path/to/set": "old-dist",

@@ -48,6 +48,10 @@ class Selection:
     core: tuple[str, ...]
     untested: tuple[str, ...]  # patched source files for which no test was found
 
+    @property
+    def parts(self) -> dict[str, tuple[str, ...]]:
+        return {"named": self.named, PATCHED: self.patched, CORE: self.core}
+
 
 def is_test(path: str) -> bool:
     return bool(_TEST_FILE.fullmatch(path))

@@ -73,10 +73,10 @@ class UpstreamRun:
                 "No test ran: JAX has no test file for this selection at the set's commit.",
                 remedy="add a test to a patch, or give --upstream-tests core or a file's name.",
             )
-        named = self.results.get("named")
-        if self.counts["passed"] and not (named and not named.passed):
+        idle = [name for name, part in self.results.items() if not part.passed]
+        if self.counts["passed"] and idle in ([], ["patched"]):  # which may all need a GPU
             return None
-        files = self.selection.named or (*self.selection.patched, *self.selection.core)
+        files = [file for name in idle for file in self.selection.parts[name]]
         return StepError(
             "no-tests-ran",
             f"No test ran in {listed(files)}: all were skipped, or none was found. Log: {self.log}",
@@ -121,7 +121,7 @@ def _run_selection(
     folder: Path,
     log_file: Path,
 ) -> dict[str, pytest_run.Results]:
-    parts = {"named": selection.named, "patched": selection.patched, "core": selection.core}
+    parts = selection.parts
     results: dict[str, pytest_run.Results] = {}
     if not any(parts.values()):
         return results

@@ -138,7 +138,7 @@ def test_a_night_releases_only_the_bytes_that_it_tested_and_measured(nightly, fo
     index, history = nightly.folder / "index", nightly.folder / "history"
     night = ("nightly", f"--index={index}", f"--history={history}", "--budget=1")
     # The workload's set-up outlasts the budget, so each comparison has one process a side.
-    replace_in(nightly.root / "benchmarks/own.py", "    return", "    time.sleep(0.4)\n    return")
+    replace_in(nightly.root / "benchmarks/own.py", "    return", "    time.sleep(0.6)\n    return")
     (nightly.root / "benchmarks/intruder.py").write_text(
         "import os, subprocess\nfrom benchmarks.own import bench_tanh as work\n"
         "def bench_intruder():\n"

@@ -85,7 +85,6 @@ def main() -> int:
             "JAXKILN_HOME": str(scratch / "home"),
             "JAXKILN_SOURCE": str(large_source(scratch)),
             "JAXKILN_REF": "small",
-            "MINI_REDIST": str(rig.COMPILERS),
             "PATH": f"{rig.LAUNCHERS}:{rig.COMPILERS}/bin:{os.environ['PATH']}",
         }
         ours, plain = cold(scratch, rounds)

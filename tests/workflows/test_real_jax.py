@@ -151,7 +151,9 @@ def test_what_prebuilt_wheels_cannot_do_is_refused(quick):
     quick.refused(2, "unknown-ref", "build", "--ref=0.4.99")
     quick.refused(2, "no-prebuilt-wheel", "build", "--ref=0.5.0", "--rocm=7")
     quick.add_patch("tests.patch", XLA_LEVEL.replace("xla/", "tests/"))
-    assert "no tests/ folder" in quick.refused(1, "patch-conflict", "build")
+    assert quick.states()["tests.patch"] == "applied"
+    quick.add_patch("tests.patch", XLA_LEVEL.replace("xla/", "docs/"))
+    assert "no docs/ folder" in quick.refused(1, "patch-conflict", "build")
     assert not quick.dist.exists()
 
 

@@ -3,7 +3,7 @@
 import json
 import shutil
 
-from tests.project import FOUR, XLA_LEVEL, findings, new_file, replace_in
+from tests.project import FOUR, XLA_LEVEL, edit, findings, new_file, replace_in
 
 TOKEN = "t0ken-0f-the-team"
 
@@ -55,3 +55,22 @@ def test_a_manifest_without_the_patches_texts_finds_them_by_hash(project):
     assert again["identical"] and again["patches"] == first["patches"]
     replace_in(patch, "= 1", "= 2")
     assert "mine.patch" in project.refused(2, "patch-missing", *repeat)
+
+
+def test_a_manifest_and_a_bundle_keep_the_order_of_a_series_file(project):
+    (shared := project.folder / "shared").mkdir()
+    (project.patches / "team").symlink_to(shared)
+    project.add_patch("team/z.patch", new_file("deep/jax/mine.py", "MINE = 1"))
+    project.add_patch("#1.patch", edit("jax/mine.py", "MINE = 1", "MINE = 2", line=1))
+    project.add_patch("off.patch", FOUR)
+    project.add_patch("series", "team/z.patch -p2\n# off.patch\n./#1.patch\n")
+    first = project.invoke("build", "--profile=quick")
+    applied = [(p["name"], p["files"]) for p in first["patches"] if p["state"] == "applied"]
+    assert applied == [("z.patch", ["jax/mine.py"]), ("#1.patch", ["jax/mine.py"])]
+    bundle = project.invoke("bundle", "--profile=quick")["bundle"]
+
+    for folder in (project.patches, shared):
+        shutil.rmtree(folder)
+    for flag in ("--from-manifest=dist", f"--bundle={bundle}"):
+        again = project.invoke("build", flag, "--dry-run")["patches"]
+        assert [(p["name"], p["files"]) for p in again if p["state"] == "applied"] == applied

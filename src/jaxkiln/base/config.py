@@ -203,7 +203,7 @@ def _shown(value: object) -> str:
         return f"[{', '.join(map(_shown, value))}]"
     if not isinstance(value, str):
         return scrubbed(repr(value))
-    options = (f"--{word.removeprefix('--')}" for word in value.split(" --"))
+    options = (f"--{w.lstrip('-')}" for w in value.split(" --") if "=" in w or "--" in value)
     return repr(scrubbed(value, secret_values(options)))
 
 

@@ -60,11 +60,12 @@ class PatchFile:
 
     path: RelativePath
     text: str
+    strip: int | None = None  # its -p option in a `series` file
 
     @classmethod
     def of(cls, patch: Patch, folder: Path) -> "PatchFile":
         path = patch.path.relative_to(folder).as_posix().replace("\\", "_")
-        return cls(path, patch.content.decode("latin-1"))
+        return cls(path, patch.content.decode("latin-1"), patch.listed_strip)
 
 
 @dataclass(frozen=True)

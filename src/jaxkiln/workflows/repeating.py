@@ -14,6 +14,7 @@ from jaxkiln.base.manifest import Flags, Manifest, PatchFile, Tools
 from jaxkiln.base.request import Request
 from jaxkiln.decisions import native
 from jaxkiln.decisions.bazel_options import joined
+from jaxkiln.steps.patching.listing import write_listing
 from jaxkiln.steps.patching.parse import parse_patch
 from jaxkiln.workflows.patching import patches_folder, series_of
 
@@ -44,6 +45,7 @@ def request_from(manifest: Manifest, flags: Mapping[str, object]) -> Iterator[Re
         _check_patches(manifest, files)
         for file in files:
             write_atomically(folder / file.path, file.text.encode("latin-1"))
+        write_listing(folder, ((file.path, file.strip) for file in files))
         yield replace(
             request,
             ref=request.target.ref,  # so that no lock is written

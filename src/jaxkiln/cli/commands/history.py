@@ -9,7 +9,7 @@ from jaxkiln.base.config import load_request, setting
 from jaxkiln.base.errors import InputError, StepError
 from jaxkiln.base.files import write_atomically
 from jaxkiln.base.model import TITLES
-from jaxkiln.base.secrets import is_secret
+from jaxkiln.base.secrets import masked
 from jaxkiln.base.urls import without_credentials
 from jaxkiln.cli import options, render
 from jaxkiln.cli.progress import progress_display
@@ -141,8 +141,8 @@ def _from_source(flags: Flags, good: str, bad: str) -> str:
         for value in given if isinstance(given, list) else [given]:
             if value is True:
                 words.append(flag)
-            elif value and not is_secret(text := without_credentials(str(value))):
-                words.append(f"{flag}={shlex.quote(text)}")
+            elif value:
+                words.append(f"{flag}={shlex.quote(masked(without_credentials(str(value))))}")
     return " ".join(words)
 
 

@@ -8,7 +8,8 @@ from jaxkiln.base.errors import StepError
 from jaxkiln.base.git import Git
 from jaxkiln.base.missing import MissingFilesError
 from jaxkiln.base.model import TITLES, PatchResult, PatchState
-from jaxkiln.base.patch import Patch
+from jaxkiln.base.patch import FileChange, Patch
+from jaxkiln.decisions.checkout import BUILD_PY
 from jaxkiln.decisions.patches import (
     Circumstances,
     is_for,
@@ -152,6 +153,13 @@ def _try(
     staged: Staged, patch: Patch, given: Circumstances, lacking: Collection[str]
 ) -> PatchResult:
     refuse_missing(patch, lacking)
+    is_archive = given.prebuilt and BUILD_PY not in staged.entries
+    if is_archive and (rest := _without_tests(patch)).commits != patch.commits:
+        # A source archive has no tests/. `verify` applies those changes to the tests from git.
+        if not rest.commits:
+            return patch.result(PatchState.APPLIED, "it changes only tests")
+        result = _try(staged, rest, given, lacking)
+        return patch.result(result.state, result.reason)
     if given.prebuilt and (outside := _outside_archive(patch, staged.entries)):
         reason = f"{outside}: {_NOT_IN_ARCHIVE} {outside.partition('/')[0]}/ folder"
         return patch.result(PatchState.CONFLICT, reason)
@@ -165,6 +173,14 @@ def _try(
     if (problem or staged.entries == before) and staged.has(patch):
         return patch.result(PatchState.ALREADY_UPSTREAM, "the tree has this change")
     return patch.result(PatchState.CONFLICT if problem else PatchState.APPLIED, problem or "")
+
+
+def _without_tests(patch: Patch) -> Patch:
+    def is_kept(change: FileChange) -> bool:
+        return not all(path.startswith("tests/") for path in change.paths(patch.strip))
+
+    commits = (tuple(filter(is_kept, commit)) for commit in patch.commits)
+    return replace(patch, commits=tuple(filter(None, commits)))
 
 
 def _outside_archive(patch: Patch, paths: Collection[str]) -> str | None:

@@ -23,6 +23,7 @@ from jaxkiln.steps.bundle import Contents, check_target, pack
 from jaxkiln.steps.index import published
 from jaxkiln.steps.index.simple import Index
 from jaxkiln.steps.patching.folder import load_series
+from jaxkiln.steps.patching.listing import write_listing
 from jaxkiln.steps.source import clone, pinned_archive
 from jaxkiln.steps.store.inventory import marked_as_ours
 from jaxkiln.steps.toolkit import cache
@@ -129,9 +130,10 @@ def _sources(request: Request, patched: Patched, packed: Path) -> None:
     pinned = replace(patched.pinned.lock, source=source, profile=None)
     write_lock(lock, pinned, locks.downloads(request.profile))
     folder = patching.patches_folder(request)
-    for patch in load_series(folder):
-        name = patch.path.relative_to(folder)
-        write_atomically(packed / layout.PATCHES / name, patch.path.read_bytes())
+    series = {patch.path.relative_to(folder).as_posix(): patch for patch in load_series(folder)}
+    for name, patch in series.items():
+        write_atomically(packed / layout.PATCHES / name, patch.content)
+    write_listing(packed / layout.PATCHES, ((name, p.listed_strip) for name, p in series.items()))
     for project, tree in patched.trees.items() if patched.pinned.lock.archive is None else ():
         if project == "jax" or request.xla_source or request.xla_commit:
             clone.export(tree.git, tree.record.base, packed / layout.SOURCES[project])

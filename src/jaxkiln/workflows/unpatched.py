@@ -11,7 +11,7 @@ from jaxkiln.base.files import empty_folder, link_or_copy
 from jaxkiln.base.git import Git
 from jaxkiln.base.manifest import Manifest
 from jaxkiln.base.model import PatchResult, PatchState
-from jaxkiln.base.patch import Patch
+from jaxkiln.base.patch import Patch, shown
 from jaxkiln.decisions.members import member_for
 from jaxkiln.steps.patching.parse import parse_patch
 from jaxkiln.steps.smoke.contents import Contents, module_name
@@ -95,7 +95,7 @@ class Patched:
             namesakes = (
                 parse_patch(Path(file.path), result.project, file.text.encode("latin-1"))
                 for file in self.manifest.series or ()
-                if Path(file.path).name == result.name
+                if shown(Path(file.path).name) == result.name
             )
             placed = (replace(patch, strip=strip) for patch in namesakes for strip in range(16))
             yield result, next((patch for patch in placed if patch.files == result.files), None)
@@ -107,12 +107,14 @@ def _link(source: str, target: str) -> None:
 
 def _reverse(patch: Patch, folder: Path) -> bool:
     """Only its changes to the files that are in the wheels, or were."""
-    include = [
-        "--include=" + re.sub(r"([*?[\\])", r"\\\1", path)
-        for change in patch.changes
-        if (paths := change.paths(patch.strip))[-1] != _REWRITTEN
-        and ((folder / paths[-1]).exists() if change.new else paths[0].startswith(_PACKAGES))
-        for path in paths
-    ]
     options = ("--reverse", "--whitespace=nowarn", "--unidiff-zero", f"-p{patch.strip}")
-    return not include or Git(folder).attempt("apply", *options, *include, stdin=patch.diff).ok
+    for commit in reversed(patch.commits):
+        diff = b"".join(
+            change.text
+            for change in commit
+            if (path := change.paths(patch.strip)[-1]) != _REWRITTEN
+            and ((folder / path).exists() if change.new else path.startswith(_PACKAGES))
+        )
+        if diff and not Git(folder).attempt("apply", *options, stdin=diff).ok:
+            return False
+    return True

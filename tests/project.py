@@ -41,6 +41,10 @@ class Project:
             "PATH": os.pathsep.join(map(str, [rig.LAUNCHERS, rig.COMPILERS / "bin", *system])),
             "JAXKILN_HOME": str(self.home),
             "JAXKILN_BAZEL_MIRROR": (folder / "no-mirror").as_uri(),
+            # No test may reach GitHub, even by mistake.
+            "GIT_CONFIG_COUNT": "1",
+            "GIT_CONFIG_KEY_0": f"url.{(folder / 'no-github').as_uri()}/.insteadOf",
+            "GIT_CONFIG_VALUE_0": "https://github.com/",
             "NO_PROXY": "127.0.0.1,localhost," + os.environ.get("NO_PROXY", ""),
         }
 

@@ -100,6 +100,11 @@ def test_a_folder_may_have_any_kind_of_space(profile, tmp_path):
     assert profile(CLEAN, out="à\u00a0b c").out == tmp_path / "à\u00a0b c"
 
 
+@pytest.mark.parametrize("emoji", ["\U0001f469\u200d\U0001f52c", "\U0001fae9", "\u26a0\ufe0f"])
+def test_a_description_may_have_any_emoji(profile, emoji):
+    assert profile(f'description = "Ours {emoji}"\n{CLEAN}') == profile(CLEAN)
+
+
 WORDS = st.lists(st.sampled_from([*"0129.-_~/:@[ vtgb", "sm_", "3.", "file://", "9" * 400]))
 
 

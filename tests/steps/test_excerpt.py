@@ -46,12 +46,20 @@ def commit(tmp_path):
     git(tmp_path, "init", "--quiet")
     (tmp_path / "docs").mkdir()
     (tmp_path / "docs/link").symlink_to("..")
-    others = ["docs/a", "docs/deep/b", *(f"examples/{number}" for number in range(100))]
+    others = ["build/BUILD", "build/build.py", "docs/a", "docs/deep/b"]
+    others += [f"examples/{number}" for number in range(100)]
     return Upstream(tmp_path, {}).commit(dict.fromkeys([*FILES, *others], "0\n"))
 
 
 def parsed(texts):
     return [parse_patch(Path(f"{n}.patch"), "jax", text.encode()) for n, text in enumerate(texts)]
+
+
+def test_a_checkouts_tests_are_patched_in_a_prebuilt_build_too(tmp_path, commit):
+    patches = parsed(change("tests/sub/a", str(n), str(n + 1)) for n in range(8))
+    given, repository = Circumstances("1.0", True, lambda _: False), Git(tmp_path)
+    done = excerpt.apply_through_excerpt(repository, commit, patches, given)
+    assert repository.read(done.tree, "tests/sub/a") == b"8\n"
 
 
 @pytest.mark.parametrize("prebuilt", [False, True])

@@ -83,6 +83,13 @@ def test_publish_runs_what_the_sets_profile_requires(tested, fork):
     assert "'strict'" in tested.refused(2, "unknown-profile", "publish", "--index=index")
     assert not (tested.root / "index").exists()
 
+    # Another folder's profile of the same name cannot lower what the build recorded.
+    profile.write_text('ref = "topic"\n')
+    tested.refused(1, "tests-failed", "publish", "--index=index")
+    manifest |= {"required_tests": [], "requires_command": True}
+    (tested.dist / "manifest.json").write_text(json.dumps(manifest))
+    assert "`test`" in tested.refused(2, "bad-profile", "publish", "--index=index")
+
     profile.write_text('ref = "topic"\ntest = "rm -r dist"\n')
     published = tested.invoke("publish", "--index=index")["wheels"]
     assert [w["sha256"] for w in published] == [w["sha256"] for w in manifest["wheels"]]

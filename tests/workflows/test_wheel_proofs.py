@@ -68,7 +68,12 @@ def test_after_a_failed_build_the_old_set_is_tested_only_if_it_is_named(quickly)
     quickly.invoke("build")
     earlier = snapshot(quickly.dist)
     broken = quickly.add_patch("mine.patch", new_file("jax/new.py", "def broken(:"))
-    for failing in (["build"], ["build", "--cuda=banana"]):
+    for failing in (
+        ["build"],
+        ["build", "--cuda=banana"],
+        ["build", "--typo"],
+        ["nightly", "--skip=x"],
+    ):
         assert quickly.run_task(*failing).returncode
         assert snapshot(quickly.dist) == earlier
         for task in ("verify", "audit", "bench"):

@@ -137,6 +137,8 @@ class Manifest:
     host: Builder | None = None
     steps: tuple[Timed, ...] = ()
     series: tuple[PatchFile, ...] | None = None
+    required_tests: tuple[str, ...] = ()  # the profile's `upstream_tests` at the time of the build
+    requires_command: bool = False  # whether that profile had a `test`
 
 
 def for_publishing(manifest: Manifest) -> Manifest:

@@ -21,15 +21,16 @@ def text(value: object) -> str:
     if not isinstance(value, str):
         raise ValueError("it must be text in quotes")
     line = value.strip()
-    # Folders do have names with a no-break space.
-    if not line or not all(c.isprintable() or unicodedata.category(c) == "Zs" for c in line):
+    # Not `isprintable`, which refuses a no-break space, a joined emoji, and one that Python lacks.
+    if not line or any(unicodedata.category(c) in ("Cc", "Cs", "Zl", "Zp") for c in line):
         raise ValueError("it must be one line of text, and not empty")
     return line
 
 
 def ref(value: object) -> str:
     name = text(value)
-    if len(name) > 255 or name.startswith("-") or re.search(r"[\s~^:?*\[\\]|\.\.|@\{", name):
+    is_odd = not name.isprintable() or re.search(r"[\s~^:?*\[\\]|\.\.|@\{", name)
+    if len(name) > 255 or name.startswith("-") or is_odd:
         raise ValueError("it must be a tag, a branch, a commit id or a release version")
     return "latest" if name.lower() == "latest" else name
 

@@ -14,6 +14,7 @@ from jaxkiln.base.errors import InputError
 from jaxkiln.base.files import existing_parent, write_atomically
 from jaxkiln.cli import options
 from jaxkiln.cli.runner import Flags, to_json
+from jaxkiln.workflows.output_folder import note_attempt
 from jaxkiln.workflows.proving import Proof
 from jaxkiln.workflows.verify import Verdict
 
@@ -96,12 +97,15 @@ def clear_earlier(task: str, flags: Flags, default_backend: str | None = "cpu") 
 def clear_after_usage_error(words: Sequence[str]) -> None:
     """The same for a command line that Invoke could not parse."""
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
-    for flag in ("--reports", "--backend"):
+    for flag in ("--reports", "--backend", "--out"):
         parser.add_argument(flag, nargs="?")
     flags, others = parser.parse_known_args(words)
     for task in {*others} & {*REPORTING_TASKS}:
         with suppress(InputError, OSError):  # the usage error is the one to show
             clear_earlier(task, vars(flags), None if task == "nightly" else "cpu")
+    if {*others} & {"build", "nightly"} and "--dry-run" not in others:
+        with suppress(InputError, OSError):
+            note_attempt(options.out(vars(flags)))
 
 
 def _junit(name: str, verdict: Verdict) -> bytes:

@@ -243,19 +243,19 @@ class _Partial:
     def _published(self) -> tuple[BaseSet, list[str]]:
         """The wheels of the release whose native inputs are those of the unpatched tree."""
         major = self._request.cuda and str(numbers(self._request.cuda)[0])
-        request = replace(self._request, native="prebuilt", cuda=major, cudnn=None, compute=())
+        request = replace(self._request, native="prebuilt", cuda=major, cudnn=None)
         checkout = revision.as_built(request, self._sources.checkout)
         sources = replace(self._sources, checkout=checkout, hermetic=None)
-        facts = Planner(request, sources, self._probe, dry_run=self._dry_run).facts
-        if not (patched := self._patched):
-            record = NativeBase(release=checkout.jaxlib_version, commit=sources.commit)
-            return BaseSet(record, {}), facts.native_names
         try:
+            facts = Planner(request, sources, self._probe, dry_run=self._dry_run).facts
+            if not (patched := self._patched):
+                record = NativeBase(release=checkout.jaxlib_version, commit=sources.commit)
+                return BaseSet(record, {}), facts.native_names
             base = prebuilt.published_base(
                 request, patched.pinned, facts.native_names, facts.python, offline=self._dry_run
             )
         except InputError as error:
-            raise _MisfitError(error.message[0].lower() + error.message[1:].rstrip(".")) from None
+            raise _MisfitError(error.message.rstrip(".")) from None
         release, commit = base.record.release, base.record.commit
         if not (commit and patched.main.git.resolve(f"{commit}^{{commit}}")):
             raise _MisfitError(f"the source has no tag jax-v{release} to compare this commit with")

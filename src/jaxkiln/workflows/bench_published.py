@@ -14,6 +14,7 @@ from jaxkiln.base.checkout import Checkout
 from jaxkiln.base.config import UPSTREAMS
 from jaxkiln.base.errors import InputError
 from jaxkiln.base.files import link_or_copy, scratch_folder
+from jaxkiln.base.local_paths import looked_up
 from jaxkiln.base.manifest import Manifest
 from jaxkiln.base.model import Python
 from jaxkiln.base.request import Request, Target
@@ -37,7 +38,9 @@ def published_set(like: Manifest, backend: str, python: str | None) -> Iterator[
         version = release_for(like.version, Python(like.python), read_settings())
         no_patches, out = Path(folder, "patches"), Path(folder, "wheels")
         no_patches.mkdir()
-        interpreter = like.interpreter if Path(like.interpreter or out).is_file() else None
+        interpreter = (
+            found if (found := looked_up(like.interpreter)) and Path(found).is_file() else None
+        )
         request = Request(
             profile="against-pypi",
             target=Target(version, UPSTREAMS["jax"]),

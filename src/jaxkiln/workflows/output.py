@@ -86,6 +86,8 @@ def make_manifest(
         toolchain=_tools(plan),
         host=_builder(planner),
         series=tuple(PatchFile.of(patch, patches_folder(request)) for patch in patched.series),
+        required_tests=request.tests.upstream,
+        requires_command=bool(request.tests.command),
     )
     return manifest, findings
 

@@ -61,7 +61,21 @@ def publish(
 
 
 def tests_for(manifest: Manifest, stand_in: str | None) -> Tests:
-    """What the set's profile requires. `stand_in` counts only if that profile is not here."""
+    """What the set's profile requires here, and what it required where the set was built."""
+    here = _required_here(manifest, stand_in)
+    if manifest.requires_command and not here.command:
+        raise InputError(
+            "bad-profile",
+            f"When the set was built, its profile {manifest.profile!r} required a `test` command. "
+            "The profile here has none.",
+            remedy="publish from the folder in which it was built, or build again.",
+        )
+    upstream = dict.fromkeys((*manifest.required_tests, *here.upstream))
+    return replace(here, upstream=tuple(upstream))
+
+
+def _required_here(manifest: Manifest, stand_in: str | None) -> Tests:
+    """`stand_in` counts only if the set's own profile is not here."""
     try:
         return required_tests(manifest.profile)
     except InputError as error:

@@ -25,14 +25,16 @@ def nightly(flags: Flags) -> Outcome:
     from jaxkiln.cli.night_summary import summary
     from jaxkiln.cli.reports import NIGHT_PAGE, NIGHT_RECORD, Reports, clear_earlier
     from jaxkiln.workflows.nightly import Nightly, NightRequest
+    from jaxkiln.workflows.output_folder import note_attempt
 
-    default = None
+    default, out = None, None
     try:
         profile = setting("profile", flags.get("profile"), values.text) or "nightly"
         build = load_request({**flags, "profile": profile})
-        default = "gpu" if gpu_kind(build) else "cpu"
+        default, out = "gpu" if gpu_kind(build) else "cpu", build.out
     finally:
         reports = clear_earlier("nightly", flags, default)
+        note_attempt(out or options.out(flags))
     request = NightRequest(
         build=build,
         backend=options.backend(flags, gpu_by_default=default == "gpu"),

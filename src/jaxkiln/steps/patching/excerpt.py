@@ -11,6 +11,7 @@ from itertools import accumulate
 from jaxkiln.base.git import Git
 from jaxkiln.base.model import PatchResult
 from jaxkiln.base.patch import Patch
+from jaxkiln.decisions.checkout import BUILD_PY
 from jaxkiln.decisions.patches import Circumstances
 from jaxkiln.steps.patching.apply import ConflictError, Series, apply_series
 
@@ -26,6 +27,7 @@ def apply_through_excerpt(
     """The same result as `apply_series` gives."""
     if len(patches) >= _FEWEST_PATCHES:
         named = {path for patch in patches for path in _possible_paths(patch)}
+        named.add(BUILD_PY)  # which tells a checkout from a source archive
         excerpt = _with_rows(
             git, _EMPTY_TREE, _that_matter(git.names("ls-tree", "-r", tree), named)
         )

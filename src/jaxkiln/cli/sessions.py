@@ -33,7 +33,8 @@ def gpu_bench(session: nox.Session) -> None:
 
 def _verify(session: nox.Session, backend: str) -> None:
     venv = session.cache_dir.resolve().with_name(session.name)
-    _run_task(session, "verify", backend, f"--venv={venv}")
+    is_named = any(word.partition("=")[0] == "--venv" for word in session.posargs)
+    _run_task(session, "verify", backend, *([] if is_named else [f"--venv={venv}"]))
 
 
 def _run_task(session: nox.Session, task: str, backend: str, *flags: str) -> None:

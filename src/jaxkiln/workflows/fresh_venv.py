@@ -7,6 +7,7 @@ from pathlib import Path
 
 from jaxkiln.base import process
 from jaxkiln.base.errors import InputError, KilnError, StepError
+from jaxkiln.base.local_paths import looked_up
 from jaxkiln.base.manifest import Manifest
 from jaxkiln.base.model import Command, Python
 from jaxkiln.decisions.compat.host import check_runtime_cudnn
@@ -53,7 +54,7 @@ def install_set(
             f"The wheels are for Python {manifest.python}, not {python.version}.",
             remedy=f"drop --python, or build again with --python={python.version}.",
         )
-    executable = find_interpreter(python, uv, manifest.interpreter)
+    executable = find_interpreter(python, uv, looked_up(manifest.interpreter))
     log.info("Installing %s into %s", ", ".join(w.name for w in manifest.wheels), request.venv)
     needs_runtime = request.backend == "gpu" and not request.system_cuda
     runtime = manifest.cuda_runtime if needs_runtime else ()
@@ -129,5 +130,6 @@ def _require_cudnn(manifest: Manifest, *, only_installed: bool) -> None:
 
 def _index(request: VenvRequest, manifest: Manifest) -> IndexSettings:
     """A set built from a bundle is tested with that bundle's packages, if they are here."""
-    wheelhouse = request.wheelhouse or (Path(manifest.wheelhouse) if manifest.wheelhouse else None)
+    recorded = looked_up(manifest.wheelhouse)
+    wheelhouse = request.wheelhouse or (Path(recorded) if recorded else None)
     return IndexSettings.only(wheelhouse) if wheelhouse and wheelhouse.is_dir() else read_settings()

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from jaxkiln.base import paths
-from jaxkiln.base.errors import InputError, StepError
+from jaxkiln.base.errors import HostError, InputError, StepError
 from jaxkiln.base.files import locked, sha256_of
 from jaxkiln.base.formats import read_manifest
 from jaxkiln.base.model import MainProject
@@ -120,7 +120,8 @@ class Judge:
             timeout=asked.timeout or verify.SmokeRequest.timeout,
         )
         result = verify.verify(request)
-        if result.error and result.log is None:  # it did not get as far as the checks
+        # Neither a full GPU nor a failure before the checks says anything of the commit.
+        if result.error and (result.log is None or isinstance(result.error, HostError)):
             raise result.error
         wanted = [c for c in result.checks if asked.smoke in (EVERY_CHECK, c.name)]
         if not wanted and result.error is None:

@@ -52,7 +52,7 @@ class KeptVenv:
         self.tree = None
         for path in packed:
             if path in new:
-                with replacing(site / path) as scratch:  # the old file is a link into uv's cache
+                with replacing(site / path) as scratch:
                     shutil.copyfile(files / path, scratch)
             else:
                 (site / path).unlink(missing_ok=True)

@@ -14,7 +14,7 @@ from jaxkiln.steps.host.python import running_python
 from jaxkiln.steps.patching.parse import parse_patch
 from tests.logs import FOLDER
 from tests.made_wheels import make_wheel, write_manifest
-from tests.project import REPOSITORY, write_script
+from tests.project import BIN, REPOSITORY, write_script
 
 pytestmark = pytest.mark.xdist_group("whole-set")
 
@@ -249,3 +249,11 @@ def test_a_gpu_that_other_jobs_have_filled_is_the_hosts_fault(kiln, gpu, log, fr
     gpu(failing + "jax.numpy.linalg.solve = fail\n", free)
     message = kiln.refused(code, cause, "verify", "--backend=gpu")
     assert ("only 700 MiB" in message) == (code == 3)
+
+
+def test_a_nox_session_takes_the_venv_from_a_flag_or_a_variable(kiln):
+    make_set(kiln)
+    kiln.env["JAXKILN_VENV"] = str(kiln.folder / "variable")
+    for name, flags in (("variable", ()), ("flag", (f"--venv={kiln.folder / 'flag'}",))):
+        kiln.execute(BIN / "nox", "-s", "cpu_smoke", "--", *flags)
+        assert list((kiln.folder / name).glob("lib/*/site-packages/jax/__init__.py"))

@@ -1,6 +1,7 @@
 """The smoke and benchmark sessions, for any noxfile. Each runs a task, which makes its own venv."""
 
 import logging
+import os
 
 import nox
 
@@ -34,6 +35,7 @@ def gpu_bench(session: nox.Session) -> None:
 def _verify(session: nox.Session, backend: str) -> None:
     venv = session.cache_dir.resolve().with_name(session.name)
     is_named = any(word.partition("=")[0] == "--venv" for word in session.posargs)
+    is_named |= bool(os.environ.get("JAXKILN_VENV"))
     _run_task(session, "verify", backend, *([] if is_named else [f"--venv={venv}"]))
 
 

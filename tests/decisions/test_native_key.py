@@ -3,7 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jaxkiln.base.checkout import Checkout, Sources, XlaArchive, XlaPin
@@ -89,6 +89,7 @@ def test_nor_do_jobs_paths_or_servers(tree, word, jobs):
     )
 
 
+@settings(max_examples=10)  # an unknown option may be a secret, and is hashed slowly on purpose
 @given(TREES, WORD)
 def test_every_other_native_input_alters_it(tree, word):
     fields = {

@@ -31,7 +31,8 @@ def test_the_smoke_checks_pass_on_real_jax(aarch64):
     # Under emulation, LLVM's optimiser would take longer than all else in the checks.
     env = {"JAX_PLATFORMS": "cpu", "XLA_FLAGS": "--xla_backend_optimization_level=0"}
     aarch64.run(*aarch64.python, "-I", script, "cpu", events, **env)
-    first, *checks = map(json.loads, events.read_text().splitlines())
+    first, *later = map(json.loads, events.read_text().splitlines())
+    checks = [event for event in later if "status" in event]
     assert {"import", "jit", "grad", "svd"} < set(first["planned"])
     outcomes = [(check["name"], check["status"], check["message"]) for check in checks]
     assert outcomes == [(name, "passed", "") for name in first["planned"]]

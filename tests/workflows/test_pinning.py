@@ -114,7 +114,7 @@ def test_the_default_build_gives_up_on_a_host_that_never_answers(project, silent
         "NO_PROXY": "",
         "no_proxy": "",
     }
-    project.env["GIT_CONFIG_GLOBAL"] = "/dev/null"
+    project.env |= {"GIT_CONFIG_GLOBAL": "/dev/null", "GIT_CONFIG_COUNT": "0"}
     message = project.refused(3, "source-unreachable", "build", "--cuda=12.4.0", "--cudnn=9.5.0")
     assert "github.com" in message and "no answer in 20 s" in message
     assert not project.dist.exists()

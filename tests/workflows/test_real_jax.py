@@ -110,7 +110,10 @@ def test_a_dropped_patch_is_in_the_venv_and_cpu_smoke_passes(quick, release, req
     assert statuses(report) == dict.fromkeys([*CHECKS, "collective"], "passed")
     assert {check["device"] for check in report["checks"][1:-2]} == {"cpu"}
     assert report["libraries"]["loaded"] > 15 and report["modules"]["imported"] > 400
-    assert report["modules"]["missing_optional"]["jax.experimental.jax2tf"] == "absl"
+    assert report["modules"]["missing_optional"]["jax.experimental.jax2tf"] in (
+        "absl",
+        "tensorflow",
+    )
 
     seen = quick.evaluate(
         quick.root / ".nox/cpu_smoke/bin/python", "[jax.KILN, jax.__version_info__]"

@@ -1,6 +1,7 @@
 """From a patch to a passed smoke test, and `invoke --list`."""
 
 import argparse
+import json
 import os
 import shutil
 import subprocess
@@ -10,6 +11,9 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.tool._race import BIN, ROOT, Contender, race, run
+from jaxkiln.steps.smoke.contents import Contents
+from jaxkiln.steps.smoke.installed import records
+from jaxkiln.steps.smoke.venv import site_packages
 
 
 def write_patch(folder: Path, number: int) -> Path:
@@ -18,6 +22,16 @@ def write_patch(folder: Path, number: int) -> Path:
     file = folder / "round.patch"
     file.write_text(f"--- /dev/null\n+++ b/jax/kiln_round.py\n@@ -0,0 +1 @@\n+ROUND = {number}\n")
     return file
+
+
+def load_everything(folder: Path) -> None:
+    """One pass over the libraries and one over the modules, as the smoke test begins with."""
+    site = site_packages(folder / "venv")
+    contents = Contents(tuple(path for _, path, _ in records(site, "jax*")))
+    script = (folder / "venv/bin/python", "-I", ROOT / "benchmarks/loading.py")
+    for names, libraries in ((contents.libraries, True), (list(contents.modules), False)):
+        (folder / "request").write_text(json.dumps({"names": names, "libraries": libraries}))
+        run(folder, *script, "cpu", "request", "loaded")
 
 
 def patch_to_smoke_test(scratch: Path, rounds: int) -> tuple[float, float]:
@@ -50,6 +64,7 @@ def patch_to_smoke_test(scratch: Path, rounds: int) -> tuple[float, float]:
         run(folder, folder / "venv/bin/python", ROOT / "benchmarks/smoke.py", "cpu", "events")
         if '"failed"' in (folder / "events").read_text():
             sys.exit(f"The smoke test failed in {folder}.")
+        load_everything(folder)
 
     return race(rounds, with_jaxkiln, by_hand)
 

@@ -137,6 +137,14 @@ def test_a_module_that_a_patch_breaks_fails_the_set(kiln, changes, module, error
     assert error in message and "mine.patch" in message
 
 
+def test_an_earlier_sets_failure_excuses_none_that_a_patch_brings(kiln):
+    broken = {"jax/user.py": "from jax.base import THREE\n"}
+    make_set(kiln, {"jax/late.py": "LATE = 2\n"}, stock=STOCK | broken)
+    assert "jax.user" in kiln.invoke("verify")["modules"]["fail_unpatched"]
+    make_set(kiln, broken)
+    assert list(kiln.invoke("verify", code=1)["modules"]["failed"]) == ["jax.user"]
+
+
 def test_a_cycle_that_fails_from_one_side_only_is_found(kiln):
     stock = STOCK | {"jax/early.py": "EARLY = 1\n", "jax/late.py": "import jax.early\nLATE = 1\n"}
     make_set(kiln, {"jax/early.py": "EARLY = 1\nfrom jax.late import LATE\n"}, stock)

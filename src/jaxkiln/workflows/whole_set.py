@@ -3,11 +3,15 @@
 import re
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from jaxkiln.steps.smoke.checks import Backend, Check
+import msgspec
+
+from jaxkiln.base.files import sha256_of, write_atomically
+from jaxkiln.decisions.native import digest
+from jaxkiln.steps.smoke.checks import Backend, Check, bytecode_folder
 from jaxkiln.steps.smoke.contents import is_extension, read_contents
 from jaxkiln.steps.smoke.loading import Attempt, Attempts, Loader
 from jaxkiln.steps.smoke.venv import site_packages
@@ -153,7 +157,7 @@ class WholeSet:
         overlay = self.venv / "unpatched"
         if not self._patched.undo(self._site, overlay):
             return {name: a for name, a in doubtful.items() if self._is_plainly_patched(a)}
-        before = self.loader.load(list(self._modules), overlay=str(overlay))
+        before = self._import_unpatched(overlay)
         if "jax" not in before or before["jax"].error:  # there is nothing to compare with
             return {name: a for name, a in doubtful.items() if self._is_plainly_patched(a)}
         for name in only_alone:
@@ -170,6 +174,35 @@ class WholeSet:
         if not after:
             return {}
         return _differing(after, self.loader.load(names, stand_ins=_OPTIONAL, overlay=str(overlay)))
+
+    def _import_unpatched(self, overlay: Path) -> Attempts:
+        """The outcome is kept, since it stays the same from one Python patch to the next."""
+
+        def root(file: str) -> Path:
+            return overlay if (overlay / file.partition("/")[0]).is_dir() else self._site
+
+        names = [name for name, file in self._modules.items() if (root(file) / file).exists()]
+        jax = root("jax") / "jax"
+        inputs = {
+            "names": names,
+            "jax": {
+                file.relative_to(jax).as_posix(): sha256_of(file)
+                for file in jax.rglob("*")
+                if file.is_file() and file != jax / "version.py"  # it has the patches' label
+            },
+            "wheels": [wheel.sha256 for wheel in self.loader.tested.wheels if wheel.name != "jax"],
+            "packages": sorted(
+                info.name for info in self._site.glob("*.dist-info") if info.name[:4] != "jax-"
+            ),
+            "python": str(self.loader.python.resolve()),
+        }
+        kept = bytecode_folder() / "unpatched" / f"{digest(inputs)}.json"
+        with suppress(OSError, msgspec.DecodeError):
+            return msgspec.json.decode(kept.read_bytes(), type=Attempts)
+        attempts = self.loader.load(names, overlay=str(overlay))
+        if not any(a.hung or a.error.startswith("crashed") for a in attempts.values()):
+            write_atomically(kept, msgspec.json.encode(attempts))
+        return attempts
 
     def _near(self, attempt: Attempt) -> bool:
         """Whether a patched file has a visible part in the failure."""

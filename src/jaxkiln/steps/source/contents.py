@@ -11,8 +11,8 @@ from jaxkiln.base.model import MainProject
 from jaxkiln.decisions import checkout, tensorflow
 from jaxkiln.decisions.wheel_inputs import is_jax_wheel_input
 
-# By content id. Build files change seldom, and a bisection reads them at every step.
-_TEXTS: dict[str, str] = {}
+# By clone and content id. Build files change seldom, and a bisection reads them at every step.
+_TEXTS: dict[tuple[Git, str], str] = {}
 
 
 @lru_cache(maxsize=8)
@@ -25,9 +25,9 @@ def read_text(clone: Git, tree: str, path: str) -> str:
     """Empty if the tree has no such file. Raises if the source lacked its content."""
     if (entry := list_entries(clone, tree).get(path)) is None:
         return ""
-    if entry not in _TEXTS:
-        _TEXTS[entry] = (clone.read(tree, path) or b"").decode(errors="replace")
-    return _TEXTS[entry]
+    if (clone, entry) not in _TEXTS:
+        _TEXTS[clone, entry] = (clone.read(tree, path) or b"").decode(errors="replace")
+    return _TEXTS[clone, entry]
 
 
 @lru_cache(maxsize=8)

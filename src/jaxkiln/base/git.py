@@ -1,7 +1,7 @@
 """Running git on our own repositories, whatever the user's git configuration says."""
 
 import os
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -124,10 +124,14 @@ class Git:
         rows = os.fsdecode(self.require(result, "ls-tree")).split("\0")[:-1]
         return {path: entry for entry, _, path in (row.partition("\t") for row in rows)}
 
+    def update_index(self, rows: Iterable[str], *options: str) -> None:
+        """The last option says what the rows are: --index-info, or --stdin for paths."""
+        listing = os.fsencode("".join(f"{row}\0" for row in rows))
+        self.output("update-index", "-z", *options, stdin=listing)
+
     def remove_from_index(self, paths: Collection[str]) -> None:
         if paths:
-            rows = "".join(f"0 {'0' * 40}\t{path}\0" for path in paths)
-            self.output("update-index", "-z", "--index-info", stdin=os.fsencode(rows))
+            self.update_index((f"0 {'0' * 40}\t{path}" for path in paths), "--index-info")
 
     def diff(self, old: str, new: str) -> bytes:
         result = self.attempt("diff-tree", "-r", "--patch", "--binary", "--find-renames", old, new)

@@ -4,7 +4,6 @@ The Python files that those wheels pack are patched as the wheels have them. A s
 them, and a later commit's may need native code that the wheels do not have.
 """
 
-import os
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -83,7 +82,7 @@ def _with_files(git: Git, commit: str, texts: dict[PackedFile, bytes]) -> str:
     entries, rows = contents.list_entries(git, commit), []
     for file, text in texts.items():
         blob = git.output("hash-object", "-w", "--stdin", stdin=text).decode().strip()
-        rows.append(f"{entries.get(file.path, '100644').split()[0]} {blob}\t{file.path}\0")
+        rows.append(f"{entries.get(file.path, '100644').split()[0]} {blob}\t{file.path}")
     with git.staging(commit) as index:
-        index.output("update-index", "-z", "--index-info", stdin=os.fsencode("".join(rows)))
+        index.update_index(rows, "--index-info")
         return index.write_tree()

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from jaxkiln.base.errors import HostError, StepError
@@ -31,7 +32,7 @@ class Proofs:
     def of_jax_wheel(self, wheel: Path) -> list[Finding]:
         """Also compiles the patched Python of the native wheels, which may be hours away."""
         packed = label.member_names(wheel)
-        self._require_packed([p for p in self._changed() if p.startswith("jax/")], packed)
+        self._require_packed([p for p in self._changed if p.startswith("jax/")], packed)
         return self._require_compiling({**label.python_files(wheel), **self._native_python()})
 
     def of_tensorflow_sources(self) -> list[Finding]:
@@ -45,6 +46,7 @@ class Proofs:
             packed = {name for wheel in wheels for name in label.member_names(wheel)}
             self._require_packed([p for p in added if not members.member_for(p, packed)], ())
 
+    @cached_property
     def _changed(self) -> list[str]:
         """The files that the series has added or changed, and not deleted again."""
         git, record = self.patched.main.git, self.patched.main.record
@@ -57,7 +59,7 @@ class Proofs:
         git, tree = self.patched.main.git, self.patched.main.record.tree
         return {
             path: git.read(tree, path) or b""
-            for path in self._changed()
+            for path in self._changed
             if re.fullmatch(
                 r"(jaxlib|tensorflow)/(?!tools/).*\.py|jax_plugins/.*/__init__.py", path
             )
@@ -125,7 +127,7 @@ class Proofs:
     def _of_patches(self, errors: Mapping[str, str]) -> dict[str, str]:
         """Less the files that failed before the series changed them."""
         git, start = self.patched.main.git, self.patched.main.record.start
-        patched = errors.keys() & self._changed()
+        patched = errors.keys() & self._changed
         before = {path: git.read(start, path) or b"" for path in patched}
         failed_before = self._errors(before, self.host.python)
         return {path: errors[path] for path in sorted(patched - failed_before.keys())}

@@ -3,7 +3,6 @@
 git reads and writes its whole index for each patch, which would cost patches times files.
 """
 
-import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import accumulate
@@ -89,6 +88,5 @@ def _changes(git: Git, old: str, new: str) -> dict[str, str]:
 
 def _with_rows(git: Git, tree: str, rows: Iterable[str]) -> str:
     with git.staging(tree) as index:
-        listing = os.fsencode("".join(f"{row}\0" for row in rows))
-        index.output("update-index", "-z", "--index-info", stdin=listing)
+        index.update_index(rows, "--index-info")
         return index.write_tree()

@@ -9,7 +9,7 @@ import hashlib
 import json
 import os
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -152,8 +152,8 @@ class WorkTree:
             snapshot.output("read-tree", "--reset", "-u", present)
             if lacking:
                 rows = (f"{entry}\t{path}" for path, entry in lacking.items())
-                _update_index(snapshot, rows, "--index-info")
-                _update_index(snapshot, lacking, "--skip-worktree", "--stdin")
+                snapshot.update_index(rows, "--index-info")
+                snapshot.update_index(lacking, "--skip-worktree", "--stdin")
 
     @contextmanager
     def _snapshot(self, *, keep: bool = False) -> Iterator[Git]:
@@ -167,14 +167,14 @@ class WorkTree:
             if written := [
                 name for name in _skipped(snapshot) if os.path.lexists(self.path / name)
             ]:
-                _update_index(snapshot, written, "--no-skip-worktree", "--stdin")
+                snapshot.update_index(written, "--no-skip-worktree", "--stdin")
             if not (added := snapshot.attempt("add", "--all")).ok:
                 others = snapshot.names("ls-files", "--others", "--exclude-standard")
                 self._refuse_clones([name for name in others if name.endswith("/")])
                 snapshot.require(added, "add")
             # A module is part of the source even if a .gitignore hides it, as JAX's does *_pb2.py.
             if modules := [n for n in self._hidden(snapshot) if n.endswith(_SOURCE_ENDINGS)]:
-                _update_index(snapshot, modules, "--add", "--stdin")
+                snapshot.update_index(modules, "--add", "--stdin")
             yield snapshot
             if keep:
                 move_over(copy, index)
@@ -221,8 +221,3 @@ class WorkTree:
 
 def _skipped(index: Git) -> set[str]:
     return {row[2:] for row in index.names("ls-files", "-t") if row.startswith("S ")}
-
-
-def _update_index(index: Git, rows: Iterable[str], *options: str) -> None:
-    listing = os.fsencode("".join(f"{row}\0" for row in rows))
-    index.output("update-index", "-z", *options, stdin=listing)

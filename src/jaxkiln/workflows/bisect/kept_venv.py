@@ -7,12 +7,12 @@ setuptools would plainly pack the same files, the changed ones are copied into t
 import shutil
 import tomllib
 from dataclasses import dataclass
-from itertools import chain
 from pathlib import Path
 
 from jaxkiln.base.files import replacing
 from jaxkiln.base.git import Git
 from jaxkiln.base.plan import WheelSpec
+from jaxkiln.steps.smoke.venv import site_packages
 from jaxkiln.steps.source.contents import list_entries, read_text
 
 _PACKAGING = ("setup.py", "setup.cfg", "MANIFEST.in", "jax/version.py")
@@ -29,10 +29,8 @@ class KeptVenv:
 
     def move_to(self, git: Git, tree: str, files: Path) -> bool:
         """`files` has `tree` checked out. False, with nothing changed, if it takes a new wheel."""
-        site = next(
-            chain(*map(self.folder.glob, ("lib/*/site-packages", "Lib/site-packages"))), None
-        )
-        if not (self.tree and site) or _packaging(git, self.tree) != _packaging(git, tree):
+        site = site_packages(self.folder)
+        if not (self.tree and site.is_dir()) or _packaging(git, self.tree) != _packaging(git, tree):
             return False
         old, new = list_entries(git, self.tree), list_entries(git, tree)
         changed = [p for p in {*old, *new} if p.startswith("jax/") and old.get(p) != new.get(p)]

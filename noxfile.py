@@ -44,12 +44,12 @@ def lint(session: nox.Session) -> None:
 @nox.session(venv_backend="none")
 def speed(session: nox.Session) -> None:
     """jaxkiln's own speed, against the same work by hand: all of it, or -- NAME."""
-    names = sorted(file.stem for file in Path("benchmarks/tool").glob("[!_]*.py"))
+    names = sorted(file.stem for file in Path("tests/speed").glob("[!_]*.py"))
     if unknown := set(session.posargs[:1]) - set(names):
         session.error(f"There is no benchmark {unknown.pop()}; choose among {', '.join(names)}.")
     env = {"PYTHONDONTWRITEBYTECODE": None}  # as for an installed jaxkiln
     for name in session.posargs[:1] or names:
-        session.run(sys.executable, "-m", f"benchmarks.tool.{name}", *session.posargs[1:], env=env)
+        session.run(sys.executable, "-m", f"tests.speed.{name}", *session.posargs[1:], env=env)
 
 
 @nox.session(venv_backend="none")

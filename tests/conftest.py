@@ -5,9 +5,9 @@ import pytest
 from hypothesis import settings
 
 from tests import rig
-from tests.project import Project
-from tests.server import FileServer
-from tests.upstream import git, make_upstream
+from tests.miniature import git, make_upstream
+from tests.support.file_server import FileServer
+from tests.support.project import Project
 
 settings.register_profile(
     "seeded", derandomize=True, max_examples=200, deadline=None, database=None

@@ -8,10 +8,10 @@ import pytest
 
 from jaxkiln.cli.tasks import namespace
 from tests import rig
-from tests.project import BIN, REPOSITORY, Project
-from tests.upstream import git
-from tests.upstream.kernels import publish, set_version
-from tests.upstream.moving import add_workload, with_numerics, without_bazel
+from tests.miniature import git
+from tests.miniature.kernels import publish, set_version
+from tests.miniature.moving import add_workload, with_numerics, without_bazel
+from tests.support.project import BIN, REPOSITORY, Project
 
 PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
 COMMAND = re.compile(r"^\$ (?:.*\| )?(?:\./kiln |invoke |jaxkiln |(?=nox ))(.*)", re.MULTILINE)

@@ -8,8 +8,8 @@ import sys
 
 import pytest
 
-from tests.project import BIN, REPOSITORY
-from tests.upstream import git
+from tests.miniature import git
+from tests.support.project import BIN, REPOSITORY
 
 
 @pytest.mark.parametrize("program", ["invoke", "jaxkiln"])

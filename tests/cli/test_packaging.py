@@ -11,12 +11,12 @@ from pathlib import Path
 import pytest
 
 import jaxkiln
-from jaxkiln.steps.index.settings import read_settings
+from jaxkiln.index.settings import read_settings
 from tests import rig
 from tests.cli.test_front_ends import copy_of_repository
-from tests.made_wheels import make_wheel
-from tests.project import BIN, TYPENAME
-from tests.upstream import git
+from tests.miniature import git
+from tests.support.made_wheels import make_wheel
+from tests.support.project import BIN, TYPENAME
 
 NOBODY = 65534
 

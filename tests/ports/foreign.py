@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path, PureWindowsPath
 
 from tests import rig
-from tests.project import REPOSITORY
+from tests.support.project import REPOSITORY
 
 _DEADLINE_SECONDS = 600  # against a hang; nothing here comes near it
 

@@ -7,7 +7,7 @@ import pytest
 
 from tests import rig
 from tests.ports.foreign import Machine
-from tests.project import REPOSITORY
+from tests.support.project import REPOSITORY
 
 pytestmark = pytest.mark.xdist_group("aarch64")
 

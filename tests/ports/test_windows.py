@@ -10,15 +10,15 @@ from pathlib import Path, PureWindowsPath
 
 import pytest
 
-from jaxkiln.steps.index.settings import read_settings
+from jaxkiln.index.settings import read_settings
 from tests import rig
 from tests.cli.test_front_ends import copy_of_repository
 from tests.ports.foreign import finish
-from tests.project import findings
+from tests.support.project import findings
 
 pytestmark = pytest.mark.xdist_group("windows")
 
-PROBES = "jaxkiln.steps.host.windows"
+PROBES = "jaxkiln.host.windows"
 FILE_SYSTEM = r"HKLM\SYSTEM\CurrentControlSet\Control\FileSystem"
 DEVELOPER_MODE = r"HKLM\SOFTWARE\Microsoft\Windows\CurrentVersion\AppModelUnlock"
 
@@ -40,7 +40,7 @@ def write_program(windows, file, code):
 
 
 def test_what_must_hold_anywhere(windows):
-    file = Path(shutil.copy(Path(__file__).with_name("test_anywhere.py"), windows.folder))
+    file = Path(shutil.copy(Path(__file__).with_name("test_portable.py"), windows.folder))
     said = windows.run(*windows.python, "-m", "pytest", "-q", "-rs", "--tb=short", file.name)
     assert " passed in " in said and "skipped" not in said
 
@@ -158,9 +158,7 @@ def test_the_index_is_read_from_pips_and_uvs_windows_files(windows):
         f"[global]\nfind-links = {windows.name(links)}\n", "cp1252"
     )
     call = "[os.environ.update(APPDATA=os.getcwd()), vars(read_settings())][1]"
-    found = windows.evaluate(
-        "jaxkiln.steps.index.settings", call, PIP_CONFIG_FILE=windows.name(ini)
-    )
+    found = windows.evaluate("jaxkiln.index.settings", call, PIP_CONFIG_FILE=windows.name(ini))
     assert found["indexes"][1:] == ["http://127.0.0.1:1/uv"]
     assert found["find_links"] == [f"file:///C:/{windows.folder.name}/Zo%C3%AB"]
 

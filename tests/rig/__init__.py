@@ -22,7 +22,7 @@ TOOLS = {
 }
 # Beside dpkg and apt: what makes and signs the stand-in repositories, and rpm's side of the tests.
 CHROOTS = {"debian": ["apt-utils", "gnupg", "sudo", "rpm", "dnf", "createrepo-c"]}
-# What tests/remote/ starts.
+# What tests/support/remote/ starts.
 SERVERS = {
     "nginx": ["nginx"],  # from apt, as conda-forge's has no WebDAV module
     "postgresql": ["postgresql=18"],

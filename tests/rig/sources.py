@@ -60,7 +60,7 @@ async def unpack_deb(package, target, only=None):
 async def uv(*args):
     from uv import find_uv_bin
 
-    from jaxkiln.steps.index.settings import read_settings
+    from jaxkiln.index.settings import read_settings
 
     cache = ("--cache-dir", rig.CACHE / "uv")
     await run(find_uv_bin(), *cache, *args, **read_settings().uv_environment())

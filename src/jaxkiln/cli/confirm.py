@@ -4,7 +4,7 @@ import select
 import sys
 import time
 
-from jaxkiln.base.errors import InputError
+from jaxkiln.util.errors import InputError
 
 _PIPE_SECONDS = 2  # a CI job's stdin may stay open, and silent, for ever
 

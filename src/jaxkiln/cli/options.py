@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from jaxkiln.base import values
-from jaxkiln.base.config import setting
 from jaxkiln.cli.runner import Flags
-from jaxkiln.steps.smoke.checks import Backend
+from jaxkiln.config import values
+from jaxkiln.config.loading import setting
+from jaxkiln.smoke.checks import Backend
 
 
 def path(flags: Flags, key: str) -> Path | None:
@@ -18,7 +18,7 @@ def count(flags: Flags, key: str) -> int | None:
 
 def wheels(flags: Flags) -> Path:
     """The set that is named, or else the one that the last build has made."""
-    from jaxkiln.workflows.output_folder import require_latest
+    from jaxkiln.wheels.output_folder import require_latest
 
     if named := path(flags, "wheels"):
         return named

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 from pathlib import Path
 
-from jaxkiln.base.formats import REQUIREMENTS, Lock
-from jaxkiln.base.manifest import Manifest
-from jaxkiln.base.model import Command, Finding
-from jaxkiln.base.plan import Plan
-from jaxkiln.steps.smoke.checks import Check
+from jaxkiln.config.formats import REQUIREMENTS, Lock
+from jaxkiln.model.common import Command, Finding
+from jaxkiln.model.manifest import Manifest
+from jaxkiln.model.plan import Plan
+from jaxkiln.smoke.checks import Check
 
 log = logging.getLogger(__name__)
 

@@ -10,9 +10,9 @@ import traceback
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from jaxkiln.base.errors import InputError, InterruptError, KilnError, from_os_error
-from jaxkiln.base.urls import without_credentials
 from jaxkiln.cli.usage import drop_output
+from jaxkiln.util.errors import InputError, InterruptError, KilnError, from_os_error
+from jaxkiln.util.urls import without_credentials
 
 Flags = Mapping[str, object]
 

@@ -6,8 +6,8 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from jaxkiln.base.download import OnProgress
-from jaxkiln.base.files import in_units
+from jaxkiln.util.download import OnProgress
+from jaxkiln.util.files import in_units
 
 log = logging.getLogger(__name__)
 

@@ -4,11 +4,11 @@ import argparse
 from collections import Counter
 from pathlib import Path
 
-from jaxkiln.base import paths, tables
-from jaxkiln.base.errors import InputError, StepError
 from jaxkiln.cli.runner import Outcome, run_task
-from jaxkiln.steps.patching.folder import load_series
-from jaxkiln.workflows.upstream import OLDEST, Checked, check_clone
+from jaxkiln.config import paths, tables
+from jaxkiln.patches.folder import load_series
+from jaxkiln.upstream_check.run import OLDEST, Checked, check_clone
+from jaxkiln.util.errors import InputError, StepError
 
 
 def main() -> None:

@@ -4,28 +4,28 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import asdict
 
-from jaxkiln.base import paths, values
-from jaxkiln.base.config import load_request, setting
-from jaxkiln.base.errors import InputError, StepError
-from jaxkiln.base.files import write_atomically
-from jaxkiln.base.model import TITLES
-from jaxkiln.base.secrets import masked
-from jaxkiln.base.urls import without_credentials
 from jaxkiln.cli import options, render
 from jaxkiln.cli.progress import progress_display
 from jaxkiln.cli.runner import Flags, Outcome, to_json
-from jaxkiln.decisions.compat.platform import gpu_kind
-from jaxkiln.steps.source.history import Commit
+from jaxkiln.compat.platform_rules import gpu_kind
+from jaxkiln.config import paths, values
+from jaxkiln.config.loading import load_request, setting
+from jaxkiln.model.common import TITLES
+from jaxkiln.source.history import Commit
+from jaxkiln.util.errors import InputError, StepError
+from jaxkiln.util.files import write_atomically
+from jaxkiln.util.secrets import masked
+from jaxkiln.util.urls import without_credentials
 
 _SUSPECTS_SHOWN = 20
 
 
 def nightly(flags: Flags) -> Outcome:
     from jaxkiln.cli.commands.speed import write_reports
-    from jaxkiln.cli.night_summary import summary
-    from jaxkiln.cli.reports import NIGHT_PAGE, NIGHT_RECORD, Reports, clear_earlier
-    from jaxkiln.workflows.nightly import Nightly, NightRequest
-    from jaxkiln.workflows.output_folder import note_attempt
+    from jaxkiln.nightly.report import summary
+    from jaxkiln.nightly.run import Nightly, NightRequest
+    from jaxkiln.smoke.reports import NIGHT_PAGE, NIGHT_RECORD, Reports, clear_earlier
+    from jaxkiln.wheels.output_folder import note_attempt
 
     default, out = None, None
     try:
@@ -71,8 +71,8 @@ def nightly(flags: Flags) -> Outcome:
 
 
 def bisect(flags: Flags) -> Outcome:
-    from jaxkiln.workflows.bisect.judging import EVERY_CHECK, Criterion
-    from jaxkiln.workflows.bisect.search import bisect
+    from jaxkiln.bisect.judge import EVERY_CHECK, Criterion
+    from jaxkiln.bisect.search import bisect
 
     good, bad = (setting(end, flags.get(end), values.ref) for end in ("good", "bad"))
     tests = [name for name in ("test", "smoke", "benchmark") if flags.get(name)]

@@ -2,23 +2,23 @@
 
 from dataclasses import asdict
 
-from jaxkiln.base import values
-from jaxkiln.base.config import load_request, setting
-from jaxkiln.base.errors import InputError
 from jaxkiln.cli.runner import Flags, Outcome
+from jaxkiln.config import values
+from jaxkiln.config.loading import load_request, setting
+from jaxkiln.util.errors import InputError
 
 
 def doctor(flags: Flags) -> Outcome:
-    from jaxkiln.cli import render_doctor
-    from jaxkiln.workflows.doctor import examine
+    from jaxkiln.doctor import render_doctor
+    from jaxkiln.doctor.examine import examine
 
     report = examine(load_request(flags))
     return Outcome(render_doctor.data(report), render_doctor.text(report), report.error)
 
 
 def versions(flags: Flags) -> Outcome:
-    from jaxkiln.cli import render_versions
-    from jaxkiln.workflows.versions import list_versions
+    from jaxkiln.doctor import render_versions
+    from jaxkiln.doctor.versions import list_versions
 
     request, gpu = load_request(flags), setting("gpu", flags.get("gpu"), values.text)
     listing = list_versions(request, gpu, every_release=request.ref is None)
@@ -44,7 +44,7 @@ def versions(flags: Flags) -> Outcome:
 
 def diagnose(flags: Flags) -> Outcome:
     from jaxkiln.cli.render import finding_text
-    from jaxkiln.workflows.diagnosis import diagnose_log
+    from jaxkiln.diagnose.diagnosis import diagnose_log
 
     if (source := setting("log", flags.get("log"), values.text)) is None:
         raise InputError(

@@ -4,16 +4,17 @@ import logging
 import sys
 from pathlib import Path
 
-from jaxkiln.base import paths, process
-from jaxkiln.base.errors import InputError, StepError
-from jaxkiln.base.model import Command
 from jaxkiln.cli.runner import Flags, Outcome
+from jaxkiln.config import paths
+from jaxkiln.model.common import Command
+from jaxkiln.util import process
+from jaxkiln.util.errors import InputError, StepError
 
 log = logging.getLogger(__name__)
 
 
 def init(flags: Flags) -> Outcome:
-    from jaxkiln.workflows.starting import start
+    from jaxkiln.cli.init import start
 
     if Path.cwd() == paths.checkout():
         problem = "This is jaxkiln's own repository."
@@ -28,7 +29,7 @@ def init(flags: Flags) -> Outcome:
 
 
 def test(flags: Flags) -> Outcome:
-    from jaxkiln.steps.index.settings import read_settings
+    from jaxkiln.index.settings import read_settings
 
     if (checkout := paths.checkout()) is None:
         problem = "An installed jaxkiln does not have its tests."

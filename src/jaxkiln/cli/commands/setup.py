@@ -5,18 +5,19 @@ import shlex
 from contextlib import nullcontext
 from dataclasses import asdict
 
-from jaxkiln.base import receipts, tables, values
-from jaxkiln.base.config import load_order, setting
-from jaxkiln.base.urls import without_credentials
 from jaxkiln.cli import render
 from jaxkiln.cli.commands.storage import request_of
 from jaxkiln.cli.confirm import confirm
 from jaxkiln.cli.runner import Flags, Outcome
 from jaxkiln.cli.transfers import transfer_display
-from jaxkiln.workflows.setup.fetch import Fetcher, target_system
-from jaxkiln.workflows.setup.install import plan_install
-from jaxkiln.workflows.setup.procedure import Procedure
-from jaxkiln.workflows.setup.purge import plan_purge
+from jaxkiln.config import tables, values
+from jaxkiln.config.loading import load_order, setting
+from jaxkiln.host import receipts
+from jaxkiln.install.fetch import Fetcher, target_system
+from jaxkiln.install.procedure import Procedure
+from jaxkiln.install.purge import plan_purge
+from jaxkiln.install.run import plan_install
+from jaxkiln.util.urls import without_credentials
 
 log = logging.getLogger(__name__)
 

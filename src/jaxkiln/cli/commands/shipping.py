@@ -5,12 +5,13 @@ import shlex
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from jaxkiln.base import paths, values
-from jaxkiln.base.config import setting
-from jaxkiln.base.errors import InputError, KilnError
-from jaxkiln.base.formats import read_manifest
-from jaxkiln.cli import options, render, render_audit
+from jaxkiln.audit import render_audit
+from jaxkiln.cli import options, render
 from jaxkiln.cli.runner import Flags, Outcome
+from jaxkiln.config import paths, values
+from jaxkiln.config.formats import read_manifest
+from jaxkiln.config.loading import setting
+from jaxkiln.util.errors import InputError, KilnError
 
 log = logging.getLogger(__name__)
 
@@ -18,7 +19,7 @@ _FROM_REPORT = ("backend", "checks", "tests", "reports")
 
 
 def audit(flags: Flags) -> Outcome:
-    from jaxkiln.workflows.audit import audit_failure, audit_folder
+    from jaxkiln.audit.run import audit_failure, audit_folder
 
     compute = setting("compute", flags.get("compute"), values.compute) or ()
     result = audit_folder(options.wheels(flags), compute)
@@ -26,10 +27,10 @@ def audit(flags: Flags) -> Outcome:
 
 
 def publish(flags: Flags) -> Outcome:
-    from jaxkiln.cli import reports
-    from jaxkiln.workflows import publishing
-    from jaxkiln.workflows.proving import Proof
-    from jaxkiln.workflows.verify import SmokeRequest, Verdict
+    from jaxkiln.publish import run
+    from jaxkiln.smoke import reports
+    from jaxkiln.smoke.proof import Proof
+    from jaxkiln.smoke.run import SmokeRequest, Verdict
 
     files = reports.Reports(reports.clear_earlier("publish", flags), "publish")
     if (index := setting("index", flags.get("index"), _folder)) is None:
@@ -37,7 +38,7 @@ def publish(flags: Flags) -> Outcome:
     wheels = options.wheels(flags)
     manifest = read_manifest(wheels)
     tests = replace(
-        publishing.tests_for(manifest, setting("profile", flags.get("profile"), values.text)),
+        run.tests_for(manifest, setting("profile", flags.get("profile"), values.text)),
         source=setting("source", flags.get("source"), values.source),
         timeout=options.count(flags, "timeout"),
     )
@@ -60,7 +61,7 @@ def publish(flags: Flags) -> Outcome:
         render.announce_checks(found.verdict.checks)
 
     try:
-        done = publishing.publish(
+        done = run.publish(
             request,
             manifest,
             tests,

@@ -3,16 +3,16 @@
 from contextlib import suppress
 from dataclasses import asdict
 
-from jaxkiln.base import locks, paths, values
-from jaxkiln.base.config import load_request, setting
-from jaxkiln.base.errors import InputError
-from jaxkiln.base.patch import shown
 from jaxkiln.cli import render
 from jaxkiln.cli.runner import Flags, Outcome
+from jaxkiln.config import locks, paths, values
+from jaxkiln.config.loading import load_request, setting
+from jaxkiln.model.patch import shown
+from jaxkiln.util.errors import InputError
 
 
 def pin(flags: Flags) -> Outcome:
-    from jaxkiln.workflows import pinning
+    from jaxkiln.source import pinning
 
     request, earlier = load_request(flags), None
     with suppress(InputError):  # pinning anew is the remedy for a damaged lock
@@ -25,10 +25,10 @@ def pin(flags: Flags) -> Outcome:
 
 
 def patch(flags: Flags) -> Outcome:
-    from jaxkiln.workflows import patching
+    from jaxkiln.patches import trees as patches_trees
 
     request = load_request(flags)
-    patched = patching.patch(
+    patched = patches_trees.patch(
         request, with_xla=bool(flags.get("xla")), set_aside=bool(flags.get("set_aside"))
     )
     trees = {project: paths.workdir(request).tree(project) for project in patched.trees}
@@ -43,14 +43,14 @@ def patch(flags: Flags) -> Outcome:
 
 
 def patch_new(flags: Flags) -> Outcome:
-    from jaxkiln.workflows import authoring
+    from jaxkiln.patches import authoring
 
     files = authoring.new_patch(load_request(flags), _name(flags), any_profile=_no_profile(flags))
     return Outcome({"files": files}, "\n".join(f"Wrote {shown(file)}" for file in files))
 
 
 def patch_refresh(flags: Flags) -> Outcome:
-    from jaxkiln.workflows import authoring
+    from jaxkiln.patches import authoring
 
     request, name = load_request(flags), _name(flags)
     file, result = authoring.refresh_patch(request, name, any_profile=_no_profile(flags))
@@ -58,11 +58,11 @@ def patch_refresh(flags: Flags) -> Outcome:
 
 
 def patch_check(flags: Flags) -> Outcome:
-    from jaxkiln.workflows import survey
+    from jaxkiln.patches.patch_check import at_locks, conflict_error, locked_profiles
 
     named = setting("profile", flags.get("profile"), values.text)
-    found = list(survey.at_locks([named] if named else survey.locked_profiles(), flags))
-    error, tried = survey.conflict_error(found), [s.profile for s in found if not s.unusable]
+    found = list(at_locks([named] if named else locked_profiles(), flags))
+    error, tried = conflict_error(found), [s.profile for s in found if not s.unusable]
     text = str(error) if error else f"No conflict for {', '.join(tried) or 'any profile'}."
     return Outcome({"profiles": [asdict(each) for each in found]}, text, error)
 

@@ -2,18 +2,19 @@
 
 from pathlib import Path
 
-from jaxkiln.base import bench_files, values
-from jaxkiln.base.config import setting
-from jaxkiln.base.errors import InputError, KilnError, StepError
-from jaxkiln.base.files import existing_parent
+from jaxkiln.bench import bench_files
+from jaxkiln.bench import reports as report_files
+from jaxkiln.bench.reports import Written
+from jaxkiln.bench.run import BenchRequest, Measured, benchmark, judged
+from jaxkiln.bench.summary import printable
 from jaxkiln.cli import options
-from jaxkiln.cli.bench import reports as report_files
-from jaxkiln.cli.bench.reports import Written
-from jaxkiln.cli.bench.summary import printable
 from jaxkiln.cli.commands.testing import wheels_of_project
-from jaxkiln.cli.reports import clear_earlier
 from jaxkiln.cli.runner import Flags, Outcome, fail
-from jaxkiln.workflows.benchmark import BenchRequest, Measured, benchmark, judged
+from jaxkiln.config import values
+from jaxkiln.config.loading import setting
+from jaxkiln.smoke.reports import clear_earlier
+from jaxkiln.util.errors import InputError, KilnError, StepError
+from jaxkiln.util.files import existing_parent
 
 
 def bench(flags: Flags) -> Outcome:

@@ -3,25 +3,25 @@
 from dataclasses import asdict
 from pathlib import Path
 
-from jaxkiln.base import paths, values
-from jaxkiln.base.config import load_request, setting
-from jaxkiln.base.files import in_units
-from jaxkiln.base.request import Request
 from jaxkiln.cli import options, render
 from jaxkiln.cli.runner import Flags, Outcome
+from jaxkiln.config import paths, values
+from jaxkiln.config.loading import load_request, setting
+from jaxkiln.model.request import Request
+from jaxkiln.util.files import in_units
 
 
 def request_of(flags: Flags) -> Request:
     """From the bundle if one is named, and otherwise from the profile."""
     if file := options.path(flags, "bundle"):
-        from jaxkiln.workflows.offline.opening import request_from
+        from jaxkiln.bundle.request import request_from
 
         return request_from(file, flags)
     return load_request(flags)
 
 
 def bundle(flags: Flags) -> Outcome:
-    from jaxkiln.workflows.offline.packing import make_bundle
+    from jaxkiln.bundle.pack import make_bundle
 
     request = load_request(flags)
     target = request.out if flags.get("out") else Path.cwd()
@@ -36,12 +36,12 @@ def bundle(flags: Flags) -> Outcome:
 
 
 def clean(flags: Flags) -> Outcome:
-    from jaxkiln.workflows import clean
+    from jaxkiln.store import clean as store_clean
 
     max_age = setting("older_than", flags.get("older_than"), values.age)
     max_size = setting("max_size", flags.get("max_size"), values.size)
     dry_run = bool(flags.get("dry_run"))
-    usage = clean.clean(max_age=max_age, max_size=max_size, dry_run=dry_run)
+    usage = store_clean.clean(max_age=max_age, max_size=max_size, dry_run=dry_run)
     sizes, verb = {**usage.sizes, **usage.kept}, "would go" if dry_run else "evicted"
     lines = [f"In {paths.home()}:"]
     for area, size in sizes.items():

@@ -3,19 +3,19 @@
 from dataclasses import replace
 from pathlib import Path
 
-from jaxkiln.base import paths, values
-from jaxkiln.base.config import UPSTREAMS, setting
-from jaxkiln.base.errors import InputError, KilnError
-from jaxkiln.base.request import Tests
 from jaxkiln.cli import options, render
 from jaxkiln.cli.commands.storage import request_of
 from jaxkiln.cli.runner import Flags, Outcome
+from jaxkiln.config import paths, values
+from jaxkiln.config.loading import UPSTREAMS, setting
+from jaxkiln.model.request import Tests
+from jaxkiln.util.errors import InputError, KilnError
 
 
 def verify(flags: Flags) -> Outcome:
-    from jaxkiln.cli import reports
-    from jaxkiln.workflows.proving import Proof, prove
-    from jaxkiln.workflows.verify import SmokeRequest, Verdict
+    from jaxkiln.smoke import reports
+    from jaxkiln.smoke.proof import Proof, prove
+    from jaxkiln.smoke.run import SmokeRequest, Verdict
 
     folder = reports.clear_earlier("verify", flags)
     backend, tests = options.backend(flags), _tests(flags)
@@ -48,7 +48,7 @@ def verify(flags: Flags) -> Outcome:
 
 def wheels_of_project(flags: Flags) -> Path:
     """The set's folder. With --project, the set must be of that project."""
-    from jaxkiln.workflows.wheel_set import describe_set
+    from jaxkiln.wheels.wheel_set import describe_set
 
     named = setting("project", flags.get("project"), values.one_of(*UPSTREAMS))
     folder = options.wheels(flags)

@@ -2,13 +2,13 @@
 
 from dataclasses import asdict
 
-from jaxkiln.base.errors import InputError, KilnError
-from jaxkiln.base.manifest import Manifest
-from jaxkiln.base.request import Request
 from jaxkiln.cli import options, render
 from jaxkiln.cli.commands.storage import request_of
 from jaxkiln.cli.runner import Flags, Outcome
-from jaxkiln.workflows.output_folder import note_attempt
+from jaxkiln.model.manifest import Manifest
+from jaxkiln.model.request import Request
+from jaxkiln.util.errors import InputError, KilnError
+from jaxkiln.wheels.output_folder import note_attempt
 
 
 def build(flags: Flags) -> Outcome:
@@ -23,16 +23,16 @@ def build(flags: Flags) -> Outcome:
 def _build_as_asked(flags: Flags) -> Outcome:
     if not (file := options.path(flags, "from_manifest")):
         return _build(request_of(flags), dry_run=bool(flags.get("dry_run")))
-    from jaxkiln.workflows import repeating
+    from jaxkiln.build import from_manifest
 
-    original = repeating.read(file)
-    with repeating.request_from(original, flags) as request:
+    original = from_manifest.read(file)
+    with from_manifest.request_from(original, flags) as request:
         return _build(request, dry_run=bool(flags.get("dry_run")), original=original)
 
 
 def _build(request: Request, *, dry_run: bool, original: Manifest | None = None) -> Outcome:
     if dry_run:
-        from jaxkiln.workflows.dry_run import dry_run as plan_only
+        from jaxkiln.build.dry_run import dry_run as plan_only
 
         plan = plan_only(request, original)
         return Outcome(render.plan_data(plan), render.plan(plan))
@@ -40,11 +40,11 @@ def _build(request: Request, *, dry_run: bool, original: Manifest | None = None)
         problem = "Another machine's build can be planned here, but not run."
         raise InputError("usage", problem, remedy="add --dry-run, or drop --host.")
 
+    from jaxkiln.build import run
     from jaxkiln.cli.progress import progress_display
-    from jaxkiln.workflows import build
 
     with progress_display() as show:
-        built = build.build(request, on_plan=render.announce, on_progress=show, original=original)
+        built = run.build(request, on_plan=render.announce, on_progress=show, original=original)
     render.announce_findings(built.findings[built.announced :])
     render.announce_actions(built.actions)
     data = {

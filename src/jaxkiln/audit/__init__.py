@@ -1,0 +1,1 @@
+"""Inspecting wheels without running them."""

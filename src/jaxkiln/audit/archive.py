@@ -1,0 +1,124 @@
+"""Opening a zip file that may be damaged, in bounded time and memory."""
+
+import io
+import re
+import struct
+import zipfile
+import zlib
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from jaxkiln.audit.refusal import DamagedError, OversizedError
+from jaxkiln.util.digests import CHUNK
+from jaxkiln.util.files import in_units
+
+MAX_FILE = 8 * 10**9
+MAX_UNPACKED = 32 * 10**9
+MAX_MEMBERS = 20_000
+MAX_DIRECTORY = 4 * 10**6
+MAX_TEXT = 8 * 10**6
+# Members that shrink by more than that ratio may have this many bytes between them.
+MAX_RATIO, MAX_INFLATED = 100, 64 * 10**6
+
+_ENCRYPTED = 0x41
+_LEAVES = re.compile(r"^/|^[A-Za-z]:|(^|/)\.\.(/|$)|[\\\0]")
+_ZIP_ERRORS = (
+    *(zipfile.BadZipFile, zlib.error, struct.error),
+    *(EOFError, NotImplementedError, OverflowError, ValueError),
+)
+
+
+class _Sparing(io.BufferedReader):
+    """zipfile reads the whole directory at once, before its entries can be counted."""
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        if size is not None and size > MAX_DIRECTORY:
+            raise OversizedError(
+                f"its list of members takes {in_units(size)}, and the limit is "
+                f"{in_units(MAX_DIRECTORY)}"
+            )
+        return super().read(size)
+
+
+@contextmanager
+def opened(wheel: Path) -> Iterator[zipfile.ZipFile]:
+    """Whatever its directory gives away is refused before a byte is unpacked."""
+    if not wheel.is_file():
+        raise DamagedError("it is not a regular file")
+    if (size := wheel.stat().st_size) > MAX_FILE:
+        raise OversizedError(f"it has {in_units(size)}, and the limit is {in_units(MAX_FILE)}")
+    with _Sparing(io.FileIO(wheel)) as file:
+        try:
+            archive = zipfile.ZipFile(file)
+        except _ZIP_ERRORS as error:
+            file.seek(0)
+            if file.read(2) != b"PK":
+                raise DamagedError("it is not a zip file" if size else "it is empty") from error
+            raise DamagedError("it is cut short, or its list of members is damaged") from error
+        with archive:
+            _check_sizes(archive.infolist(), size)
+            _check_members(archive.infolist(), size)
+            yield archive
+
+
+def chunks(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Iterator[bytes]:
+    """zipfile stops at the declared size, and then finds that the checksum is wrong."""
+    size = 0
+    try:
+        with archive.open(member) as file:
+            while chunk := file.read(CHUNK):
+                size += len(chunk)
+                yield chunk
+    except _ZIP_ERRORS as error:
+        raise DamagedError(
+            f"the data of {member.filename!r} does not agree with its header, size or checksum"
+        ) from error
+    if size != member.file_size:
+        raise DamagedError(f"{member.filename!r} has {size} bytes, and claims {member.file_size}")
+
+
+def text(archive: zipfile.ZipFile, name: str) -> str:
+    try:
+        member = archive.getinfo(name)
+    except KeyError:
+        raise DamagedError(f"it has no {name!r}") from None
+    if member.file_size > MAX_TEXT:
+        raise OversizedError(
+            f"{name!r} has {in_units(member.file_size)}, and the limit is {in_units(MAX_TEXT)}"
+        )
+    return b"".join(chunks(archive, member)).decode(errors="replace")
+
+
+def _check_sizes(members: Sequence[zipfile.ZipInfo], size: int) -> None:
+    if len(members) > MAX_MEMBERS:
+        raise OversizedError(f"it has {len(members):,} members, and the limit is {MAX_MEMBERS:,}")
+    if (unpacked := sum(member.file_size for member in members)) > MAX_UNPACKED:
+        raise OversizedError(
+            f"it unpacks to {in_units(unpacked)}, and the limit is {in_units(MAX_UNPACKED)}"
+        )
+    if sum(member.compress_size for member in members) > size:
+        raise DamagedError("its members overlap, or claim more bytes than the file has")
+    inflated = sum(m.file_size for m in members if m.file_size > MAX_RATIO * m.compress_size)
+    if inflated > MAX_INFLATED:
+        raise OversizedError(
+            f"{in_units(inflated)} of it are packed more than {MAX_RATIO} to 1, as in a zip bomb"
+        )
+
+
+def _check_members(members: Sequence[zipfile.ZipInfo], size: int) -> None:
+    counts = Counter(member.filename for member in members)
+    for member in members:
+        name = member.orig_filename
+        if not name or _LEAVES.search(name):
+            raise DamagedError(f"the member {name!r} is not a path inside the wheel's folder")
+        if counts[member.filename] > 1:
+            raise DamagedError(f"it has {name!r} more than once")
+        if not 0 <= member.header_offset < size:
+            raise DamagedError(f"the member {name!r} lies outside the file")
+        if member.flag_bits & _ENCRYPTED:
+            raise DamagedError(f"the member {name!r} is encrypted")
+        # For the other methods, zipfile sets no bound on what one read may unpack.
+        if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            raise DamagedError(f"the member {name!r} is neither stored nor deflated")

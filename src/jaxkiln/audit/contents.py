@@ -1,0 +1,81 @@
+"""One pass over a wheel: every member is hashed, and each binary is read."""
+
+import hashlib
+import re
+import tempfile
+import zipfile
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
+from pathlib import Path
+
+from jaxkiln.audit import archive as zipped
+from jaxkiln.audit import device_code, dist_info, foreign
+from jaxkiln.audit.inspection import Binary, Inspection, Metadata
+from jaxkiln.audit.refusal import DamagedError
+
+_ELF = b"\x7fELF"
+_IN_MEMORY = 16 << 20
+_LIBRARY = re.compile(r"\.(so(\.\d+)*|pyd|dll|dylib)$")
+_MIN_JAXLIB = re.compile(r"^_minimum_jaxlib_version\b[^=\n]*= *[\"']([\d.]{1,32})", re.MULTILINE)
+
+
+def inspect(wheel: Path, scratch: Path) -> Inspection:
+    """Raises DamagedError. A large library is unpacked into a nameless file in `scratch`."""
+    with zipped.opened(wheel) as archive:
+        metadata, listed = dist_info.read_metadata(archive), dist_info.read_record(archive)
+        found, binaries, false_libraries = {}, [], []
+        for member in (member for member in archive.infolist() if not member.is_dir()):
+            path = member.filename
+            algorithm = dist_info.algorithm_for(listed.get(path))
+            digest = hashlib.new(algorithm)
+            chunks = _passing(zipped.chunks(archive, member), digest.update)
+            if binary := _binary(path, chunks, scratch):
+                binaries.append(binary)
+            elif _LIBRARY.search(path):
+                false_libraries.append(path)
+            for _ in chunks:
+                pass
+            found[path] = dist_info.Row.of(algorithm, digest.digest(), member.file_size)
+        return Inspection(
+            metadata,
+            dist_info.compare(listed, found, dist_info.folder_of(archive)),
+            tuple(binaries),
+            tuple(false_libraries),
+            _min_jaxlib(archive),
+            checks_plugin="jaxlib/plugin_support.py" in found,
+        )
+
+
+def metadata_of(wheel: Path) -> Metadata:
+    with zipped.opened(wheel) as archive:
+        return dist_info.read_metadata(archive)
+
+
+def _passing(chunks: Iterable[bytes], see: Callable[[bytes], None]) -> Iterator[bytes]:
+    for chunk in chunks:
+        see(chunk)
+        yield chunk
+
+
+def _binary(path: str, chunks: Iterator[bytes], scratch: Path) -> Binary | None:
+    head = next(chunks, b"")
+    if not head.startswith((_ELF, device_code.MAGIC)) and not path.endswith(".fatbin"):
+        return foreign.identify(path, head) if _LIBRARY.search(path) else None
+    scratch.mkdir(parents=True, exist_ok=True)
+    with tempfile.SpooledTemporaryFile(_IN_MEMORY, dir=str(scratch)) as file:
+        size = sum(map(file.write, chain([head], chunks)))
+        try:
+            if not head.startswith(_ELF):
+                return Binary(path, None, device=device_code.read(file, [(0, size)]))
+            from jaxkiln.audit import binaries  # slow to import, and the jax wheel has no ELF
+
+            return binaries.read(path, file, size)
+        except DamagedError as error:
+            raise type(error)(f"{path!r} is malformed: {error}") from error
+
+
+def _min_jaxlib(archive: zipfile.ZipFile) -> str | None:
+    if "jax/version.py" not in archive.namelist():
+        return None
+    match = _MIN_JAXLIB.search(zipped.text(archive, "jax/version.py"))
+    return match[1] if match else None

@@ -1,0 +1,116 @@
+"""audit: what is in some wheels, and whether they are whole and go together. None of it is run."""
+
+import json
+import logging
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path
+
+from packaging.utils import parse_wheel_filename
+
+from jaxkiln.audit import memory
+from jaxkiln.audit.inspection import Audit, Inspection
+from jaxkiln.audit.refusal import DamagedError
+from jaxkiln.audit.report import judge
+from jaxkiln.audit.subject import Subject, shown
+from jaxkiln.config import paths, tables
+from jaxkiln.config.formats import MANIFEST, read_manifest
+from jaxkiln.model.common import Finding
+from jaxkiln.model.findings import refusal
+from jaxkiln.model.manifest import Manifest
+from jaxkiln.util.errors import InputError, KilnError, StepError
+from jaxkiln.util.files import sha256_of
+
+__all__ = ["Audit", "audit_failure", "audit_folder", "audit_listed", "audit_set"]
+
+log = logging.getLogger(__name__)
+
+
+def audit_set(
+    files: Mapping[Path, str],
+    manifest: Manifest | None,
+    compute: Sequence[str] = (),
+    *,
+    remember: bool = False,
+) -> Audit:
+    """`files` maps each wheel to its sha256, by which `remember` keeps and finds its inspection."""
+    read = {file.name: _read(file, sha256, remember=remember) for file, sha256 in files.items()}
+    return judge(read, manifest, compute, tables.manylinux())
+
+
+def audit_folder(folder: Path, compute: Sequence[str] = ()) -> Audit:
+    """Every wheel in the folder, with its manifest if it has one; or a single wheel."""
+    remedy = "run `build` first, or give a folder of wheels, or one wheel, with --wheels=PATH."
+    if not folder.exists():
+        raise InputError("no-wheels", f"{folder} does not exist.", remedy=remedy)
+    if not folder.is_dir():
+        if folder.suffix != ".whl":
+            raise InputError("no-wheels", f"{folder} is not a folder or a wheel.", remedy=remedy)
+        return _audit([folder], None, compute)
+    # A name with a leading dot is no wheel to a shell either; macOS leaves such files in copies.
+    if not (files := sorted(folder.glob("[!.]*.whl"))):
+        raise InputError("no-wheels", f"There is no wheel in {folder}.", remedy=remedy)
+    return _audit(files, _manifest_in(folder), compute)
+
+
+def audit_listed(folder: Path, manifest: Manifest) -> Audit:
+    """The manifest's wheels, whatever else lies in the folder."""
+    files = (folder / wheel.file for wheel in manifest.wheels)
+    return _audit([file for file in files if file.exists()], manifest, ())
+
+
+def audit_failure(audit: Audit) -> KilnError | None:
+    if (error := refusal(audit.findings)) is None:
+        return None
+    details = {"findings": [asdict(finding) for finding in audit.findings]}
+    return StepError(error.cause, error.message, remedy=error.remedy, details=details)
+
+
+def _audit(files: Sequence[Path], manifest: Manifest | None, compute: Sequence[str]) -> Audit:
+    return judge({f.name: _read(f) for f in files}, manifest, compute, tables.manylinux())
+
+
+def _manifest_in(folder: Path) -> Manifest | None:
+    """Other tools write a manifest.json too. One that is no JSON at all may be ours, damaged."""
+    if not (folder / MANIFEST).is_file():
+        return None
+    with suppress(ValueError):
+        fields = json.loads((folder / MANIFEST).read_bytes())
+        if not isinstance(fields, dict) or fields.keys().isdisjoint({"jaxkiln", "native_key"}):
+            log.warning("%s is not one of jaxkiln's, and is not checked.", folder / MANIFEST)
+            return None
+    return read_manifest(folder)
+
+
+def _read(file: Path, sha256: str | None = None, *, remember: bool = False) -> Subject | Finding:
+    """A file is hashed last, so that a huge one is refused at once."""
+    if not _is_wheel_name(file.name):
+        notice = f"{shown(file.name)} is not a wheel's name, so pip will not install it."
+        return Finding("bad-wheel", "error", notice, "give it back the name it was built with.")
+    try:
+        inside = _inspection(file, sha256 if remember else None)
+    except DamagedError as error:
+        notice = f"{shown(file.name)} is refused: {str(error)[:500]}."
+        return Finding(error.cause, "error", notice, error.remedy)
+    return Subject.of(file.name, sha256 or sha256_of(file), inside)
+
+
+def _is_wheel_name(name: str) -> bool:
+    try:
+        parse_wheel_filename(name)
+    except ValueError:
+        return False
+    return name.isprintable()
+
+
+def _inspection(file: Path, key: str | None) -> Inspection:
+    folder = paths.caches() / "audits"
+    if key and (known := memory.recall(folder, key)):
+        return known
+    from jaxkiln.audit.contents import inspect  # a repeated build has no time for it
+
+    inside = inspect(file, folder)
+    if key:
+        memory.keep(folder, key, inside)
+    return inside

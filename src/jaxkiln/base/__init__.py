@@ -1,1 +1,0 @@
-"""Values, errors, settings and the few ways in which jaxkiln touches the outside."""

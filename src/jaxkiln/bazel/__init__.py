@@ -1,0 +1,1 @@
+"""Finding, starting and watching Bazel, and reading its answers."""

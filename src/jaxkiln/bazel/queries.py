@@ -1,0 +1,141 @@
+"""What we ask Bazel about a build, and how its answers are read.
+
+Every question goes through `aquery`. `cquery` would also read the `test` lines of .bazelrc, and so
+analyse another configuration than the one that is built.
+"""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from jaxkiln.model.common import Project
+
+# JAX's wheel rules have aspects, through which every library would depend on every file.
+_USUAL = ("--include_commandline=false", "--include_aspects=false")
+_UNDER_BIN = re.compile(r"bazel-out/[^/]+/bin/(.+)")
+_BY_PRODUCT = re.compile(r"(^|/)(_solib_[^/]*|_objs|[^/]*\.runfiles)/")
+_NESTED = re.compile(r"(?:.*/)?third_party/(?:tsl|xla)/(.+)")
+
+
+@dataclass(frozen=True)
+class Action:
+    """`outputs` are relative to bazel-bin."""
+
+    mnemonic: str
+    target: str
+    outputs: tuple[str, ...]
+    is_for_tools: bool  # in the configuration of the programs that the build itself runs
+
+
+def read_actions(lines: Iterable[str]) -> list[Action]:
+    """From aquery's text, among whatever else Bazel has printed."""
+    found: list[dict[str, str]] = []
+    for line in lines:
+        if field := re.fullmatch(r"  (Mnemonic|Target|Outputs): \[?(.*?)\]?", line):
+            if field[1] == "Mnemonic":
+                found.append({})
+            if found:
+                found[-1][field[1]] = field[2]
+    return [
+        Action(
+            fields["Mnemonic"],
+            fields["Target"],
+            tuple(m[1] for m in map(_UNDER_BIN.match, fields.get("Outputs", "").split(", ")) if m),
+            bool(re.search(r"bazel-out/(host|[^/]*-exec[^/]*)/", fields.get("Outputs", ""))),
+        )
+        for fields in found
+        if "Target" in fields
+    ]
+
+
+def compilers_of(targets: Sequence[str], files: Sequence[tuple[Project, str]]) -> tuple[str, ...]:
+    """The actions of the rules that list those files.
+
+    `--compile_one_dependency` looks only in a file's own package, where jaxlib's GPU sources
+    have no rule, and may pick a rule that the wheels do not need.
+    """
+    labels = "|".join(pattern for project, path in files for pattern in _labels(project, path))
+    owners = (
+        f"let all = {_deps(targets)} in "
+        f"let files = filter('^({labels})$', $all) in "
+        "let groups = kind(filegroup, rdeps($all, $files, 1)) in "
+        "kind('cc_|genrule', rdeps($all, $files + $groups, 1))"
+    )
+    return (*_USUAL, "--include_artifacts=false", f"mnemonic('CppCompile|Genrule', {owners})")
+
+
+def builds_without_linking(actions: Sequence[Action]) -> list[tuple[str, ...]]:
+    """The arguments of the builds that run the actions which `compilers_of` has found."""
+    compiled = sorted({action.target for action in actions if action.mnemonic != "Genrule"})
+    generated = sorted({action.target for action in actions if action.mnemonic == "Genrule"})
+    builds = [("--output_groups=compilation_outputs", *compiled)] if compiled else []
+    return [*builds, tuple(generated)] if generated else builds
+
+
+def one_library_of(targets: Sequence[str], repository: str) -> tuple[str, ...]:
+    """The actions of some library of that repository. bzlmod adds a suffix to its name."""
+    inside = rf"filter('^@+{repository}([~+](override|[\d.]*))?//', {_deps(targets)})"
+    library = rf"some(attr(srcs, '\.cc', kind(cc_library, {inside})))"
+    return (*_USUAL, f"mnemonic('CppCompile', {library})")
+
+
+def repository_folders(actions: Sequence[Action]) -> set[str]:
+    """Where in the output base the sources of those actions lie, such as external/xla+."""
+    outputs = (output for action in actions for output in action.outputs)
+    return {match[0] for output in outputs if (match := re.match("external/[^/]+", output))}
+
+
+def outputs_named(
+    targets: Sequence[str], names: str, depending_on: Sequence[str] | None = None
+) -> tuple[str, ...]:
+    """The actions that make a file whose name matches `names`.
+
+    With `depending_on`, only those that depend on one of these files of JAX. A BUILD file stands
+    for all the targets of its package. Every cc_library can make a .so, which no wheel packs.
+    """
+    rules = "$all"
+    if depending_on is not None:
+        labels = "|".join(label for path in depending_on for label in _labels("jax", path))
+        rules = f"rdeps($all, filter('^({labels})$', $all))"
+    found = f"let all = {_deps(targets)} in {rules} except kind('^cc_library', $all)"
+    return (*_USUAL, f"outputs('.*/({names})', {found})")
+
+
+def makers(actions: Sequence[Action], names: str) -> dict[str, str]:
+    """The target that makes each output whose name matches `names`.
+
+    JAX's packing script depends on copies of many libraries that are made for the build's tools.
+    Such a copy counts only if no other output has its name.
+    """
+    found = [
+        (output, name, action)
+        for action in actions
+        for output in action.outputs
+        if re.fullmatch(names, name := output.rpartition("/")[2]) and not _BY_PRODUCT.search(output)
+    ]
+    for_wheels = {name for _, name, action in found if not action.is_for_tools}
+    return {
+        output: action.target
+        for output, name, action in found
+        if not (action.is_for_tools and name in for_wheels)
+    }
+
+
+def escaped(text: str) -> str:
+    """For a pattern inside a query's single quotes."""
+    return re.escape(text).replace("'", r"\x27")
+
+
+def _deps(targets: Sequence[str]) -> str:
+    return f"deps(set({' '.join(targets)}))"
+
+
+def _labels(project: Project, path: str) -> list[str]:
+    """XLA and TensorFlow hold other repositories, such as @tsl in third_party/tsl/."""
+    folder, _, name = path.rpartition("/")
+    if name in ("BUILD", "BUILD.bazel"):
+        return [f"@*//{escaped(folder)}:.*"]
+    places = [("@[^/]+" if project == "xla" else "@*", path)]
+    if project != "jax" and (nested := _NESTED.fullmatch(path)):
+        places.append(("@[^/]+", nested[1]))
+    return [f"{where}//:?{escaped(inner).replace('/', '[/:]')}" for where, inner in places]

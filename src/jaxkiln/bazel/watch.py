@@ -1,0 +1,76 @@
+"""Stopping a build that cannot end well: the disk is nearly full, or no worker takes its work."""
+
+import re
+import shutil
+import socket
+import time
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from jaxkiln.host.jobs import LEAST_DISK_GIB
+from jaxkiln.util.errors import HostError
+from jaxkiln.util.files import existing_parent, in_units
+
+_PROGRESS = re.compile(r"\[([\d,]+) / [\d,]+\] (.*)")
+_PROCESSES = re.compile(r"INFO: [\d,]+ process(?:es)?: (.*)\.")
+_CONNECT_SECONDS = 3
+_PORTS = {"http": 80, "grpc": 80}
+
+
+def require_disk(path: Path) -> None:
+    """A build is stopped short of the last byte, which Bazel and git both take badly."""
+    usage = shutil.disk_usage(existing_parent(path))
+    if usage.free < min(LEAST_DISK_GIB * 2**30, usage.total / 20):
+        raise HostError(
+            "disk-full",
+            f"The disk of {path} is full: {in_units(usage.free)} is free.",
+            remedy="free some space, with `clean` for one, or set JAXKILN_HOME to a folder on a "
+            "larger disk. Then build again; finished work is kept.",
+        )
+
+
+def why_unreachable(url: str) -> str | None:
+    """Bazel itself takes 10 s or more to give up, or fails the build."""
+    parts = urlsplit(url)
+    address = (parts.hostname, parts.port or _PORTS.get(parts.scheme, 443))
+    try:
+        socket.create_connection(address, _CONNECT_SECONDS).close()
+    except (OSError, UnicodeError) as error:
+        return str(getattr(error, "strerror", None) or error)
+    return None
+
+
+class Watch:
+    """Reads Bazel's output. `tick` raises when the build should stop."""
+
+    def __init__(
+        self, disk: Path, worker_wait: int | None, clock: Callable[[], float] = time.monotonic
+    ) -> None:
+        self._disk, self._worker_wait, self._clock = disk, worker_wait, clock
+        self._queued: tuple[str, float] | None = None  # the actions done, and since when
+        self.actions: Counter[str] = Counter()  # by how they were carried out
+
+    def read(self, line: str) -> None:
+        if progress := _PROGRESS.match(line):
+            if "[Sched]" not in progress[2] or re.search(r"[1-9]\d* running", progress[2]):
+                self._queued = None
+            elif not self._queued or self._queued[0] != progress[1]:
+                self._queued = (progress[1], self._clock())
+        elif processes := _PROCESSES.match(line):
+            self._queued = None
+            for count, kind in re.findall(r"(\d+) ([\w -]+)", processes[1]):
+                if kind != "internal":
+                    self.actions[kind] += int(count)
+
+    def tick(self) -> None:
+        require_disk(self._disk)
+        wait = self._worker_wait
+        if wait and self._queued and self._clock() - self._queued[1] > wait:
+            raise HostError(
+                "remote-executor-no-worker",
+                f"The remote executor answers, but no worker has taken an action for {wait} s.",
+                remedy="start a worker whose platform fits, or drop --remote-executor. If the "
+                "workers are only busy, raise --worker-wait.",
+            )

@@ -1,0 +1,1 @@
+"""Benchmarking a wheel set, and comparing two results."""

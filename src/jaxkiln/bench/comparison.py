@@ -1,0 +1,186 @@
+"""From two runs to a verdict on each workload, and on the whole."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from statistics import geometric_mean
+from typing import Literal
+
+from jaxkiln.bench import intervals
+from jaxkiln.bench.intervals import FEWEST_PROCESSES, Interval
+from jaxkiln.bench.results import BenchRun, Timing
+from jaxkiln.util.errors import InputError
+
+CONFIDENCE = 0.95  # that all intervals of a comparison hold at once
+MARGIN = 0.10  # "no change" rules out a change of this size
+THRESHOLD = 0.03  # a change counts if all of its interval is beyond this
+SEPARATE_THRESHOLD = 0.10  # the same, for runs that were not interleaved
+DRIFT = 0.05  # between two such runs on a machine that seems the same in both
+LARGE = 1.25  # an inconclusive estimate of this ratio makes a large slowdown likely
+LARGE_UNBOUNDED = 1.5  # the same from one or two processes, which can differ by a quarter
+_BUSY = 0.1  # a load that is worth a warning
+
+Verdict = Literal["regression", "inconclusive", "improvement", "no-change"]
+_WORST_FIRST: tuple[Verdict, ...] = ("regression", "inconclusive", "improvement", "no-change")
+RowVerdict = Verdict | Literal["failed", "missing", "added", "reference"]
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    verdict: RowVerdict
+    change: Interval | None = None
+    control: Interval | None = None
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class Comparison:
+    verdict: Verdict
+    interleaved: bool
+    threshold: float
+    rows: tuple[Row, ...]
+    warnings: tuple[str, ...]
+    margin: float = MARGIN
+    confidence: float = CONFIDENCE
+
+    def named(self, verdict: RowVerdict) -> list[str]:
+        return [row.name for row in self.rows if row.verdict == verdict]
+
+    def likely_slower(self) -> dict[str, float]:
+        """The inconclusive workloads whose best estimate is a large slowdown, with that ratio."""
+        return {
+            row.name: row.change.ratio
+            for row in self.rows
+            if row.verdict == "inconclusive"
+            and row.change
+            and row.change.ratio >= (LARGE if row.change.low else LARGE_UNBOUNDED)
+        }
+
+
+def compare(base: BenchRun, new: BenchRun) -> Comparison:
+    olds, news = base.by_name, new.by_name
+    _require_comparable(base, new)
+    interleaved = base.session == new.session and base.role != new.role
+    shared = [name for name in news if name in olds]
+    alpha = alpha_for(sum(not (olds[name].reference or news[name].reference) for name in shared))
+
+    def row(name: str) -> Row:
+        if gap := _gap(name, olds.get(name), news.get(name)):
+            return gap
+        if interleaved:
+            return judge_paired(olds[name], news[name], alpha)
+        return _judge_separate(olds[name], news[name], alpha, (base.load, new.load))
+
+    rows = tuple(map(row, news | olds))
+    # What could not be compared might have become slower.
+    found = {"inconclusive" if r.verdict in ("failed", "missing") else r.verdict for r in rows}
+    return Comparison(
+        verdict=next((verdict for verdict in _WORST_FIRST if verdict in found), "inconclusive"),
+        interleaved=interleaved,
+        threshold=THRESHOLD if interleaved else SEPARATE_THRESHOLD,
+        rows=rows,
+        warnings=tuple(_warnings(base, new, interleaved)),
+    )
+
+
+def alpha_for(workloads: int) -> float:
+    """Bonferroni's correction, which holds however the workloads' noise is related."""
+    return (1 - CONFIDENCE) / max(workloads, 1)
+
+
+def judge_paired(base: Timing, new: Timing, alpha: float) -> Row:
+    """Of two timings that were interleaved. Either may be the one with the control."""
+    first, second = (base, new) if base.control else (new, base)
+    sides = (first.processes, second.processes, first.control)
+    if len({tuple(map(len, side)) for side in sides}) > 1:
+        raise InputError(
+            "bad-benchmark",
+            f"The two results were measured in turns, but their turns of {new.name} do not match.",
+            remedy="one of the files was changed; run `bench --against` again.",
+        )
+    change, control = intervals.paired(*sides, alpha)
+    if first is new:
+        low, high = change.low, change.high
+        change = Interval(1 / change.ratio, high and 1 / high, low and 1 / low)
+    if new.reference:
+        return Row(new.name, "reference", change, control)
+    if _verdict(control, THRESHOLD) in ("regression", "improvement"):
+        return Row(new.name, "inconclusive", change, control, "the same wheels differ as well")
+    return Row(new.name, _verdict(change, THRESHOLD), change, control, _note(change))
+
+
+def _judge_separate(base: Timing, new: Timing, alpha: float, loads: tuple[float, float]) -> Row:
+    """Neither run's spread shows how the machine changed between them, so that is allowed for.
+
+    Work that fills the cores takes up to 1 / (1 - load) times as long under a load. The new run's
+    load may so have made up a slowdown, and the base run's may hide one.
+    """
+    slower = 0.0
+    if base.yardstick and new.yardstick:
+        slower = math.log(geometric_mean(new.yardstick) / geometric_mean(base.yardstick))
+    down = math.log1p(DRIFT) + max(slower, 0) - math.log1p(-loads[1])
+    up = math.log1p(DRIFT) + max(-slower, 0) - math.log1p(-loads[0])
+    change = intervals.separate(base.processes, new.processes, alpha, (down, up))
+    if new.reference:
+        return Row(new.name, "reference", change)
+    return Row(new.name, _verdict(change, SEPARATE_THRESHOLD), change, note=_note(change))
+
+
+def _verdict(change: Interval, threshold: float) -> Verdict:
+    if change.low is None or change.high is None:
+        return "inconclusive"
+    if change.low > 1 + threshold:
+        return "regression"
+    if change.high < 1 / (1 + threshold):
+        return "improvement"
+    is_within = change.low > 1 / (1 + MARGIN) and change.high < 1 + MARGIN
+    return "no-change" if is_within else "inconclusive"
+
+
+def _note(change: Interval) -> str:
+    return f"fewer than {FEWEST_PROCESSES} processes" if change.low is None else ""
+
+
+def _gap(name: str, base: Timing | None, new: Timing | None) -> Row | None:
+    for side, timing in (("new", new), ("base", base)):
+        if timing and timing.status != "passed":
+            return Row(name, "failed", note=f"{timing.status} in the {side} run: {timing.message}")
+    if new is None:
+        return Row(name, "missing", note="only in the base run")
+    return None if base else Row(name, "added", note="only in the new run")
+
+
+def _require_comparable(base: BenchRun, new: BenchRun) -> None:
+    if base.backend != new.backend:
+        problem = f"The base run is of the {base.backend}, and the new one of the {new.backend}."
+        raise InputError("not-comparable", problem, remedy="give two runs of one backend.")
+    if base.by_name.keys().isdisjoint(new.by_name):
+        raise InputError(
+            "not-comparable",
+            f"The runs have no workload in common: the base has {', '.join(base.by_name)}, and "
+            f"the new one has {', '.join(new.by_name)}.",
+            remedy="run `bench` with the same --only for both.",
+        )
+
+
+def _warnings(base: BenchRun, new: BenchRun, interleaved: bool) -> Iterator[str]:
+    theirs, ours = asdict(base.host), asdict(new.host)
+    if differences := [f"{k} {theirs[k]!r} and {v!r}" for k, v in ours.items() if v != theirs[k]]:
+        yield f"The hosts differ, which may explain a change: {'; '.join(differences)}."
+    for what, old, now in (
+        ("Python", base.subject.python, new.subject.python),
+        ("NumPy", base.subject.numpy, new.subject.numpy),
+    ):
+        if old and now and old != now:
+            yield f"The base ran with {what} {old}, and the new set with {what} {now}."
+    olds = base.by_name
+    if edited := [t.name for t in new.workloads if olds.get(t.name, t).definition != t.definition]:
+        yield f"The code of these workloads was edited between the runs: {', '.join(edited)}."
+    if base.session == new.session and not interleaved:
+        yield "Both results are of one and the same run."
+    if not interleaved and max(base.load, new.load) > _BUSY:
+        yield (
+            f"Other work took {base.load:.0%} of the cores in the base run and {new.load:.0%} in "
+            "the new one, which widens the intervals. `bench --against` copes far better with that."
+        )

@@ -1,0 +1,98 @@
+"""The published set that `--against=pypi` stands for."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.utils import InvalidSdistFilename, parse_sdist_filename
+from packaging.version import Version
+
+from jaxkiln.build.run import build
+from jaxkiln.config import paths
+from jaxkiln.config.loading import UPSTREAMS
+from jaxkiln.config.local_paths import looked_up
+from jaxkiln.index import published
+from jaxkiln.index.client import Index, Link
+from jaxkiln.index.settings import IndexSettings, read_settings
+from jaxkiln.model.checkout import Checkout
+from jaxkiln.model.common import Python
+from jaxkiln.model.manifest import Manifest
+from jaxkiln.model.request import Request, Target
+from jaxkiln.util.errors import InputError
+from jaxkiln.util.files import link_or_copy, scratch_folder
+
+log = logging.getLogger(__name__)
+
+
+@contextmanager
+def published_set(like: Manifest, backend: str, python: str | None) -> Iterator[Path]:
+    """A prebuilt build without patches, for the same Python and CUDA. Its parts stay cached."""
+    cuda = like.cuda if backend == "gpu" else None
+    paths.caches().mkdir(parents=True, exist_ok=True)
+    with scratch_folder(paths.caches()) as folder:
+        if like.project == "tensorflow":
+            yield _published_tensorflow(like, folder)
+            return
+        version = release_for(like.version, Python(like.python), read_settings())
+        no_patches, out = Path(folder, "patches"), Path(folder, "wheels")
+        no_patches.mkdir()
+        interpreter = (
+            found if (found := looked_up(like.interpreter)) and Path(found).is_file() else None
+        )
+        request = Request(
+            profile="against-pypi",
+            target=Target(version, UPSTREAMS["jax"]),
+            repin=False,
+            native="prebuilt",
+            out=out,
+            ref=version,
+            patches=no_patches,
+            python=python or interpreter or like.python,
+            cuda=cuda.version if cuda else None,
+            cudnn=cuda.cudnn if cuda else None,
+            rocm=like.rocm.version if like.rocm and backend == "gpu" else None,
+        )
+        build(request, on_plan=lambda _: None, on_progress=lambda _: None)
+        yield out
+
+
+def _published_tensorflow(like: Manifest, folder: Path) -> Path:
+    """That release, or else the newest before it."""
+    name, wanted = like.wheels[0].name, Checkout(like.version, like.version, "0")
+    (file,) = published.native_wheels(Index(read_settings()), [name], wanted, Python(like.python))
+    log.info("The base is the published %s", file.name)
+    link_or_copy(file, folder / file.name)
+    return folder
+
+
+def release_for(version: str, python: Python, settings: IndexSettings) -> str:
+    """That release, or else the newest before it."""
+    index = _IndexUpTo(settings, Version(version))
+    if not published.cached_archive(index, version):
+        try:
+            published.source_archive(index, version)
+        except InputError:
+            earlier = published.newest_release(index, python)
+            log.warning(
+                "jax %s is not published; the base is %s, the last before.", version, earlier
+            )
+            return earlier
+    log.info("The base is the published jax %s", version)
+    return version
+
+
+@dataclass(frozen=True)
+class _IndexUpTo(Index):
+    """Only the source archives, and none that is newer than `newest`."""
+
+    newest: Version
+
+    def links(self, project: str, *, patient: bool = True) -> list[Link]:
+        kept = []
+        for link in super().links(project, patient=patient):
+            with suppress(InvalidSdistFilename):
+                if parse_sdist_filename(link.name)[1] <= self.newest:
+                    kept.append(link)
+        return kept

@@ -1,0 +1,198 @@
+"""bench: the workloads on a wheel set in a fresh venv, alone or in turns with another set."""
+
+import logging
+import time
+import uuid
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Literal
+
+import jaxkiln
+from jaxkiln.bench import conditions, sampling, workloads
+from jaxkiln.bench.bench_files import BENCH_FORMAT
+from jaxkiln.bench.comparison import Comparison, compare
+from jaxkiln.bench.results import BenchRun, Subject
+from jaxkiln.config import paths
+from jaxkiln.host import smi
+from jaxkiln.model.common import Command, MainProject, PatchState
+from jaxkiln.model.manifest import Manifest
+from jaxkiln.smoke.checks import Backend, script_command, seal_bytecode
+from jaxkiln.smoke.install_set import VenvRequest, check_set, install_set
+from jaxkiln.util.errors import InputError, KilnError, StepError
+from jaxkiln.util.files import locked, scratch_folder
+from jaxkiln.wheels.wheel_set import describe_set
+
+log = logging.getLogger(__name__)
+
+DEFAULT_BUDGET = 600
+# Of one length, since the length of a path can move what lies behind it in memory.
+_VENVS = {"new": "a", "base": "b", "control": "c"}
+
+
+@dataclass(frozen=True)
+class BenchRequest:
+    wheels: Path
+    backend: Backend
+    against: Path | Literal["pypi"] | None = None
+    only: tuple[str, ...] = ()
+    budget: int | None = None
+    python: str | None = None
+    system_cuda: bool = False
+    origin: Path | None = None  # for the report, if `wheels` is a copy of that folder
+
+
+@dataclass(frozen=True)
+class Measured:
+    """`error` is about workloads that failed. A regression is only in the comparison."""
+
+    new: BenchRun
+    base: BenchRun | None = None
+    comparison: Comparison | None = None
+    error: KilnError | None = None
+    log: Path | None = None
+
+
+def check_names(
+    only: Sequence[str], backend: Backend, project: MainProject
+) -> list[workloads.Workload]:
+    """The workloads that `only` selects. It needs no venv, and refuses an unknown name."""
+    below = "" if project == "jax" else project
+    folders = (paths.bundled("benchmarks") / below, paths.find("benchmarks") / below)
+    return workloads.select(workloads.find_workloads(folders, backend), only)
+
+
+def benchmark(request: BenchRequest) -> Measured:
+    """Raises if it cannot get as far as the workloads: bad input, no GPU, a failed install."""
+    manifest = describe_set(request.wheels)
+    workloads = check_names(request.only, request.backend, manifest.project)
+    log_file = paths.stamped("logs", f"{request.backend}_bench.log")
+    with ExitStack() as stack:
+        sets = _sets(request, manifest, stack)
+        for venv, _ in sets.values():
+            stack.enter_context(locked(venv.venv, "a benchmark"))
+        pythons = {side: install_set(*sets[side], log_file) for side in sets}
+        empty = stack.enter_context(scratch_folder())
+        commands = {
+            side: _worker(pythons[side], sets[side][1], request.backend, empty) for side in sets
+        }
+        runs = _measure(request, sets, commands, workloads, log_file)
+        for python in pythons.values():
+            seal_bytecode(python)
+    return judged(runs["new"], runs.get("base"), log_file)
+
+
+def judged(new: BenchRun, base: BenchRun | None, log_file: Path | None = None) -> Measured:
+    """What fails only in the base is not the new set's fault, unless it leaves nothing to judge."""
+    error = None
+    if new.failures:
+        error = _failure(new, "new", log_file)
+    elif base and len(base.failures) == len(base.workloads):
+        error = _failure(base, "base", log_file)
+    return Measured(new, base, compare(base, new) if base else None, error, log_file)
+
+
+def _sets(
+    request: BenchRequest, manifest: Manifest, stack: ExitStack
+) -> dict[str, tuple[VenvRequest, Manifest]]:
+    def checked(side: str, folder: Path, manifest: Manifest) -> tuple[VenvRequest, Manifest]:
+        place = paths.home() / "venvs" / f"{request.backend}_bench-{_VENVS[side]}"
+        venv = VenvRequest(
+            folder.resolve(), request.backend, place, request.python, request.system_cuda
+        )
+        check_set(venv, manifest)
+        return venv, manifest
+
+    sets = {"new": checked("new", request.wheels, manifest)}
+    if request.against is None:
+        return sets
+    if request.against != "pypi":
+        folder = request.against
+    else:
+        from jaxkiln.bench.published_set import published_set  # imports all of `build`
+
+        folder = stack.enter_context(published_set(manifest, request.backend, request.python))
+    try:
+        other = describe_set(folder)
+    except InputError as error:
+        remedy = "give --against a folder that `build` wrote, or the word pypi."
+        raise InputError(error.cause, error.message, remedy=remedy) from None
+    if other.project != manifest.project:
+        problem = f"{folder} holds {other.project}, and {request.wheels} holds {manifest.project}."
+        raise InputError("bad-setting", problem, remedy="give --against a set of the same project.")
+    return sets | {side: checked(side, folder, other) for side in ("base", "control")}
+
+
+def _worker(python: Path, tested: Manifest, backend: Backend, folder: Path) -> Command:
+    command = script_command(
+        python, tested, "worker.py", backend, folder, str(paths.find("benchmarks"))
+    )
+    return replace(
+        command,
+        env={**command.env, "JAX_ENABLE_COMPILATION_CACHE": "false"},
+        unset=(*command.unset, "NVIDIA_TF32_OVERRIDE"),
+    )
+
+
+def _measure(
+    request: BenchRequest,
+    sets: Mapping[str, tuple[VenvRequest, Manifest]],
+    commands: Mapping[str, Command],
+    workloads: Sequence[workloads.Workload],
+    log_file: Path,
+) -> dict[str, BenchRun]:
+    budget = request.budget or DEFAULT_BUDGET
+    log.info(
+        "Sampling on the %s for up to %d s. Log: %s", request.backend.upper(), budget, log_file
+    )
+    host = conditions.describe_host(smi.read_driver() if request.backend == "gpu" else None)
+    session, started = uuid.uuid4().hex, datetime.now(UTC)
+    start, meter = time.monotonic(), conditions.LoadMeter()
+    samples = sampling.sample(commands, workloads, budget, log_file)
+    seconds, load = round(time.monotonic() - start, 1), meter.load()
+
+    def run(role: Literal["new", "base"], origin: object) -> BenchRun:
+        return BenchRun(
+            format=BENCH_FORMAT,
+            jaxkiln=jaxkiln.__version__,
+            session=session,
+            role=role,
+            started=started,
+            seconds=seconds,
+            backend=request.backend,
+            load=load,
+            host=host,
+            subject=_subject(str(origin), sets[role][1], samples.numpy.get(role)),
+            workloads=tuple(samples.timings[role][workload.name] for workload in workloads),
+        )
+
+    new = {"new": run("new", request.origin or request.wheels)}
+    return new | {"base": run("base", request.against)} if request.against else new
+
+
+def _subject(origin: str, manifest: Manifest, numpy: str | None) -> Subject:
+    return Subject(
+        origin=origin,
+        version=manifest.version,
+        commit=manifest.commit,
+        python=manifest.python,
+        numpy=numpy,
+        patches=tuple(p.name for p in manifest.patches if p.state == PatchState.APPLIED),
+        wheels={wheel.file: wheel.sha256 for wheel in manifest.wheels},
+    )
+
+
+def _failure(run: BenchRun, side: str, log_file: Path | None) -> KilnError:
+    first, *others = run.failures
+    message = f"The workload {first.name} {first.status} with the {side} set: {first.message}"
+    if others:
+        message += f"\nThese did not pass either: {', '.join(timing.name for timing in others)}."
+    if log_file:
+        message += f"\nThe whole log: {log_file}"
+    cause, remedy = f"bench-{first.status}", "read the run's log, and look at your patches first."
+    if run.backend == "gpu" and "is on the cpu" in first.message:
+        cause = "cpu-fallback"
+        remedy = "JAX found no GPU that it can use; `verify --backend=gpu` looks for the cause."
+    return StepError(cause, message, remedy=remedy)

@@ -1,0 +1,1 @@
+"""Finding the first bad commit of JAX, and of XLA if that commit moves the pin."""

@@ -1,0 +1,74 @@
+"""The results of an unfinished bisection, from which the same command carries on."""
+
+import json
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import NamedTuple
+
+from jaxkiln.bisect.strategy import Verdict
+from jaxkiln.config.formats import read_stored
+from jaxkiln.model.kinds import CommitId, ReleaseNumber
+from jaxkiln.util.files import write_atomically
+
+JOURNAL_FORMAT = 1
+
+
+class Point(NamedTuple):
+    """JAX at a commit, and XLA at another than the one that it pins."""
+
+    commit: str
+    xla: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Step:
+    """`lender` is the commit whose native wheels stood in for this one's.
+
+    `release` is that of the published wheels, in a search that compiles nothing.
+    """
+
+    commit: CommitId
+    xla: CommitId | None
+    lender: CommitId | None
+    verdict: Verdict
+    reason: str
+    log: str | None
+    compiled: bool
+    release: ReleaseNumber | None = None
+
+    @property
+    def point(self) -> Point:
+        return Point(self.commit, self.xla)
+
+
+@dataclass(frozen=True)
+class _Stored:
+    format: int
+    steps: list[Step]
+
+
+class Journal:
+    def __init__(self, file: Path) -> None:
+        self._file = file
+        self.steps: list[Step] = []
+        if file.exists():
+            remedy = "add --restart."
+            stored = read_stored(file, _Stored, json.loads, JOURNAL_FORMAT, "bad-journal", remedy)
+            self.steps = stored.steps
+
+    def find(self, point: Point, lender: str | None = None) -> Step | None:
+        return next(
+            (step for step in self.steps if (step.point, step.lender) == (point, lender)), None
+        )
+
+    def infer(self, point: Point, *, like: Point) -> None:
+        """`point` is the same code as `like`, and need not be tried."""
+        if (step := self.find(like)) and not self.find(point):
+            reason = f"the same code as {like.commit:.9}"
+            self.add(
+                replace(step, commit=point.commit, xla=point.xla, reason=reason, compiled=False)
+            )
+
+    def add(self, step: Step) -> None:
+        self.steps.append(step)
+        write_atomically(self._file, json.dumps(asdict(_Stored(JOURNAL_FORMAT, self.steps))))

@@ -1,0 +1,160 @@
+"""Whether a wheel set is good or bad: by a command, by the smoke checks, or by a benchmark."""
+
+import logging
+import os
+import shlex
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from jaxkiln.bench.run import BenchRequest, benchmark, check_names
+from jaxkiln.bisect.strategy import Verdict
+from jaxkiln.config import paths
+from jaxkiln.config.formats import read_manifest
+from jaxkiln.model.common import MainProject
+from jaxkiln.smoke import own_test, run
+from jaxkiln.smoke.checks import Backend
+from jaxkiln.smoke.install_set import VenvRequest, check_set, install_set
+from jaxkiln.util.errors import HostError, InputError, StepError
+from jaxkiln.util.files import locked, sha256_of
+
+log = logging.getLogger(__name__)
+
+EVERY_CHECK = "all"
+_UNTESTABLE = 125  # as for `git bisect run`
+
+
+@dataclass(frozen=True)
+class Criterion:
+    """One of `command`, `smoke` and `benchmark` is set."""
+
+    backend: Backend
+    command: str | None = None
+    smoke: str | None = None
+    benchmark: tuple[str, ...] = ()
+    packages: tuple[str, ...] = ()
+    python: str | None = None
+    system_cuda: bool = False
+    timeout: int | None = None
+    budget: int | None = None
+
+    def check(self, project: MainProject) -> None:
+        if self.benchmark:
+            check_names(self.benchmark, self.backend, project)
+
+    def scripts(self) -> list[str]:
+        """The hashes of the files that the command names: if one is edited, it is another test."""
+        return [sha256_of(file) for file in self._named_files()]
+
+    @property
+    def needs_wheels(self) -> bool:
+        """False for a command that only runs in the venv, and does not look at the set."""
+        texts = [os.fsencode(self.command or ""), *map(Path.read_bytes, self._named_files())]
+        return not self.command or any(own_test.WHEELS_VARIABLE.encode() in text for text in texts)
+
+    def _named_files(self) -> Iterator[Path]:
+        with suppress(ValueError):
+            for word in shlex.split(self.command or "", posix=False):  # which keeps backslashes
+                file = Path(word.strip("'\"").partition("::")[0])
+                if os.path.isfile(file) and os.access(file, os.R_OK):  # noqa: PTH113 (never raises)
+                    yield file
+
+
+@dataclass(frozen=True)
+class Judgement:
+    verdict: Verdict
+    reason: str
+    log: str | None = None
+
+
+@dataclass(frozen=True)
+class Judge:
+    """`baseline` is the good commit's set, for a benchmark; `tree` is JAX's work tree."""
+
+    criterion: Criterion
+    venv: Path
+    baseline: Path
+    tree: Path
+
+    def judge(self, wheels: Path) -> Judgement:
+        """Raises a StepError if the set cannot be tested."""
+        if self.criterion.command:
+            return self._by_command(wheels)
+        return self._by_smoke(wheels) if self.criterion.smoke else self._by_benchmark(wheels)
+
+    def _by_command(self, wheels: Path) -> Judgement:
+        asked, manifest = self.criterion, read_manifest(wheels)
+        request = VenvRequest(wheels, asked.backend, self.venv, asked.python, asked.system_cuda)
+        check_set(request, manifest)
+        log_file = _log_file(commit := manifest.commit or "")
+        with locked(self.venv):
+            install_set(request, manifest, log_file, asked.packages)
+        return self.run_command(commit, wheels, log_file)
+
+    def run_command(
+        self, commit: str, wheels: Path | None = None, log_file: Path | None = None
+    ) -> Judgement:
+        """In the venv as it stands."""
+        asked, log_file = self.criterion, log_file or _log_file(commit)
+        env = {
+            "JAXKILN_BISECT_COMMIT": commit,
+            "JAXKILN_BISECT_TREE": str(self.tree),
+            **({own_test.WHEELS_VARIABLE: str(wheels)} if wheels else {}),
+        }
+        with locked(self.venv):
+            code, ending = own_test.run(
+                asked.command or "", self.venv, env, log_file, asked.timeout
+            )
+        verdict: Verdict = "good" if code == 0 else "skip" if code == _UNTESTABLE else "bad"
+        return Judgement(verdict, ending, str(log_file))
+
+    def _by_smoke(self, wheels: Path) -> Judgement:
+        asked = self.criterion
+        request = run.SmokeRequest(
+            wheels,
+            asked.backend,
+            self.venv,
+            asked.python,
+            asked.system_cuda,
+            timeout=asked.timeout or run.SmokeRequest.timeout,
+        )
+        result = run.verify(request)
+        # Neither a full GPU nor a failure before the checks says anything of the commit.
+        if result.error and (result.log is None or isinstance(result.error, HostError)):
+            raise result.error
+        wanted = [c for c in result.checks if asked.smoke in (EVERY_CHECK, c.name)]
+        if not wanted and result.error is None:
+            names = ", ".join(check.name for check in result.checks)
+            problem = f"There is no smoke check {asked.smoke!r}."
+            raise InputError("bad-setting", problem, remedy=f"give --smoke one of {names}.")
+        worst = next((check for check in wanted if check.status != "passed"), None)
+        if not wanted or (worst and worst.status == "not-run"):
+            return Judgement("skip", f"the check {asked.smoke} did not run", str(result.log))
+        if worst is None:
+            return Judgement("good", "passed", str(result.log))
+        return Judgement("bad", f"{worst.name}: {worst.message}", str(result.log))
+
+    def _by_benchmark(self, wheels: Path) -> Judgement:
+        asked = self.criterion
+        measured = benchmark(
+            BenchRequest(
+                wheels,
+                asked.backend,
+                against=self.baseline,
+                only=asked.benchmark,
+                budget=asked.budget,
+                python=asked.python,
+                system_cuda=asked.system_cuda,
+            )
+        )
+        if measured.error or measured.comparison is None:
+            raise measured.error or StepError("bench-failed", "Nothing was compared.", remedy="")
+        found = measured.comparison.verdict
+        return Judgement(
+            "bad" if found == "regression" else "skip" if found == "inconclusive" else "good", found
+        )
+
+
+def _log_file(commit: str) -> Path:
+    return paths.stamped("logs", f"bisect-{commit:.9}.log")

@@ -1,0 +1,162 @@
+"""Building and judging one point of history."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from packaging.utils import parse_wheel_filename
+from packaging.version import Version
+
+from jaxkiln.bazel.progress import Progress
+from jaxkiln.bisect.journal import Point, Step
+from jaxkiln.bisect.judge import Criterion, Judge, Judgement
+from jaxkiln.bisect.kept_venv import KeptVenv
+from jaxkiln.build import missing_files, run
+from jaxkiln.build.wheel_cache import Reuse
+from jaxkiln.config import paths
+from jaxkiln.diagnose.rules import load_rules
+from jaxkiln.model.plan import Plan
+from jaxkiln.model.request import Request
+from jaxkiln.source import clone, contents
+from jaxkiln.store.stores import Stored
+from jaxkiln.util.errors import HostError, InputError, KilnError, StepError
+from jaxkiln.util.git import Git
+
+log = logging.getLogger(__name__)
+
+# These would be the same at every commit, so they stop the search and skip nothing.
+_NOT_THE_COMMITS = (
+    *("bad-output-folder", "bad-setting", "bad-test-command", "disk-full", "git-failed"),
+    *("malformed-patch", "unsaved-edits", "wheels-in-work-tree", "work-tree-damaged"),
+    "source-damaged",
+)
+
+
+class Trials:
+    def __init__(
+        self,
+        request: Request,
+        criterion: Criterion,
+        folder: Path,
+        on_progress: Callable[[Progress], None],
+    ) -> None:
+        self.request, self.criterion, self.folder = request, criterion, folder
+        self.on_progress = on_progress
+        self._venv = KeptVenv(folder / "venv")
+        self._judge = Judge(
+            criterion, self._venv.folder, self._baseline, paths.workdir(request).source
+        )
+
+    def stored_wheels(self, point: Point) -> Stored | None:
+        try:
+            with _quietly():
+                return Reuse(run.prepare(self._request_at(point))[1]).native_wheels()
+        except (InputError, StepError):
+            return None
+
+    def make_baseline(self, point: Point) -> bool:
+        """Returns whether that took a native build."""
+        plans: list[Plan] = []
+        self._build(replace(self._request_at(point), out=self._baseline), plans, None)
+        return any(plan.compile for plan in plans)
+
+    def run(self, point: Point, lender: str | None = None, release: str | None = None) -> Step:
+        """On its own native wheels, or else on the `lender`'s or those of a published `release`."""
+        plans: list[Plan] = []
+        try:
+            borrowed = self._borrow(point, Point(lender)) if lender else None
+            if (lender and not borrowed) or (release and not self._accepts(point, release)):
+                found = Judgement("skip", "those native wheels do not go with this jax")
+            else:
+                request = replace(self._request_at(point), native_release=release)
+                with _quietly():
+                    found = self._try(request, plans, borrowed)
+        except KilnError as error:
+            if not _is_the_commits_fault(error):
+                raise
+            is_native, log_file = (
+                error.details.get("step") == "native wheels",
+                error.details.get("log"),
+            )
+            reason = f"{error.cause}: {error.message.splitlines()[0]}"
+            found = Judgement(
+                "unbuildable" if is_native else "skip", reason, str(log_file) if log_file else None
+            )
+        return Step(
+            commit=point.commit,
+            xla=point.xla,
+            lender=lender,
+            verdict=found.verdict,
+            reason=found.reason,
+            log=found.log,
+            compiled=any(plan.compile for plan in plans),
+            release=next((plan.base.release for plan in plans if plan.base), release),
+        )
+
+    def _try(self, request: Request, plans: list[Plan], borrowed: Stored | None) -> Judgement:
+        """`plans` gets the plan of the build, also if that then fails."""
+        if request.may_compile or self.criterion.needs_wheels:
+            self._build(request, plans, borrowed)
+            return self._judge.judge(request.out)
+        patched, planner = run.prepare(request)
+        plans.append(plan := planner.plan(None, has_jax_wheel=True))
+        venv, tree = self._venv, patched.main.record.tree
+        if venv.tree and venv.native_wheels == plan.native_wheels:
+            missing_files.check(patched, compiles=False)
+            with run.working(request, patched, "bisection"):
+                is_moved = venv.move_to(patched.main.git, tree, self._judge.tree)
+            if is_moved:
+                return self._judge.run_command(patched.pinned.base)
+        venv.tree = None
+        self._build(request, plans, None)
+        found = self._judge.judge(request.out)
+        venv.tree, venv.native_wheels = tree, plan.native_wheels
+        return found
+
+    @property
+    def _baseline(self) -> Path:
+        return self.folder / "baseline"
+
+    def _request_at(self, point: Point) -> Request:
+        out = self.folder / "set"
+        return replace(self.request, ref=point.commit, xla_commit=point.xla, out=out)
+
+    def _build(self, request: Request, plans: list[Plan], borrowed: Stored | None) -> None:
+        def note(plan: Plan) -> None:
+            plans.append(plan)
+            if plan.compile:
+                log.info("  compiling the native wheels")
+
+        with _quietly():
+            run.build(request, on_plan=note, on_progress=self.on_progress, borrowed=borrowed)
+
+    def _borrow(self, point: Point, lender: Point) -> Stored | None:
+        """Those wheels, if this commit's jax would accept them."""
+        if (stored := self.stored_wheels(lender)) is None:
+            return None
+        has = parse_wheel_filename(stored.entry.wheels[0].file)[1].public
+        return stored if self._accepts(point, has) else None
+
+    def _accepts(self, point: Point, jaxlib: str) -> bool:
+        jax = contents.read_checkout(Git(clone.clone_folder("jax")), point.commit, "jax")
+        return Version(jax.min_jaxlib) <= Version(jaxlib) <= Version(jax.version)
+
+
+def _is_the_commits_fault(error: KilnError) -> bool:
+    may_pass = {rule.cause for rule in load_rules() if rule.retry}  # memory and downloads
+    return not isinstance(error, HostError) and error.cause not in {*_NOT_THE_COMMITS, *may_pass}
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """A bisection prints a line for each step, and not all that a build says."""
+    everything = logging.getLogger("jaxkiln")
+    level = everything.getEffectiveLevel()
+    log.setLevel(log.getEffectiveLevel())
+    everything.setLevel(logging.WARNING)
+    try:
+        yield
+    finally:
+        everything.setLevel(level)

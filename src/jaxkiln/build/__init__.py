@@ -1,0 +1,1 @@
+"""From a request to a wheel set. Start reading at run.py."""

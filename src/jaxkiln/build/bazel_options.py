@@ -1,0 +1,142 @@
+"""The options that give Bazel its caches and servers. Secret ones are kept apart."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from jaxkiln.model.checkout import Checkout
+from jaxkiln.model.common import Host
+from jaxkiln.model.plan import Toolchain
+from jaxkiln.model.request import Request
+from jaxkiln.model.versions import numbers
+from jaxkiln.model.workdir import Workdir
+from jaxkiln.util.secrets import is_secret, login_of, masked
+from jaxkiln.util.urls import without_credentials
+
+# Bazel takes some of these only as arguments, and a log is full of such folders anyway.
+_STARTUP_PATH = re.compile(r"--(?:bazelrc|output_base|output_user_root|install_base)=")
+# build.py gives Bazel each config twice, and servers refuse a login that comes twice.
+_HEADER = re.compile(r"--\w+_header=")
+
+
+@dataclass(frozen=True)
+class BazelOptions:
+    """build.py prints its arguments and writes them to a file, so it never sees `private`.
+
+    Those are lines of an rc file. Each build option but a header is a config there, which `public`
+    selects in the option's place, so that the order of the options stays.
+    """
+
+    startup: tuple[str, ...]
+    public: tuple[str, ...]
+    private: tuple[str, ...]
+
+
+def choose_options(
+    request: Request, checkout: Checkout, host: Host, toolchain: Toolchain, work: Workdir
+) -> BazelOptions:
+    version = numbers(checkout.bazel or "7")
+    major = version[0]
+    cache, executor = toolchain.remote_cache, request.remote_executor
+    options = []
+    if version >= (0, 15):
+        options.append(f"--repository_cache={work.for_bazel(work.repository_cache)}")
+        if major >= 5 or not executor:  # before that, the two exclude each other
+            options.append(f"--disk_cache={work.for_bazel(work.disk_cache)}")
+    if major:  # Bazel 7 would leave outputs in the caches, and miss them once those are evicted.
+        options.append("--remote_download_outputs=all")
+    if major and host.os.action_folders:
+        options.append("--incompatible_strict_action_env")
+        variables = _action_environment(request, host, toolchain)
+        for option in ("action_env", "host_action_env") if major >= 5 else ("action_env",):
+            options += [f"--{option}={name}={value}" for name, value in variables.items()]
+    if major and host.cpu:  # or Bazel's caches would give this CPU the objects of another
+        options += [f"--{kind}copt=-DJAXKILN_CPU_{host.cpu[:16]}" for kind in ("", "host_")]
+    if cache:
+        options += _server(
+            "remote_cache", cache, "remote_cache_header" if executor else "remote_header"
+        )
+        options += [] if executor else ["--remote_local_fallback"]
+    if executor:
+        options += _server(
+            "remote_executor", executor, "remote_exec_header" if cache else "remote_header"
+        )
+        options.append("--spawn_strategy=remote,local")  # JAX's .bazelrc allows only the latter
+    if request.bundle:
+        options += [
+            f"--override_repository={n}={work.for_bazel(p)}"
+            for n, p in request.bundle.repositories.items()
+        ]
+    private = [f"build {option}" for option in options if _HEADER.match(option)]
+    options = [option for option in options if not _HEADER.match(option)]
+    for option in request.bazel_options:
+        if not is_secret(option):
+            options.append(option)
+        elif _HEADER.match(option):
+            private.append(f"build {option}")
+        else:
+            name = re.sub(r"\W+", "_", re.split("[= ]", option)[0]).strip("_")
+            config = f"private{len(private) + 1}_{name}"
+            options.append(f"--config={config}")
+            private.append(f"build:{config} {option}")
+    startup = [f"--output_base={work.output_base}"]
+    for option in request.bazel_startup_options:
+        if is_secret(option) and not _STARTUP_PATH.match(option):
+            private.append(f"startup {option}")
+        else:
+            startup.append(option)
+    if private:  # before the user's own, of which /dev/null would end the list
+        startup.insert(1, f"--bazelrc={work.private_rc}")
+    if host.os.output_root:  # where Bazel unpacks itself
+        startup.insert(0, f"--output_user_root={work.output_root}")
+    elif work.installs_bazel:
+        startup.insert(0, f"--output_user_root={work.bazel_install}")
+    startup += [f"--host_jvm_args=-Xmx{toolchain.heap_mib}m"] if toolchain.heap_mib else []
+    return BazelOptions(tuple(startup), tuple(options), tuple(private))
+
+
+def as_rc_file(private: Sequence[str]) -> str:
+    lines = (re.sub(r'["\\]', r"\\\g<0>", line).partition(" ") for line in private)
+    return "".join(f'{start} "{option}"\n' for start, _, option in lines)
+
+
+def joined(recorded: Sequence[str], given: Sequence[str]) -> tuple[str, ...]:
+    """Each given option takes the place of its recorded or masked self. The others come last."""
+    options, others = [], list(given)
+    for old in recorded:
+        new = next((option for option in others if old in (option, masked(option))), old)
+        if new in others:
+            others.remove(new)
+        options.append(new)
+    return (*options, *others)
+
+
+def _server(name: str, url: str, header: str) -> list[str]:
+    login = login_of(url)
+    return [
+        f"--{name}={without_credentials(url)}",
+        *[f"--{header}=Authorization={login}"] * bool(login),
+    ]
+
+
+def _action_environment(request: Request, host: Host, toolchain: Toolchain) -> dict[str, str]:
+    """The variables of actions and repository rules.
+
+    They are in each action's cache key, so the user's own, which a venv changes, are not used.
+    """
+    compiler = [str(toolchain.compiler.path.parent)] if toolchain.compiler else []
+    folders = [*compiler, *host.tool_folders, *host.os.action_folders, *host.fallback_folders]
+    if (request.cuda or request.rocm) and host.python_folder:
+        folders.append(str(host.python_folder))  # the GPU compilers' wrappers start `python`
+    variables = {"PATH": ":".join(dict.fromkeys(f for f in folders if f.startswith("/")))}
+
+    # Programs from an environment module, and those that its compiler makes, need its libraries.
+    in_use = [*compiler, *host.tool_folders] if compiler else []
+    if host.library_folders and not all(map(_is_packaged, [*in_use, *host.fallback_folders])):
+        variables["LD_LIBRARY_PATH"] = ":".join(host.library_folders)
+    return variables
+
+
+def _is_packaged(folder: str) -> bool:
+    """Whether the folder's programs are the distribution's, such as /usr/lib/llvm-18/bin."""
+    return folder in ("/bin", "/usr/bin") or folder.startswith(("/usr/lib/", "/usr/lib64/"))

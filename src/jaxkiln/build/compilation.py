@@ -1,0 +1,230 @@
+"""Compiling the native wheels, and trying again where that can help."""
+
+import logging
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from jaxkiln.bazel import queries, rehearsal
+from jaxkiln.bazel.progress import Meter, Progress
+from jaxkiln.bazel.watch import Watch, require_disk
+from jaxkiln.build.bazel_session import (
+    bazel_command,
+    bazel_session,
+    no_build_started,
+    rehearse,
+    shut_down,
+)
+from jaxkiln.build.planning import Planner
+from jaxkiln.build.runner import CommandFailedError, Runner
+from jaxkiln.config import paths
+from jaxkiln.host import machine, tuning
+from jaxkiln.host.jobs import Tuning, retuned
+from jaxkiln.model.common import Command, Finding
+from jaxkiln.model.plan import Compile, Plan, Toolchain
+from jaxkiln.patches.trees import Patched
+from jaxkiln.source.worktree import WorkTree
+from jaxkiln.store.stores import NewWheel
+from jaxkiln.upstream import native
+from jaxkiln.util.errors import StepError
+from jaxkiln.util.files import empty_folder
+from jaxkiln.wheels import collect, label
+
+log = logging.getLogger(__name__)
+
+_DOWNLOAD_PAUSES = (1, 3, 8)
+_MOST_ATTEMPTS = 12
+
+
+class Compilation:
+    """`on_tick` may raise to stop it. What was retried is added to the planner's findings."""
+
+    def __init__(
+        self,
+        planner: Planner,
+        plan: Plan,
+        patched: Patched,
+        runner: Runner,
+        on_progress: Callable[[Progress], None],
+        on_tick: Callable[[], None],
+    ) -> None:
+        self._planner, self._plan, self._patched = planner, plan, patched
+        self._on_progress, self._on_tick = on_progress, on_tick
+        self._work, request = planner.facts.work, planner.facts.request
+        self._runner = replace(runner, secrets=planner.secrets(self._steps))
+        self._watch = Watch(
+            self._work.root, request.worker_wait if request.remote_executor else None
+        )
+        self._pauses = list(_DOWNLOAD_PAUSES)
+        self._has_looked_ahead = not (self._steps.first or self._steps.xla_tree)
+
+    @property
+    def actions(self) -> Counter[str]:
+        return self._watch.actions
+
+    def run(self) -> list[NewWheel]:
+        """The finished wheels, in the plan's order."""
+        plan, work, chosen = self._plan, self._work, self._toolchain
+        with bazel_session(plan, self._steps, work, self._runner):
+            for attempts_left in reversed(range(_MOST_ATTEMPTS)):
+                try:
+                    self._attempt()
+                    break
+                except CommandFailedError as failure:
+                    require_disk(work.root)  # a full disk leaves no room to say so in the log
+                    if not attempts_left or not self._prepare_retry(failure):
+                        raise failure.explained() from None
+        self._remember(chosen)
+        self._check_trees_unchanged()
+        return self._finish()
+
+    def _finish(self) -> list[NewWheel]:
+        plan, work = self._plan, self._work
+        specs, log_file = plan.native_wheels, self._runner.log_file
+        raw = [
+            collect.pick(self._steps.wheel_folder, spec, plan.python, log_file) for spec in specs
+        ]
+        return [
+            NewWheel(label.relabel(wheel, spec, specs, work.finished_wheels))
+            for wheel, spec in zip(raw, specs, strict=True)
+        ]
+
+    @property
+    def _steps(self) -> Compile:
+        assert self._plan.compile
+        return self._plan.compile
+
+    @property
+    def _toolchain(self) -> Toolchain:
+        assert self._plan.toolchain
+        return self._plan.toolchain
+
+    def _attempt(self) -> None:
+        for command in self._steps.configure:
+            self._runner.run(command, "configure")
+        if not self._has_looked_ahead:
+            calls = rehearsal.by_configuration(self._rehearse())
+            self._check_xla_override(calls)
+            self._compile_first(calls)
+            self._has_looked_ahead = True
+        empty_folder(self._work.raw_wheels)
+        wheels = self._plan.native_wheels
+        log.info("Compiling %s", ", ".join(spec.name for spec in wheels))
+        what = "JAX's build.py" if self._plan.checkout.project == "jax" else "Bazel"
+        self._run(self._steps.build, what, Meter(len(wheels), self._on_progress).read)
+        for command in self._steps.package:
+            self._runner.run(command, "Packing the wheel")
+
+    def _rehearse(self) -> list[rehearsal.Call]:
+        return rehearse(self._plan, self._steps, self._work, self._runner)
+
+    def _ask(self, call: rehearsal.Call, query: Sequence[str]) -> list[queries.Action]:
+        answer: list[str] = []
+        self._run(bazel_command(self._steps, call, "aquery", *query), "Bazel", answer.append)
+        return queries.read_actions(answer)
+
+    def _check_xla_override(self, calls: Sequence[rehearsal.Call]) -> None:
+        """Bazel ignores an override that does not fit its dependency system, and says nothing."""
+        ours, xla = self._steps.xla_tree, self._plan.checkout.xla
+        if not (ours and xla):
+            return
+        if not calls:
+            raise no_build_started(self._runner)
+        actions = self._ask(calls[0], queries.one_library_of(calls[0].targets, xla.bazel_name))
+        folders = queries.repository_folders(actions)
+        used = sorted({(self._work.output_base / folder).resolve() for folder in folders})
+        if used != [Path(ours).resolve()]:
+            raise StepError(
+                "xla-override-ignored",
+                f"Bazel takes XLA from {', '.join(map(str, used)) or 'an unknown place'}, not from "
+                f"{ours}. The wheels would lack your XLA patches or --xla-commit.",
+                remedy="take any other --override_repository or --override_module for XLA out of "
+                "your Bazel options, and turn bzlmod on or off only through --bazel-options.",
+            )
+
+    def _compile_first(self, calls: Sequence[rehearsal.Call]) -> None:
+        """A fault in a patch then shows in seconds. Whatever else fails is left to the build."""
+        if not (files := self._steps.first):
+            return
+        log.info("Compiling the patched files first: %s", ", ".join(path for _, path in files))
+        has_owner = False
+        for call in calls:
+            try:
+                actions = self._ask(call, queries.compilers_of(call.targets, files))
+            except CommandFailedError as failure:
+                if failure.diagnosis().retry:
+                    raise
+                return
+            for arguments in queries.builds_without_linking(actions):
+                has_owner = True
+                command = bazel_command(self._steps, call, "build", *arguments)
+                self._run(command, "Compiling the patched files", Meter(1, self._on_progress).read)
+        if not has_owner:
+            log.info("Bazel names no rule of these wheels that compiles them")
+
+    def _run(self, command: Command, what: str, on_line: Callable[[str], None]) -> None:
+        def read(line: str) -> None:
+            on_line(line)
+            self._watch.read(line)
+
+        def tick() -> None:
+            self._watch.tick()
+            self._on_tick()
+
+        self._runner.run(command, what, read, tick)
+
+    def _prepare_retry(self, failure: CommandFailedError) -> bool:
+        diagnosis, old = failure.diagnosis(), self._toolchain
+        root, new = diagnosis.findings[0], None
+        if diagnosis.retry == "again" and self._pauses:
+            new, change = old, f"in {self._pauses[0]} s"
+        elif root.cause.startswith("remote-") and old.remote_cache and not self._executes_remotely:
+            new, change = replace(old, remote_cache=None), "without the remote cache"
+        elif diagnosis.retry and (
+            new := retuned(old, diagnosis.retry, machine.resources(paths.home()))
+        ):
+            is_heap = new.heap_mib != old.heap_mib
+            change = (
+                f"with a heap of {new.heap_mib} MiB" if is_heap else f"with --jobs={new.jobs.count}"
+            )
+        if new is None:
+            return False
+        remedy = f"it was tried again {change}, and finished actions were kept."
+        self._planner.findings.append(Finding(root.cause, "warning", root.evidence, remedy))
+        log.warning("%s The cause is %s; trying again %s.", failure, root.cause, change)
+        if new is old:
+            time.sleep(self._pauses.pop(0))
+        elif new.heap_mib != old.heap_mib:
+            shut_down(self._steps, self._work)
+        self._plan = self._planner.plan(None, has_jax_wheel=True, toolchain=new)
+        return True
+
+    @property
+    def _executes_remotely(self) -> bool:
+        return bool(self._planner.facts.request.remote_executor)
+
+    def _remember(self, chosen: Toolchain) -> None:
+        now = self._toolchain
+        if (now.jobs, now.heap_mib) != (
+            chosen.jobs,
+            chosen.heap_mib,
+        ) and not self._executes_remotely:
+            has = machine.resources(paths.home())
+            jobs = now.jobs.count if now.jobs != chosen.jobs else tuning.recall(has).jobs
+            tuning.remember(has, Tuning(jobs, now.heap_mib))
+
+    def _check_trees_unchanged(self) -> None:
+        """Otherwise the store would hold other wheels than their key says."""
+        for project, tree in self._patched.trees.items():
+            work_tree = WorkTree(self._work.tree(project))
+            changed = work_tree.changed_since(tree.record.tree)
+            checkout = self._plan.checkout
+            if files := [f for f in changed if project == "xla" or native.is_native(f, checkout)]:
+                raise StepError(
+                    "unsaved-edits",
+                    f"{files[0]} in {work_tree.path} was edited while it was being compiled.",
+                    remedy="save the edits with `patch.new`, or move them away with "
+                    "`patch --set-aside`, and build again. Bazel keeps what it has compiled.",
+                )

@@ -1,0 +1,119 @@
+"""build --from-manifest: the request that a manifest records."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from jaxkiln.build.bazel_options import joined
+from jaxkiln.config.formats import MANIFEST, read_manifest_file
+from jaxkiln.config.loading import load_request
+from jaxkiln.config.local_paths import looked_up
+from jaxkiln.model.manifest import Flags, Manifest, PatchFile, Tools
+from jaxkiln.model.request import Request
+from jaxkiln.patches.listing import write_listing
+from jaxkiln.patches.parse import parse_patch
+from jaxkiln.patches.trees import patches_folder, series_of
+from jaxkiln.upstream import native
+from jaxkiln.util.errors import InputError
+from jaxkiln.util.files import scratch_folder, write_atomically
+
+# What the manifest settles. The other flags say where things are on this host.
+_SETTLED = (
+    *("profile", "project", "bundle", "ref", "native", "xla_commit", "enable_xla", "target"),
+    *("cpu", "cuda", "cudnn", "compute", "toolkit", "rocm", "amdgpu_targets"),
+)
+
+
+def read(file: Path) -> Manifest:
+    remedy = "give --from-manifest the manifest.json that `build` left beside the wheels."
+    return read_manifest_file(file / MANIFEST if file.is_dir() else file, remedy)
+
+
+@contextmanager
+def request_from(manifest: Manifest, flags: Mapping[str, object]) -> Iterator[Request]:
+    """The patches lie in a folder of their own for as long as the block runs."""
+    for name in (*_SETTLED, *(["patches"] if manifest.series is not None else [])):
+        if flags.get(name):
+            flag = "--" + name.replace("_", "-")
+            problem = f"--from-manifest settles what is built, and {flag} would change that."
+            raise InputError("bad-setting", problem, remedy="drop one of the two.")
+    request = load_request(flags, (manifest.profile, _settings(manifest)), fixed=_SETTLED)
+    request = _with_recorded_options(request, manifest.flags)
+    with scratch_folder() as folder:
+        files = _find_patches(manifest, request) if manifest.series is None else manifest.series
+        _check_patches(manifest, files)
+        for file in files:
+            write_atomically(folder / file.path, file.text.encode("latin-1"))
+        write_listing(folder, ((file.path, file.strip) for file in files))
+        yield replace(
+            request,
+            ref=request.target.ref,  # so that no lock is written
+            patches=folder,
+            native_release=manifest.native_base.release if manifest.native_base else None,
+        )
+
+
+def _with_recorded_options(request: Request, flags: Flags | None) -> Request:
+    """Options that are given now, such as credentials, join the manifest's and do not oust them."""
+    if flags is None:
+        return request
+    return replace(
+        request,
+        bazel_options=joined(flags.bazel_options, request.bazel_options),
+        bazel_startup_options=joined(flags.bazel_startup_options, request.bazel_startup_options),
+    )
+
+
+def _settings(manifest: Manifest) -> dict[str, object]:
+    cuda, rocm, tools = manifest.cuda, manifest.rocm, manifest.toolchain or Tools()
+    flags = manifest.flags or Flags(native="prebuilt" if manifest.source_archive else "source")
+    places = {
+        "compiler": tools.compiler,
+        "cuda_path": tools.cuda_path,
+        "cudnn_path": tools.cudnn_path,
+        "rocm_path": rocm.path if rocm else None,
+        "python": manifest.interpreter,
+    }
+    here = {name: looked_up(place) for name, place in places.items()}
+    settings = {
+        "ref": manifest.version if manifest.source_archive else manifest.commit,
+        "source": manifest.source,
+        "project": manifest.project,
+        "native": flags.native,
+        "enable_xla": str(flags.enable_xla),
+        "target": flags.target,
+        "rocm": rocm and rocm.version,
+        "amdgpu_targets": rocm and list(rocm.targets),
+        "python": manifest.python,
+        "xla_commit": flags.xla_commit,
+        "xla_source": flags.xla_source,
+        "bazel_options": list(flags.bazel_options),
+        "bazel_startup_options": list(flags.bazel_startup_options),
+        "cuda": cuda and cuda.version,
+        "cudnn": cuda and cuda.cudnn,
+        "compute": cuda and list(cuda.compute),
+        "toolkit": cuda and cuda.toolkit,
+        **{name: path for name, path in here.items() if path and Path(path).exists()},
+    }
+    return {name: value for name, value in settings.items() if value}
+
+
+def _find_patches(manifest: Manifest, request: Request) -> list[PatchFile]:
+    """A manifest without the patches' texts has their hashes, by which they are looked for."""
+    folder, wanted = patches_folder(request), {patch.sha256 for patch in manifest.patches}
+    return [PatchFile.of(patch, folder) for patch in series_of(request) if patch.sha256 in wanted]
+
+
+def _check_patches(manifest: Manifest, files: Sequence[PatchFile]) -> None:
+    try:
+        at_hand = {parse_patch(Path(f.path), "jax", f.text.encode("latin-1")).sha256 for f in files}
+    except UnicodeError:
+        at_hand = set()
+    if lost := [p.name for p in native.applied(manifest.patches) if p.sha256 not in at_hand]:
+        remedy = "give --patches a folder that has it, as it was then."
+        raise InputError(
+            "patch-missing",
+            f"No patch at hand has the hash that the manifest records for {lost[0]}.",
+            remedy=remedy if manifest.series is None else "restore the manifest as it was written.",
+        )

@@ -1,0 +1,146 @@
+"""The manifest of a build."""
+
+import platform
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+from pathlib import Path
+
+from packaging.utils import parse_wheel_filename
+
+import jaxkiln
+from jaxkiln.build.planning import Planner
+from jaxkiln.config import tables
+from jaxkiln.config.local_paths import recorded
+from jaxkiln.model.common import Finding
+from jaxkiln.model.manifest import Builder, Flags, Manifest, PatchFile, Tools, Wheel
+from jaxkiln.model.plan import Plan
+from jaxkiln.model.request import Request
+from jaxkiln.patches.trees import Patched, patches_folder
+from jaxkiln.store.stores import Entry
+from jaxkiln.upstream.native import changes_code, startup_changes_code
+from jaxkiln.util.secrets import is_secret, masked
+from jaxkiln.util.urls import without_credentials
+from jaxkiln.wheels import label, requirements
+
+
+def make_manifest(
+    planner: Planner,
+    patched: Patched,
+    plan: Plan,
+    files: Mapping[Path, str],
+    stored: Entry | None,
+) -> tuple[Manifest, tuple[Finding, ...]]:
+    request, lock = planner.facts.request, patched.pinned.lock
+    replaced = {wheel.name: wheel.replaced for wheel in stored.wheels} if stored else {}
+    wheels = tuple(
+        Wheel(
+            file.name,
+            files[file],
+            spec.origin,
+            spec.name,
+            _version_of(file),
+            replaced.get(spec.name, ()),
+        )
+        for file, spec in zip(files, plan.wheels, strict=True)
+    )
+    caps = requirements.caps_for(plan.checkout, tables.packages().caps)
+    runtime: tuple[str, ...] = ()
+    findings: tuple[Finding, ...] = ()
+    if plan.cuda and planner.found.has_nvidias_packages:
+        native = list(files)[-len(plan.native_wheels) :]
+        declared = [line for file in native for line in label.declared_requirements(file)]
+        runtime, findings = requirements.cuda_runtime(plan.cuda, tables.nvidia(), declared, caps)
+    compiler = plan.toolchain.compiler if plan.toolchain else None
+    bundle = request.bundle
+    python = request.python if request.python != plan.python.version else None
+    manifest = Manifest(
+        jaxkiln=jaxkiln.__version__,
+        profile=request.profile,
+        source=None if lock.archive else (bundle.source or None) if bundle else lock.source,
+        source_archive=lock.archive,
+        commit=plan.commit,
+        version=plan.checkout.version,
+        era=plan.checkout.era,
+        xla=plan.checkout.xla.pin if plan.checkout.xla else plan.base.xla if plan.base else None,
+        python=plan.python.version,
+        interpreter=recorded(python, is_program=True) if python else None,
+        platform=plan.platform,
+        cuda=plan.cuda,
+        compiler=f"{compiler.family} {compiler.version}" if compiler else None,
+        bazel=plan.checkout.bazel,
+        native_key=plan.native_key,
+        patches=plan.patches,
+        wheels=wheels,
+        constraints=requirements.without_nvidia(caps),
+        cuda_runtime=runtime,
+        native_commit=stored.commit if stored and request.may_compile else None,
+        native_base=plan.base,
+        wheelhouse=recorded(bundle.wheelhouse) if bundle else None,
+        project=request.project,
+        rocm=plan.rocm and replace(plan.rocm, path=recorded(plan.rocm.path)),
+        created=datetime.now(UTC).isoformat(timespec="seconds"),
+        native_inputs=planner.inputs,
+        flags=_flags(request, planner.own.shown),
+        toolchain=_tools(plan),
+        host=_builder(planner),
+        series=tuple(PatchFile.of(patch, patches_folder(request)) for patch in patched.series),
+        required_tests=request.tests.upstream,
+        requires_command=bool(request.tests.command),
+    )
+    return manifest, findings
+
+
+def _version_of(wheel: Path) -> str:
+    return str(parse_wheel_filename(wheel.name)[1])
+
+
+def recorded_options(options: Sequence[str]) -> tuple[str, ...]:
+    """A secret that changes no code, such as a cache's login, need not be given again."""
+    return tuple(masked(o) for o in options if changes_code(o) or not is_secret(o))
+
+
+def _flags(request: Request, from_rc_files: tuple[str, ...]) -> Flags:
+    startup = (
+        option
+        for option in request.bazel_startup_options
+        if startup_changes_code(option) or option.startswith("--bazelrc=") or not is_secret(option)
+    )
+    return Flags(
+        native=request.native,
+        bazel_options=recorded_options(request.bazel_options),
+        bazel_startup_options=tuple(map(masked, startup)),
+        enable_xla=request.enable_xla,
+        target=request.target_platform,
+        xla_commit=request.xla_commit,
+        xla_source=request.xla_source and without_credentials(request.xla_source),
+        bazelrc=from_rc_files,
+    )
+
+
+def _tools(plan: Plan) -> Tools | None:
+    if (tools := plan.toolchain) is None:
+        return None
+    toolkit = tools.toolkit
+    return Tools(
+        bazel=recorded(tools.bazel, is_program=True) if plan.compile else None,
+        compiler=recorded(tools.compiler.path, is_program=True) if tools.compiler else None,
+        cuda_path=recorded(toolkit.cuda) if toolkit else None,
+        cudnn_path=recorded(toolkit.cudnn) if toolkit and toolkit.cudnn else None,
+        nvcc=toolkit.nvcc if toolkit else None,
+        jobs=tools.jobs.count if plan.compile else None,
+    )
+
+
+def _builder(planner: Planner) -> Builder:
+    probe, driver = planner.probe, planner.found.driver
+    has = probe.resources()
+    return Builder(
+        os=probe.system.os_release.get("PRETTY_NAME") or platform.system(),
+        kernel=probe.system.kernel,
+        glibc=planner.facts.host.glibc,
+        cores=has.cores,
+        memory_gib=round(has.limit_gib or has.memory_gib, 1),
+        driver=driver.version,
+        gpus=tuple(gpu.name for gpu in driver.gpus),
+    )

@@ -1,0 +1,121 @@
+"""Putting patched Python files and rebuilt libraries into the base's wheels."""
+
+import logging
+import shutil
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from jaxkiln.bazel import queries, rehearsal
+from jaxkiln.bazel.progress import Meter
+from jaxkiln.build.bazel_session import bazel_command, no_build_started
+from jaxkiln.build.compilation import Compilation
+from jaxkiln.model.common import Finding
+from jaxkiln.model.plan import Plan
+from jaxkiln.model.workdir import Workdir
+from jaxkiln.patches.trees import Tree
+from jaxkiln.store.stores import BaseSet, NewWheel
+from jaxkiln.upstream import members
+from jaxkiln.util.errors import StepError
+from jaxkiln.util.files import replacing, write_atomically
+from jaxkiln.wheels import label
+
+log = logging.getLogger(__name__)
+
+Rebuilt = Mapping[str, Mapping[str, Path]]  # by the wheel's name, each member's new content
+
+
+def rework(
+    plan: Plan, base: BaseSet, source: Tree, work: Workdir, rebuilt: Rebuilt
+) -> list[NewWheel]:
+    """The base's wheels with their new members. One that the plan does not label stays as it is."""
+    wheels = []
+    labelled = [spec for spec in plan.native_wheels if spec.label]
+    for spec, wheel in zip(plan.native_wheels, base.files, strict=True):
+        new = dict(rebuilt.get(spec.name, {}))
+        for file in (file for file in base.packed if file.wheel == spec.name):
+            new[file.member] = work.stage / "members" / spec.name / file.member
+            write_atomically(
+                new[file.member], source.git.read(source.record.tree, file.path) or b""
+            )
+        if spec.label:
+            wheel = label.relabel(wheel, spec, labelled, work.finished_wheels, new)
+        wheels.append(NewWheel(wheel, tuple(sorted(new))))
+    return wheels
+
+
+class PartialCompilation(Compilation):
+    """Bazel builds only the packed files that depend on a patched one, with build.py's options."""
+
+    _rebuilt: Rebuilt
+
+    @property
+    def _base(self) -> BaseSet:
+        assert self._planner.facts.base
+        return self._planner.facts.base
+
+    def _attempt(self) -> None:
+        calls, specs = self._rehearse(), self._plan.native_wheels
+        if len(calls) != len(specs):
+            raise no_build_started(self._runner)
+        self._check_xla_override(calls)
+        log.info("Asking Bazel what depends on %s", ", ".join(self._base.compiled))
+        # All is asked before anything is compiled, so that a refusal comes at once.
+        reached = [self._reached(*pair) for pair in zip(calls, self._base.files, strict=True)]
+        self._rebuilt = {
+            spec.name: self._build(spec.name, call, found)
+            for spec, call, found in zip(specs, calls, reached, strict=True)
+            if found
+        }
+
+    def _finish(self) -> list[NewWheel]:
+        if not self._rebuilt:
+            notice = f"No library of these wheels depends on {', '.join(self._base.compiled)}."
+            remedy = "nothing was compiled. GPU code is packed only by a build with --cuda."
+            self._planner.findings.append(Finding("nothing-reached", "warning", notice, remedy))
+        return rework(self._plan, self._base, self._patched.main, self._work, self._rebuilt)
+
+    def _reached(self, call: rehearsal.Call, wheel: Path) -> dict[str, tuple[str, str]]:
+        """Each member of that wheel that must be replaced, with its target and its output."""
+        packed = [name for name in label.member_names(wheel) if not name.endswith("/")]
+        packed = [name for name in packed if ".dist-info/" not in name]
+
+        def outputs(names: Sequence[str], depending_on: Sequence[str] | None) -> dict[str, str]:
+            escaped = sorted({queries.escaped(name) for name in names})
+            pattern = "|".join([members.LIBRARY_NAME, *escaped])
+            query = queries.outputs_named(call.targets, pattern, depending_on)
+            return queries.makers(self._ask(call, query), pattern)
+
+        others = [members.output_name(name) for name in packed if not members.is_library(name)]
+        if not (reached := outputs(others, self._base.compiled)):
+            return {}
+        names = [output.rpartition("/")[2] for output in reached]
+        offered = outputs(names, None)
+        chosen = members.replacements(packed, offered, offered.keys() & reached)
+        return {member: (offered[output], output) for member, output in chosen.items()}
+
+    def _build(
+        self, wheel: str, call: rehearsal.Call, reached: Mapping[str, tuple[str, str]]
+    ) -> dict[str, Path]:
+        log.info("Compiling for %s: %s", wheel, ", ".join(sorted(reached)))
+        targets = sorted({target for target, _ in reached.values()})
+        meter, results = Meter(1, self._on_progress), list[str]()
+
+        def read(line: str) -> None:
+            meter.read(line)
+            if line.startswith("  "):
+                results.append(line.strip())
+
+        listing = f"--show_result={len(targets)}"
+        self._run(bazel_command(self._steps, call, "build", listing, *targets), "Bazel", read)
+        files = {}
+        for member, (target, output) in reached.items():
+            # Only what this build has listed, since bazel-bin may hold an earlier build's file.
+            listed = next((path for path in results if path.endswith(f"bin/{output}")), None)
+            if listed is None:
+                problem = f"Bazel built {target}, and did not list {output} among the results."
+                raise StepError("build-failed", problem, remedy="build with --native=source.")
+            # Copied now, because the next wheel's options may be others.
+            files[member] = self._work.stage / "members" / wheel / member
+            with replacing(files[member]) as scratch:
+                shutil.copyfile(self._work.source / listed, scratch)
+        return files

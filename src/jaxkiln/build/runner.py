@@ -1,0 +1,126 @@
+"""Running a build's commands into its log."""
+
+import shutil
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from threading import Event
+from typing import TYPE_CHECKING, TypeVar
+
+from jaxkiln.bazel.leftovers import marked
+from jaxkiln.index.settings import IndexSettings, read_settings
+from jaxkiln.model.common import Command
+from jaxkiln.model.request import Request
+from jaxkiln.util import process
+from jaxkiln.util.errors import InterruptError, StepError
+from jaxkiln.util.files import remove
+
+if TYPE_CHECKING:
+    from jaxkiln.diagnose import Diagnosis
+
+_T = TypeVar("_T")
+
+
+def index_settings(request: Request) -> IndexSettings:
+    return IndexSettings.only(request.bundle.wheelhouse) if request.bundle else read_settings()
+
+
+class CommandFailedError(Exception):
+    def __init__(self, what: str, code: int, log_file: Path, start: int) -> None:
+        super().__init__(f"{what} failed with {process.describe_exit(code)}.")
+        self.log_file, self.start = log_file, start
+
+    def diagnosis(self) -> "Diagnosis":
+        from jaxkiln import diagnose  # slow to import, and a build that ends well needs none
+
+        return diagnose.examine(self.log_file, self.start)
+
+    def explained(self) -> StepError:
+        return explain_log(self.log_file, self.start, str(self))
+
+
+def explain_log(log_file: Path, start: int, summary: str) -> StepError:
+    from jaxkiln import diagnose
+
+    remedy = "correct what the log reports, then build again; finished work is kept."
+    return diagnose.explain(
+        log_file, start=start, summary=summary, cause="build-failed", remedy=remedy
+    )
+
+
+@dataclass(frozen=True)
+class Runner:
+    request: Request
+    work: Path
+    log_file: Path
+    secrets: Sequence[str] = ()
+    cancelled: Event = field(default_factory=Event)  # for a runner in another thread
+
+    def run(
+        self,
+        command: Command,
+        what: str,
+        on_line: Callable[[str], None] | None = None,
+        on_tick: Callable[[], None] | None = None,
+    ) -> None:
+        """Raises CommandFailedError."""
+        start = self.log_file.stat().st_size if self.log_file.exists() else 0
+        if bundle := self.request.bundle:  # for the pip that Bazel's Python rules run
+            offline = {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": bundle.wheelhouse.as_uri()}
+            command = replace(
+                command, env={**command.env, **offline, "RULES_PYTHON_PIP_ISOLATED": "0"}
+            )
+
+        def tick() -> None:
+            if self.cancelled.is_set():
+                raise InterruptError
+            if on_tick:
+                on_tick()
+
+        result = process.run_logged(
+            marked(command, self.work),
+            self.log_file,
+            on_line=on_line,
+            on_tick=tick,
+            secrets=self.secrets,
+        )
+        if result.code:
+            raise CommandFailedError(what, result.code, self.log_file, start)
+
+    @contextmanager
+    def beside(self, work: Callable[["Runner"], _T], name: str) -> Iterator[Future[_T]]:
+        """Do `work` while the block runs. Its log joins ours last, to keep diagnoses apart."""
+        other = replace(self, log_file=self.log_file.with_suffix(f".{name}.log"), cancelled=Event())
+        with ThreadPoolExecutor(1) as thread:
+            future = thread.submit(work, other)
+            try:
+                yield future
+                future.result()
+            finally:
+                other.cancelled.set()
+        if other.log_file.exists():
+            with other.log_file.open("rb") as part, self.log_file.open("ab") as whole:
+                shutil.copyfileobj(part, whole)
+            other.log_file.unlink()
+
+    def make_venv(self, folder: Path, commands: Sequence[Command], what: str) -> None:
+        """For one that is kept. uv and pip take a package that is half installed for whole."""
+        if not commands:
+            return
+        if (sign := folder / "unfinished").exists():
+            remove(folder)
+        folder.mkdir(parents=True, exist_ok=True)
+        sign.touch()
+        self.run_uv(commands, what)
+        sign.unlink()
+
+    def run_uv(self, commands: Sequence[Command], what: str) -> None:
+        # Added only here, because the index's address may hold a password and plans are printed.
+        env = index_settings(self.request).uv_environment()
+        try:
+            for command in commands:
+                self.run(replace(command, env={**env, **command.env}), what)
+        except CommandFailedError as failure:
+            raise failure.explained() from None

@@ -1,0 +1,56 @@
+"""Whether Bazel and upstream's scripts can be given a build's paths."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from jaxkiln.model.checkout import Checkout
+from jaxkiln.model.common import Finding, Rocm
+from jaxkiln.model.plan import Toolchain
+from jaxkiln.model.table_rows import Os
+from jaxkiln.model.workdir import Workdir, suits_bazel
+from jaxkiln.util.errors import InputError
+
+_REMEDY = "set JAXKILN_HOME to a path without spaces or accents."
+
+
+def check_work(checkout: Checkout, work: Workdir, os: Os) -> Iterator[Finding]:
+    if work.home_link:
+        home = work.home_link.home
+        notice = f"Bazel cannot work under {home}, so its trees and output are in {work.root}."
+        remedy = "nothing needs doing; JAXKILN_WORK_ROOT chooses another disk for them."
+        yield Finding("work-moved", "note", notice, remedy)
+    elif not os.output_root:
+        if not suits_bazel(work.root):  # only in a plan for another host
+            notice = f"Bazel cannot work in {work.root}, so that host will use another folder."
+            yield Finding("work-moved", "note", notice, "nothing needs doing.")
+    elif " " in str(work.root) and checkout.bazel and int(checkout.bazel.partition(".")[0]) < 7:
+        problem = f"Bazel {checkout.bazel} refuses to work in a path with a space: {work.root}."
+        yield Finding("unsafe-path", "error", problem, _REMEDY)
+    elif re.search(r"[^!-~]", str(work.root)):
+        notice = f"Bazel or upstream's build rules may fail on a space or accent in {work.root}."
+        yield Finding("unsafe-path", "warning", notice, f"if the build fails, {_REMEDY}")
+
+
+def require_quotable_tools(toolchain: Toolchain, rocm: Rocm | None) -> None:
+    """Every era of both projects writes these into an rc file or a command, in double quotes."""
+    compiler, toolkit = toolchain.compiler, toolchain.toolkit
+    found = [compiler.path] if compiler else []
+    found += [toolkit.cuda, toolkit.cudnn or toolkit.cuda] if toolkit else []
+    for path in (*found, *([Path(rocm.path)] if rocm else [])):
+        for_double_quotes(path)
+
+
+def for_double_quotes(path: Path) -> str:
+    """A path that upstream both opens itself and puts into double quotes, unescaped."""
+    if re.search(r'["$`\\\n]', path.as_posix()):
+        raise unsafe(path)
+    return str(path)
+
+
+def unsafe(path: Path) -> InputError:
+    return InputError(
+        "unsafe-path",
+        f"Upstream would let a shell or Bazel interpret the special characters in {path}.",
+        remedy="move it, or link to it, at a path without such characters.",
+    )

@@ -1,0 +1,93 @@
+"""Linking an installed toolkit into the layout that Bazel's hermetic CUDA rules need.
+
+The rules read every component from one `include` and one `lib`, and pass that `include` to the
+compiler as -isystem. So the links must cover all of CUDA, and none of the system's own headers.
+"""
+
+from collections.abc import Iterable, Sequence
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from jaxkiln.host.toolkits import CUDNN_HEADER, holder
+from jaxkiln.model.common import LocalToolkit
+from jaxkiln.util.files import empty_folder
+
+_EVERYTHING = ("*",)
+# CUDA's own files, for a prefix that it shares with other software.
+_HEADERS = (
+    *("cuda*", "cublas*", "cufft*", "cupti*", "curand*", "cusolver*", "cusparse*", "cuComplex.h"),
+    *("cccl", "crt", "cub", "nv", "thrust", "cooperative_groups*", "Openacc", "Openmp"),
+    *("nv[A-Z]*.h", "nvfunctional", "nvml.h", "nvperf_*", "nvrtc.h", "nvtx3", "generated_*_meta.h"),
+    *("sm_[0-9]*", "device_*functions.h*", "device_launch_parameters.h", "device_types.h"),
+    *("builtin_types.h", "channel_descriptor.h", "common_functions.h", "fatbinary*.h", "mma.h"),
+    *("driver_functions.h", "driver_types.h", "host_config.h", "host_defines.h", "library_types.h"),
+    *("math_constants.h", "math_functions.h", "surface_*.h", "texture_*.h", "vector_*.h*"),
+)
+_LIBRARIES = (
+    *("libcudart*", "libcudadevrt*", "libcublas*", "libcufft*", "libculibos*", "libcupti*"),
+    *("libcurand*", "libcusolver*", "libcusparse*", "libmetis_static.a", "libnvJitLink*"),
+    *("libnvperf*", "libnvptxcompiler*", "libnvrtc*", "libnvToolsExt*", "stubs"),
+)
+_PROGRAMS = (
+    *("nvcc", "nvdisasm", "nvlink", "nvprune", "ptxas", "fatbinary", "bin2c", "cicc", "crt"),
+    *("cudafe++", "cuobjdump"),
+)
+# Debian keeps nvcc and nvvm in these folders of /usr, and the rest among the system's files.
+_DEBIAN_FOLDERS = ("lib/nvidia-cuda-toolkit", "lib/cuda")
+
+
+def make_view(toolkit: LocalToolkit, view: Path) -> None:
+    """Make the folders for LOCAL_CUDA_PATH and LOCAL_CUDNN_PATH."""
+    empty_folder(view)
+    _link_cuda(_prefix(toolkit.cuda), view / "cuda")
+    if cudnn := toolkit.cudnn:
+        headers = [holder(cudnn, "include", name) for name in ("cudnn.h", CUDNN_HEADER)]
+        _link_entries(headers, [CUDNN_HEADER], view / "cudnn/include")
+        _link_entries([holder(cudnn, "lib", "libcudnn*")], ["libcudnn*"], view / "cudnn/lib")
+
+
+def _prefix(toolkit: Path) -> Path:
+    """The folder under which the toolkit's headers and libraries are."""
+    if any(map(toolkit.match, _DEBIAN_FOLDERS)) and not holder(toolkit, "include", "cuda.h"):
+        return toolkit.parents[1]
+    return toolkit
+
+
+def _link_cuda(root: Path, view: Path) -> None:
+    is_shared = any((root / sign).exists() for sign in ("include/stdlib.h", "sbin", "conda-meta"))
+    # The .run installer keeps CUPTI apart, and the HPC SDK the math libraries.
+    parts = (root, root / "extras/CUPTI", root.parent.parent / "math_libs" / root.name)
+    for kind, landmarks, own in (
+        ("include", ("cuda.h", "cupti.h", "cublas*.h"), _HEADERS),
+        ("lib", ("libcudart*", "libcupti*", "libcublas*"), _LIBRARIES),
+    ):
+        folders = [holder(part, kind, landmark) for part in parts for landmark in landmarks]
+        _link_entries(folders, own if is_shared else _EVERYTHING, view / kind)
+
+    homes = (root, *(root / folder for folder in _DEBIAN_FOLDERS))
+    # An nvcc that reads nvcc.profile finds its other parts only from its real folder.
+    if is_shared and not (root / "bin/nvcc.profile").exists():
+        _link_entries([home / "bin" for home in homes], _PROGRAMS, view / "bin")
+    else:
+        _link_folder([root / "bin"], view / "bin")
+    for name in ("nvvm", "nvml"):
+        _link_folder([home / name for home in homes], view / name)
+
+
+def _link_entries(folders: Iterable[Path | None], patterns: Sequence[str], view: Path) -> None:
+    """Link the matching entries of all the folders. Of two with one name, the first is taken."""
+    view.mkdir(parents=True)
+    for folder in dict.fromkeys(filter(None, folders)):
+        for entry in folder.glob("*"):
+            link = view / entry.name
+            is_wanted = any(fnmatchcase(entry.name, pattern) for pattern in patterns)
+            if is_wanted and entry.exists() and not link.exists():
+                link.symlink_to(entry, target_is_directory=entry.is_dir())
+
+
+def _link_folder(candidates: Iterable[Path], link: Path) -> None:
+    """Link the first that exists, or make an empty one: the rules need nvml, yet never read it."""
+    if folder := next(filter(Path.is_dir, candidates), None):
+        link.symlink_to(folder, target_is_directory=True)
+    else:
+        link.mkdir()

@@ -1,1 +1,0 @@
-"""Benchmark results for people: one summary, shown as text, as Markdown and as HTML."""

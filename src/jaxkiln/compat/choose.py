@@ -1,0 +1,91 @@
+"""From the CUDA that was asked for to the one that upstream's build is told."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from jaxkiln.compat.ground import Ground
+from jaxkiln.model.checkout import CudaDefaults
+from jaxkiln.model.common import Cuda, Finding, ToolkitKind
+from jaxkiln.model.knowledge import Nvidia, NvidiaRelease
+from jaxkiln.model.machine import InstalledCuda, InstalledCudnn
+from jaxkiln.model.request import Request
+from jaxkiln.model.versions import capability_number, like, numbers, resolve, spelling
+from jaxkiln.upstream.checkout import has_hermetic_cuda
+
+
+def choose_cuda(request: Request, ground: Ground) -> tuple[Cuda | None, list[Finding]]:
+    """Whether the result can be built is for the compatibility rules to say."""
+    if request.cuda is None:
+        return None, []
+    nvidia, checkout, lists = ground.nvidia, ground.checkout, ground.lists
+    from_source = request.may_compile
+    toolkit = _toolkit(request, ground) if from_source else None
+    all_defaults = checkout.defaults if checkout and from_source else ()
+    major = numbers(request.cuda)[0]
+    defaults = next((d for d in all_defaults if d.major in (major, None)), CudaDefaults())
+
+    def whole(
+        releases: Sequence[NvidiaRelease], typed: str, default: str | None, listed: Sequence[str]
+    ) -> str:
+        listed = listed if toolkit == "hermetic" else ()
+        in_order = listed if "." in typed else listed[::-1]
+        version = resolve(releases, typed, [*filter(None, [default]), *in_order])
+        return spelling(releases, version, listed) if toolkit == "hermetic" else version
+
+    version = whole(nvidia.cuda, request.cuda, defaults.cuda, lists.cuda if lists else ())
+    cudnn = request.cudnn or defaults.cudnn
+    cudnn = cudnn and whole(nvidia.cudnn, cudnn, defaults.cudnn, lists.cudnn if lists else ())
+    findings = resolved_notes(request.cuda, version, request.cudnn, cudnn)
+    if not from_source:
+        if request.compute:
+            notice = "The published wheels have their own capabilities; `compute` is only checked."
+            remedy = "--native=source compiles for it."
+            findings.append(Finding("compute-ignored", "warning", notice, remedy))
+        return Cuda(version, cudnn), findings
+
+    release = like(nvidia.cuda, version)
+    compute = ground.gpus or _narrowed(defaults.compute, release.compute if release else ())
+    is_default = compute == defaults.compute and not ground.gpus
+    return Cuda(version, cudnn, compute, is_default, toolkit), findings
+
+
+def resolved_notes(
+    typed_cuda: str | None, cuda: str | None, typed_cudnn: str | None, cudnn: str | None
+) -> list[Finding]:
+    return [
+        Finding("version-resolved", "note", f"{name} {typed} is taken as {chosen}.", "")
+        for name, typed, chosen in (("CUDA", typed_cuda, cuda), ("cuDNN", typed_cudnn, cudnn))
+        if typed and chosen and typed != chosen
+    ]
+
+
+def as_installed(
+    cuda: Cuda, toolkit: InstalledCuda, cudnn: InstalledCudnn | None, nvidia: Nvidia
+) -> tuple[Cuda, list[Finding]]:
+    """A local build uses the installed headers, so the wheels must ask for those versions."""
+    same_nvcc = [r.version for r in nvidia.cuda if r.wheels.get("cuda-nvcc") == toolkit.nvcc]
+    version = cuda.version if cuda.version in same_nvcc or not same_nvcc else same_nvcc[0]
+    used = replace(cuda, version=version, cudnn=(cudnn and cudnn.version) or cuda.cudnn)
+    return used, [
+        Finding("version-resolved", "note", f"The build uses the installed {name} {found}.", "")
+        for name, asked, found in (
+            ("CUDA", cuda.version, version),
+            ("cuDNN", cuda.cudnn, used.cudnn),
+        )
+        if asked != found
+    ]
+
+
+def _toolkit(request: Request, ground: Ground) -> ToolkitKind:
+    possible = ground.checkout is None or has_hermetic_cuda(ground.checkout.era)
+    installed = request.cuda_path or request.cudnn_path or ground.has_own_toolkit
+    return request.toolkit or ("hermetic" if possible and not installed else "local")
+
+
+def _narrowed(upstream: tuple[str, ...], targets: Sequence[int]) -> tuple[str, ...]:
+    """Upstream's list, less what this CUDA cannot target. The highest one left carries PTX."""
+    kept = [c for c in upstream if not targets or capability_number(c) in targets]
+    if len(kept) == len(upstream) or not kept:
+        return upstream
+    *rest, highest = sorted(map(capability_number, kept))
+    return (*(f"sm_{number}" for number in rest), f"compute_{highest}")

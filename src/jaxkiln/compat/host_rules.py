@@ -1,0 +1,140 @@
+"""The rules between a build and this host's driver, compiler, C library and cuDNN."""
+
+from collections.abc import Iterator, Sequence
+
+from jaxkiln.compat.combinations import valid
+from jaxkiln.compat.ground import Ground
+from jaxkiln.model.checkout import Feature
+from jaxkiln.model.common import Compiler, Cuda, Finding
+from jaxkiln.model.knowledge import Nvidia
+from jaxkiln.model.machine import Driver, InstalledCudnn
+from jaxkiln.model.versions import (
+    capability_number,
+    dotted,
+    is_older,
+    like,
+    nearest,
+    numbers,
+    series_of,
+    serves,
+)
+
+_UPSTREAMS_CLANG = 18  # which it pairs with every CUDA, by telling nvcc not to check
+_NEEDS_CXX17 = {"jax": (0, 4), "tensorflow": (2, 10)}
+_FIRST_WITH_CXX17 = {"gcc": 7, "clang": 5}
+
+
+def check_driver(cuda: Cuda, ground: Ground, driver: Driver) -> Iterator[Finding]:
+    """A driver that is too old is an error only if the wheels are for this host's GPU."""
+    version, floors = driver.version, ground.nvidia.driver_floors
+    release = like(ground.nvidia.cuda, cuda.version)
+    if version is None or release is None:
+        return
+    floor = floors.get(cuda.major) or str(release.branch)
+    if is_older(version, floor):
+        runs = [
+            choice
+            for choice in valid("cuda", cuda, ground)
+            if not is_older(version, floors.get(numbers(choice)[0], floor))
+        ]
+        older = "".join(f", or pass --cuda={choice}" for choice in nearest(cuda.version, runs)[:1])
+        yield Finding(
+            "driver-too-old",
+            "error" if ground.gpus_are_hosts else "warning",
+            f"CUDA {cuda.version} needs driver {floor} or later, and this host has {version}.",
+            f"upgrade the driver{older}. For another machine, name its GPU with --compute.",
+        )
+    elif release.branch and numbers(version)[0] < release.branch:
+        yield Finding(
+            "driver-older-than-toolkit",
+            "warning",
+            f"Driver {version} runs CUDA {cuda.version}, but cannot compile that release's PTX.",
+            f"keep this GPU's own capability in --compute, or upgrade to driver {release.branch}.",
+        )
+
+
+def check_gpus_served(cuda: Cuda, driver: Driver) -> Iterator[Finding]:
+    for number in map(capability_number, driver.capabilities):
+        if cuda.compute and not any(serves(target, number) for target in cuda.compute):
+            yield Finding(
+                "no-kernel-image",
+                "warning",
+                f"Wheels for {','.join(cuda.compute)} will not run on this host's sm_{number}.",
+                f"add {dotted(number)} to --compute, unless they are for another machine.",
+            )
+
+
+def check_compiler(compiler: Compiler, cuda: Cuda | None, ground: Ground) -> Iterator[Finding]:
+    if not (version := numbers(compiler.version)) or compiler.family == "msvc":
+        return
+    family, name = compiler.family, f"{compiler.family} {compiler.version} ({compiler.path})"
+    checkout = ground.checkout
+    is_cxx17 = checkout and numbers(checkout.version) >= _NEEDS_CXX17[checkout.project]
+    if is_cxx17 and version[0] < _FIRST_WITH_CXX17[family]:
+        remedy = "install a newer one, and name it with --compiler."
+        yield Finding("compiler-too-old", "error", f"{name} lacks C++17.", remedy)
+    release = cuda and like(ground.nvidia.cuda, cuda.version)
+    newest = release and (release.max_gcc if family == "gcc" else release.max_clang)
+    if not (cuda and release and newest):
+        return
+    if version[0] > max(newest, _UPSTREAMS_CLANG if family == "clang" else 0):
+        # Trees that can pair nvcc with clang may turn nvcc's check off for GCC as well.
+        may_pass = family == "clang" or not checkout or Feature.CLANG_FLAG in checkout.features
+        yield Finding(
+            "host-compiler-too-new",
+            "warning" if may_pass or "max_gcc" in release.unconfirmed else "error",
+            f"CUDA {cuda.version} supports {family} up to {newest}, and this is {name}.",
+            f"install {family} {newest} and pass --compiler={family}-{newest}, or a newer --cuda.",
+        )
+
+
+def check_glibc(cuda: Cuda, glibc: str | None, nvidia: Nvidia) -> Iterator[Finding]:
+    for first, fixed in nvidia.glibc_clashes.items():
+        if glibc and not is_older(glibc, first) and is_older(cuda.version, fixed):
+            notice = f"The headers of CUDA {cuda.series} may clash with those of glibc {glibc}."
+            remedy = f"use CUDA {fixed} or later, or build in a container of an older system."
+            yield Finding("glibc-too-new", "warning", notice, remedy)
+            return
+
+
+def cudnn_serves(built_for: str, installed: str) -> bool:
+    """A newer cuDNN of the same major is fine; an older one is not."""
+    return numbers(installed)[0] == numbers(built_for)[0] and not is_older(installed, built_for)
+
+
+def check_runtime_cudnn(
+    built_for: str, installed: Sequence[InstalledCudnn], *, only_these: bool = False
+) -> Iterator[Finding]:
+    """A copy on LD_LIBRARY_PATH is loaded before any other, the set's own package included.
+
+    `only_these` says that the set is installed without that package.
+    """
+    known = [(copy, copy.version) for copy in installed if copy.version]
+    major = numbers(built_for)[0]
+    first = [(c, v) for c, v in known if c.loaded_first and numbers(v)[0] == major][:1]
+    if not known or any(cudnn_serves(built_for, version) for _, version in first or known):
+        return
+    copy, version = (first or known)[0]
+    yield Finding(
+        "cudnn-runtime-mismatch",
+        "error" if first or only_these else "warning",
+        f"Wheels built for cuDNN {built_for} will not run with {version}, which is in {copy.path}.",
+        "take that one off LD_LIBRARY_PATH, so that the set's own cuDNN package is used."
+        if first
+        else f"install the set's requirements.txt, which brings its own cuDNN, or run `install "
+        f"--cudnn={built_for}`.",
+    )
+
+
+def check_gpu_support(driver: Driver, nvidia: Nvidia) -> Iterator[Finding]:
+    for gpu in driver.gpus:
+        row = nvidia.capabilities.get(gpu.capability or 0)
+        if row and row.last_branch:
+            fitting = [r.version for r in nvidia.cuda if row.number in r.compute]
+            yield Finding(
+                "gpu-support-ends",
+                "note",
+                f"{gpu.name} is {row.architecture}: support ends at driver {row.last_branch} and "
+                f"CUDA {series_of(fitting[-1])}.",
+                f"do not upgrade past those; `versions --gpu={dotted(row.number)}` has the rest.",
+            )

@@ -1,0 +1,216 @@
+"""The rules over JAX revision, CUDA, cuDNN and compute capability. None looks at a host."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from jaxkiln.compat.ground import Ground
+from jaxkiln.model.checkout import Checkout, Era, Feature
+from jaxkiln.model.common import Cuda, Severity
+from jaxkiln.model.knowledge import NvidiaRelease
+from jaxkiln.model.versions import capability_number, dotted, find_release, is_older, like, numbers
+from jaxkiln.upstream.checkout import has_hermetic_cuda
+
+Product = Literal["cuda", "cudnn"]
+NAMES = {"cuda": "CUDA", "cudnn": "cuDNN"}
+_OLDEST_MAJOR = {"cuda": 7, "cudnn": 4}
+_TABLE_HAS_EVERY_SERIES_FROM = {"cuda": 8, "cudnn": 9}
+_FIRST_WITH_SUFFIX = 90
+_OR_LOCAL = "or build against an installed one with --toolkit=local"
+
+
+@dataclass(frozen=True)
+class Objection:
+    """`change` is the version that should give way, if one should; `advice` another way out."""
+
+    cause: str
+    severity: Severity
+    text: str
+    change: Product | None
+    advice: str = ""
+    lists_choices: bool = False
+
+
+def objections(product: Product, cuda: Cuda, ground: Ground) -> list[Objection]:
+    """To the version of CUDA, or to that of cuDNN beside it."""
+    if product == "cudnn" and not cuda.cudnn:
+        return []
+    found: list[Objection] = []
+    for rule in _ON_ITS_OWN[product]:
+        found += rule(cuda, ground)
+        if any(objection.severity == "error" for objection in found):
+            break  # the later ones would only repeat it
+    return found + [
+        objection for rule in _WITH_THE_REST[product] for objection in rule(cuda, ground)
+    ]
+
+
+def _unsupported(product: Product) -> str:
+    return f"hermetic-{product}-version-unsupported"
+
+
+def _title(checkout: Checkout | None) -> str:
+    return checkout.title if checkout else "This revision"
+
+
+def _exists(product: Product, version: str, table: Sequence[NvidiaRelease]) -> Iterator[Objection]:
+    ours, name = numbers(version), NAMES[product]
+    is_sampled = ours[0] < _TABLE_HAS_EVERY_SERIES_FROM[product]
+    if find_release(table, version) or (is_sampled and like(table, version)):
+        return
+    series = {numbers(release.version)[:2] for release in table}
+    is_gap = (
+        not is_sampled
+        and ours[:2] not in series
+        and any(other[0] == ours[0] and other > ours for other in series)
+    )
+    if ours[0] < _OLDEST_MAJOR[product] or is_gap:
+        text = f"There is no {name} {version}."
+        yield Objection(_unsupported(product), "error", text, product, lists_choices=True)
+    else:
+        text = f"{name} {version} is not in jaxkiln's tables, so its limits were not checked."
+        advice = "if it is a real release, go on; a newer jaxkiln may know it"
+        yield Objection("version-unknown", "warning", text, None, advice)
+
+
+def _listed(product: Product, version: str, cuda: Cuda, ground: Ground) -> Iterator[Objection]:
+    if cuda.toolkit != "hermetic" or not ground.checkout:
+        return
+    lists, name, jax = ground.lists, NAMES[product], _title(ground.checkout)
+    if lists and version not in getattr(lists, product):
+        verb = "cannot" if lists.exact else "probably cannot"
+        text = f"This commit of {jax} {verb} download {name} {version}."
+        severity: Severity = "error" if lists.exact else "warning"
+        yield Objection(_unsupported(product), severity, text, product, _OR_LOCAL, True)
+
+
+def _cuda_exists(cuda: Cuda, ground: Ground) -> Iterator[Objection]:
+    return _exists("cuda", cuda.version, ground.nvidia.cuda)
+
+
+def _cuda_major(cuda: Cuda, ground: Ground) -> Iterator[Objection]:
+    checkout, floor = ground.checkout, ground.floor()
+    if checkout is None or checkout.project != "jax":
+        return
+    lowest = numbers(floor.cuda)[0] if floor else 0
+    highest = None if checkout.era is None or Feature.CUDA13 in checkout.features else 12
+    if checkout.era is Era.PLUGIN_FLAGS:
+        lowest = max(lowest, 11)
+    elif checkout.era and has_hermetic_cuda(checkout.era):
+        lowest = max(lowest, 12)
+    if highest and cuda.major > highest:
+        text = f"{_title(checkout)} builds with CUDA up to {highest}, not {cuda.major}."
+        advice = "or choose JAX 0.7.2 or later with --ref"
+        yield Objection(_unsupported("cuda"), "error", text, "cuda", advice, True)
+    elif cuda.major < lowest:
+        text = f"{_title(checkout)} needs CUDA {lowest} or later, not {cuda.major}."
+        yield Objection(_unsupported("cuda"), "error", text, "cuda", "or choose an older --ref")
+    elif floor and is_older(cuda.version, floor.cuda):
+        text = f"{_title(checkout)} supports CUDA from {floor.cuda}; {cuda.version} may not work."
+        yield Objection("older-than-supported", "warning", text, "cuda")
+
+
+def _cuda_listed(cuda: Cuda, ground: Ground) -> Iterator[Objection]:
+    return _listed("cuda", cuda.version, cuda, ground)
+
+
+def _cudnn_exists(cuda: Cuda, ground: Ground) -> Iterator[Objection]:
+    return _exists("cudnn", cuda.cudnn or "", ground.nvidia.cudnn)
+
+
+def _cudnn_listed(cuda: Cuda, ground: Ground) -> Iterator[Objection]:
+    return _listed("cudnn", cuda.cudnn or "", cuda, ground)
+
+
+def _cudnn_supported(cuda: Cuda, ground: Ground) -> Iterator[Objection]:
+    floor, jax = ground.floor(cuda.major), _title(ground.checkout)
+    if not floor or not cuda.cudnn:
+        return
+    if is_older(cuda.cudnn, floor.cudnn):
+        text = f"{jax} supports cuDNN from {floor.cudnn}; {cuda.cudnn} may not work."
+        yield Objection("older-than-supported", "warning", text, "cudnn")
+    elif numbers(floor.cudnn)[0] < 9 <= numbers(cuda.cudnn)[0]:
+        text = f"{jax} is from before cuDNN 9, and may not compile against {cuda.cudnn}."
+        yield Objection("newer-than-supported", "warning", text, "cudnn")
+
+
+def _toolkit_kind(cuda: Cuda, ground: Ground) -> Iterator[Objection]:
+    if (
+        cuda.toolkit == "hermetic"
+        and ground.checkout
+        and not has_hermetic_cuda(ground.checkout.era)
+    ):
+        text = f"{_title(ground.checkout)} is from before hermetic CUDA."
+        advice = "run `install` and pass --toolkit=local, or choose a newer --ref"
+        yield Objection("bad-setting", "error", text, None, advice)
+
+
+def _targets(cuda: Cuda, ground: Ground) -> Iterator[Objection]:
+    cause, release = "unsupported-gpu-architecture", like(ground.nvidia.cuda, cuda.version)
+    if release is None:
+        return
+    severity: Severity = "warning" if "compute" in release.unconfirmed else "error"
+    known = ", ".join(map(dotted, release.compute))
+    whose = ", which is this host's GPU" if ground.gpus_are_hosts else ""
+    for number in (n for n in ground.capabilities if n not in release.compute):
+        text = f"CUDA {cuda.version} cannot compile for sm_{number}{whose}."
+        yield Objection(cause, severity, text, "cuda", f"or a --compute among {known}")
+
+
+def _target_suffixes(cuda: Cuda, ground: Ground) -> Iterator[Objection]:
+    cause = "unsupported-gpu-architecture"
+    for gpu in ground.gpus:
+        plain, suffix = gpu[:-1], gpu[-1]
+        if suffix.isdigit():
+            continue
+        instead = f"put {plain} in its place in --compute"
+        if capability_number(gpu) < _FIRST_WITH_SUFFIX:
+            text = f"There is no {gpu}: suffixes start at sm_{_FIRST_WITH_SUFFIX}."
+            yield Objection(cause, "error", text, None, instead)
+        elif suffix == "f":
+            text = f"Upstream's Bazel rules reject {gpu}: the only suffix that they take is `a`."
+            yield Objection(
+                cause, "error", text, None, f"{instead}, or {plain}a for that GPU alone"
+            )
+        elif is_older(cuda.version, "12.0"):
+            text = f"{gpu} needs CUDA 12.0 or later."
+            yield Objection(cause, "error", text, "cuda", "or drop the final `a`")
+
+
+def _cudnn_fits_cuda(cuda: Cuda, ground: Ground) -> Iterator[Objection]:
+    release = cuda.cudnn and like(ground.nvidia.cudnn, cuda.cudnn)
+    if not release or cuda.major in release.cuda_majors:
+        return
+    if any(cuda.major in other.cuda_majors for other in ground.nvidia.cudnn):
+        majors = " and ".join(map(str, release.cuda_majors))
+        text = f"cuDNN {cuda.cudnn} is made for CUDA {majors}, not {cuda.major}."
+        yield Objection("cudnn-cuda-mismatch", "error", text, "cudnn")
+
+
+def _cudnn_fits_gpus(cuda: Cuda, ground: Ground) -> Iterator[Objection]:
+    if not cuda.cudnn or not ground.gpus:
+        return
+    cause, release = "cudnn-gpu-unsupported", like(ground.nvidia.cudnn, cuda.cudnn)
+    oldest = (release and release.min_compute) or 0
+    if lost := [number for number in ground.capabilities if number < oldest]:
+        text = (
+            f"cuDNN {cuda.cudnn} needs compute capability {dotted(oldest)}, not {dotted(lost[0])}."
+        )
+        # A list that also has newer GPUs still gives wheels that work on those.
+        yield Objection(cause, "error" if lost == ground.capabilities else "warning", text, "cudnn")
+    for row in filter(None, map(ground.nvidia.capabilities.get, ground.capabilities)):
+        if row.first_cudnn and is_older(cuda.cudnn, row.first_cudnn):
+            text = f"{row.architecture} GPUs probably need cuDNN {row.first_cudnn} or later."
+            yield Objection(cause, "warning", text, "cudnn")
+            return
+
+
+_Rule = Callable[[Cuda, Ground], Iterator[Objection]]
+_ON_ITS_OWN: dict[Product, tuple[_Rule, ...]] = {
+    "cuda": (_cuda_exists, _cuda_major, _cuda_listed),
+    "cudnn": (_cudnn_exists, _cudnn_listed, _cudnn_supported),
+}
+_WITH_THE_REST: dict[Product, tuple[_Rule, ...]] = {
+    "cuda": (_toolkit_kind, _targets, _target_suffixes),
+    "cudnn": (_cudnn_fits_cuda, _cudnn_fits_gpus),
+}

@@ -1,0 +1,1 @@
+"""Settings, profiles, locks, data tables, and where files are kept."""

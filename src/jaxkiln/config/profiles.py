@@ -1,0 +1,70 @@
+"""Finding a profile's file, and reading it as people save it."""
+
+import logging
+import re
+import tomllib
+from pathlib import Path
+
+from jaxkiln.config import paths
+from jaxkiln.util import limits
+from jaxkiln.util.errors import InputError
+from jaxkiln.util.text import decoded, did_you_mean
+
+log = logging.getLogger(__name__)
+
+_BARE_WORD = re.compile(r"^([ \t]*[\w-]+[ \t]*=[ \t]*)([\w./+-]+)(?=[ \t]*(?:#|\r?$))", re.M)
+
+
+def find_profile(name: str) -> Path:
+    """The current folder's before a bundled one, in whatever letter case."""
+    folders = (Path.cwd() / "configs", paths.bundled("configs"))
+    for folder in folders:
+        if len(found := paths.namesakes(folder / f"{name}.toml")) > 1:
+            raise InputError(
+                "bad-profile",
+                f"The profile {name!r} may mean {' or '.join(map(str, found))}.",
+                remedy="rename one of them, or give --profile the name in its own letter case.",
+            )
+        if found:
+            return found[0]
+    files = (file for folder in folders for file in folder.glob("*.[Tt][Oo][Mm][Ll]"))
+    known = sorted({file.stem for file in files})
+    raise InputError(
+        "unknown-profile",
+        f"There is no profile {name!r}.{did_you_mean(name, known)}",
+        remedy=f"choose one of {', '.join(known)}, or write configs/{name}.toml.",
+    )
+
+
+def read_table(path: Path) -> dict[str, object]:
+    """Keys come in lower case and with underscores, and numbers as they were written."""
+    try:
+        table = _parse(path, decoded(limits.read_whole(path, limits.PROFILE)))
+    except limits.TooLargeError as error:
+        remedy = "check that it is the right file: a profile is a few lines of settings."
+        raise InputError("bad-profile", f"Cannot read {path}: {error}.", remedy=remedy) from error
+    except (ValueError, RecursionError) as error:
+        raise InputError(
+            "bad-profile",
+            f"{path} is not valid TOML: {error}.",
+            remedy="correct that line, and save it as UTF-8. Text goes in straight quotes, and a "
+            "path with backslashes in single ones.",
+        ) from error
+    spellings: dict[str, str] = {}
+    for key in table:
+        if (other := spellings.setdefault(key.lower().replace("-", "_"), key)) != key:
+            problem = f"{path} has both {other!r} and {key!r}, which are one setting."
+            raise InputError("bad-profile", problem, remedy="delete one of the two lines.")
+    return {plain: table[key] for plain, key in spellings.items()}
+
+
+def _parse(path: Path, text: str) -> dict[str, object]:
+    try:
+        table = tomllib.loads(text, parse_float=str)  # so that `cuda = 12.10` keeps its last digit
+    except tomllib.TOMLDecodeError as error:
+        # `cuda = 12.4.0` and `cpu = True` are no TOML, but can mean only one thing.
+        table = tomllib.loads(_BARE_WORD.sub(r'\1"\2"', text), parse_float=str)
+        log.warning(
+            "%s has a value without its quotes, and is read as if it had them: %s", path, error
+        )
+    return {key: str(value) if type(value) is int else value for key, value in table.items()}

@@ -1,1 +1,0 @@
-"""Pure functions from facts to choices. Nothing here reads a file or starts a process."""

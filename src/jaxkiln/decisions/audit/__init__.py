@@ -1,1 +1,0 @@
-"""The rules that an audit holds wheels to."""

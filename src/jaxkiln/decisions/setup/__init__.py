@@ -1,1 +1,0 @@
-"""What to fetch, install and remove for CUDA, cuDNN and the driver."""

@@ -1,0 +1,6 @@
+"""Naming the cause of a failure from its log."""
+
+from jaxkiln.diagnose.examine import Diagnosis, examine, examine_stream
+from jaxkiln.diagnose.failure import explain
+
+__all__ = ["Diagnosis", "examine", "examine_stream", "explain"]

@@ -1,0 +1,126 @@
+"""Reading a log through, and putting what was found in order, the root cause first."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import IO, get_args
+
+from jaxkiln.diagnose.blocks import Block, blocks
+from jaxkiln.diagnose.matching import Hit, Matcher, fits
+from jaxkiln.diagnose.reading import read_lines
+from jaxkiln.diagnose.rules import ANY_CAUSE, Phrases, Retry, Rule, load_rules
+from jaxkiln.diagnose.unknown import Error, ErrorFinder, Kind, last_lines
+from jaxkiln.model.common import Finding, Severity
+
+UNKNOWN = "unknown"
+NONE = "none"
+_UNKNOWN_REMEDY = "no known cause fits; start from this error, and look at your patches first."
+_NOTHING = Finding(NONE, "note", "The log shows no error.", "nothing needs doing.")
+(_SUCCESS,) = Phrases.of("Build completed successfully").wordings
+_SEVERITIES = get_args(Severity)
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    """`retry` is the change with which the command may pass. `ending` has the last lines."""
+
+    findings: tuple[Finding, ...]
+    retry: Retry | None
+    ending: str = ""
+
+
+def examine(log: Path, start: int = 0, *, use_rules: bool = True) -> Diagnosis:
+    """Diagnose the log's text from byte `start` on."""
+    with log.open("rb") as stream:
+        if start:
+            stream.seek(start)
+        return examine_stream(stream, use_rules=use_rules)
+
+
+def examine_stream(stream: IO[bytes], *, use_rules: bool = True) -> Diagnosis:
+    """Without `use_rules`, no cause is named, though harmless lines are still passed over."""
+    rules = [rule for rule in load_rules() if use_rules or rule.cause == NONE]
+    past, present, errors = Matcher(rules), Matcher(rules), ErrorFinder(rules)
+    block = None
+    for block in blocks(read_lines(stream)):
+        lines = block.own
+        if (success := _last_success(block)) is not None:
+            past.absorb(present)
+            past.read(block, range(lines.start, success))
+            present, errors = Matcher(rules), ErrorFinder(rules)
+            lines = range(success + 1, lines.stop)
+        present.read(block, lines)
+        errors.read(block, lines)
+    diagnosis = _judge(present.hits(), past.hits(), errors.found)
+    return replace(diagnosis, ending=last_lines(block)) if block else diagnosis
+
+
+def unknown(evidence: str, severity: Severity = "error") -> Finding:
+    return Finding(UNKNOWN, severity, evidence, _UNKNOWN_REMEDY)
+
+
+def _last_success(block: Block) -> int | None:
+    numbers = block.holding(_SUCCESS, block.own)
+    return max((n for n in numbers if not block.is_echo(n)), default=None)
+
+
+def _judge(hits: Sequence[Hit], overcome: Sequence[Hit], errors: dict[Kind, Error]) -> Diagnosis:
+    """`overcome` are the hits before the last build that succeeded: they are no longer errors."""
+    causes = _causes(hits)
+    roots = [hit for hit in causes if hit.rule.severity == "error"]
+    findings = [_finding(hit) for hit in causes]
+    if compile_error := errors.get(Kind.COMPILE):
+        fired = (hit.rule for hit in hits if hit.rule.severity == "error")
+        if not any(fits(rule, compile_error.folded) for rule in fired):
+            earlier = sum(root.line < compile_error.line for root in roots)
+            findings.insert(earlier, unknown(compile_error.evidence))
+    elif errors and not roots:
+        kind = next(kind for kind in Kind if kind in errors)
+        findings.append(
+            unknown(errors[kind].evidence, "warning" if kind is Kind.LOGGED else "error")
+        )
+
+    named = {finding.cause for finding in findings}
+    for finding in (_finding(hit) for hit in _causes(overcome) if hit.rule.cause not in named):
+        findings.append(
+            replace(finding, severity="warning") if finding.severity == "error" else finding
+        )
+    retry = roots[0].rule.retry if roots and not compile_error else None
+    return Diagnosis(_listed(findings), retry)
+
+
+def _causes(hits: Sequence[Hit]) -> list[Hit]:
+    """The gravest hit of each cause, errors first. A cause takes the place of its symptoms."""
+    gravest: dict[str, Hit] = {}
+    for hit in sorted(hits, key=lambda hit: _SEVERITIES.index(hit.rule.severity)):
+        gravest.setdefault(hit.rule.cause, hit)
+    errors = [hit for hit in gravest.values() if hit.rule.severity == "error"]
+    roots = [
+        replace(hit, line=min(e.line for e in errors if e is hit or _explains(hit.rule, e.rule)))
+        for hit in errors
+        if not any(_explains(other.rule, hit.rule) for other in errors)
+    ]
+    others = [
+        hit
+        for hit in gravest.values()
+        if hit.rule.severity != "error" and not any(_explains(e.rule, hit.rule) for e in errors)
+    ]
+    return [*sorted(roots, key=lambda hit: hit.line), *others]
+
+
+def _explains(cause: Rule, symptom: Rule) -> bool:
+    explains_all = ANY_CAUSE in symptom.symptom_of and ANY_CAUSE not in cause.symptom_of
+    return explains_all or cause.cause in symptom.symptom_of
+
+
+def _finding(hit: Hit) -> Finding:
+    return Finding(hit.rule.cause, hit.rule.severity, hit.evidence, hit.rule.remedy)
+
+
+def _listed(findings: Sequence[Finding]) -> tuple[Finding, ...]:
+    """`none` is listed if, and only if, nothing is graver than a note."""
+    others = [finding for finding in findings if finding.cause != NONE]
+    others.sort(key=lambda finding: _SEVERITIES.index(finding.severity))
+    if others and others[0].severity != "note":
+        return tuple(others)
+    return (next((finding for finding in findings if finding.cause == NONE), _NOTHING), *others)

@@ -1,0 +1,124 @@
+"""Turning a log in any of its forms into plain lines of UTF-8, in bounded memory."""
+
+import codecs
+import gzip
+import io
+import re
+import zlib
+from collections.abc import Iterable, Iterator
+from functools import partial
+from itertools import chain
+from typing import IO
+
+from jaxkiln.diagnose.lines import without_secrets
+
+CHUNK_BYTES = 1 << 19
+LONGEST_LINE = 1 << 14
+_OVERLAP = 1 << 10
+_GZIP = b"\x1f\x8b"
+_BROKEN_OFF = b"\njaxkiln: the compressed log breaks off here\n"
+# Colours and cursor movements, also as a pager or a web page shows them; titles and links.
+_ESCAPES = re.compile(rb"\x1b(?:\[[0-9;:?]{0,40}[ -/]?[@-~]|[\]_][^\x07\x1b\n]{0,999}\x07?|\(B|\\)")
+_SHOWN_ESCAPES = (b"^[[", "\u241b[".encode(), "\ufffd[".encode())
+# As a web page or a word processor leaves them: in UTF-8, and the no-break space in Latin-1.
+_ODD_SPACES = re.compile(rb"\xc2\xa0|\xe2\x80[\x80-\x8a\xaf]|(?<![\x80-\xff])\xa0+")
+_CONTROLS = bytes(set(range(32)) - set(b"\t\n\r\x07\x1b"))
+
+
+def read_lines(stream: IO[bytes]) -> Iterator[bytes]:
+    """Runs of whole lines, each ended by LF. A very long line comes as overlapping pieces."""
+    rest = b""
+    for chunk in _decoded(stream):
+        text = rest + chunk.translate(None, _CONTROLS)
+        # A CR at the very end may be the first half of a CRLF.
+        end = max(text.rfind(b"\n"), text.rfind(b"\r", 0, -1)) + 1
+        text, rest = text[:end], text[end:]
+        if len(rest) > LONGEST_LINE:
+            *pieces, rest = _pieces(_without_escapes(rest))
+            text += b"".join(piece + b"\n" for piece in pieces)
+        if text:
+            yield _cleaned(text)
+    if rest:
+        yield _cleaned(rest + b"\n")
+
+
+def _decoded(stream: IO[bytes]) -> Iterator[bytes]:
+    head = stream.read(len(_GZIP))
+    chunks: Iterator[bytes] = chain([head], iter(partial(stream.read, CHUNK_BYTES), b""))
+    if head != _GZIP:
+        yield from _as_utf8(_gathered(chunks))
+        return
+    archive = _Archive(chunks)
+    yield from _as_utf8(_gathered(archive.contents()))
+    if archive.damaged:
+        yield _BROKEN_OFF
+
+
+class _Archive(io.RawIOBase):
+    """gzip data that has been read in chunks, since a pipe cannot be wound back."""
+
+    def __init__(self, chunks: Iterator[bytes]) -> None:
+        self._chunks = chunks
+        self._current = io.BytesIO()
+        self.damaged = False
+
+    def read(self, size: int = -1) -> bytes:
+        if not (data := self._current.read(size)):
+            self._current = io.BytesIO(next(self._chunks, b""))
+            data = self._current.read(size)
+        return data
+
+    def contents(self) -> Iterator[bytes]:
+        try:
+            with gzip.GzipFile(fileobj=self, mode="rb") as unpacked:
+                yield from iter(unpacked.read1, b"")
+        except (EOFError, zlib.error, gzip.BadGzipFile):
+            self.damaged = True
+
+
+def _gathered(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    gathered = bytearray()
+    for chunk in chunks:
+        gathered += chunk
+        if len(gathered) >= CHUNK_BYTES:
+            yield bytes(gathered)
+            gathered.clear()
+    yield bytes(gathered)
+
+
+def _as_utf8(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    """Other encodings pass as they are: once NULs are dropped, their ASCII is all a rule needs."""
+    first = next(chunks)
+    if not first.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        yield first.removeprefix(codecs.BOM_UTF8)
+        yield from chunks
+        return
+    for text in codecs.iterdecode(chain([first], chunks), "utf-16", errors="replace"):
+        yield text.encode()
+
+
+def _cleaned(text: bytes) -> bytes:
+    if b"\r" in text:
+        text = text.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    if not text.isascii():
+        text = _ODD_SPACES.sub(b" ", text)
+    lines = _without_escapes(text).split(b"\n")
+    if max(map(len, lines)) > LONGEST_LINE:
+        lines = [piece for line in lines for piece in _pieces(line)]
+    return b"\n".join(lines)
+
+
+def _without_escapes(text: bytes) -> bytes:
+    for shown in _SHOWN_ESCAPES:
+        if shown[:1] in text:
+            text = text.replace(shown, b"\x1b[")
+    return _ESCAPES.sub(b"", text) if b"\x1b" in text else text
+
+
+def _pieces(line: bytes) -> list[bytes]:
+    if len(line) <= LONGEST_LINE:
+        return [line]
+    # First, because a cut could part a password from the text that shows it to be one.
+    line = without_secrets(line.decode("latin-1")).encode("latin-1")
+    starts = range(0, max(len(line) - _OVERLAP, 1), LONGEST_LINE - _OVERLAP)
+    return [line[start : start + LONGEST_LINE] for start in starts]

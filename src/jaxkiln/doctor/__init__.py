@@ -1,0 +1,1 @@
+"""Checking a host, and listing the CUDA and cuDNN versions that work."""

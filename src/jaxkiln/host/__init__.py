@@ -1,0 +1,1 @@
+"""What this machine has, or what a host file says another one has."""

@@ -1,0 +1,70 @@
+"""A machine as `doctor --json` describes it, and as --host reads it back."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from jaxkiln.config.formats import read_stored
+from jaxkiln.model.common import Compiler, Python
+from jaxkiln.model.machine import (
+    Gpu,
+    InstalledCuda,
+    InstalledCudnn,
+    InstalledRocm,
+    Resources,
+    System,
+)
+
+HOST_FORMAT = 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Software:
+    """`python` runs jaxkiln. `compiler` and `bazel` are those that the request would use."""
+
+    platform: str
+    home: Path
+    uv: Path
+    search_path: str
+    tool_folders: tuple[str, ...] = ()
+    python_folder: Path | None = None
+    fallback_folders: tuple[str, ...] = ()
+    library_folders: tuple[str, ...] = ()
+    driver: str | None = None
+    gpus: tuple[Gpu, ...] = ()
+    toolkits: tuple[InstalledCuda, ...] = ()
+    cudnn: tuple[InstalledCudnn, ...] = ()
+    rocm: InstalledRocm | None = None
+    compiler: Compiler | None = None
+    compilers: tuple[Compiler, ...] = ()
+    bazel: Path | None = None
+    bazel_version: str | None = None
+    bazelrc: tuple[str, ...] = ()  # only to be read, if there are `key_inputs`
+    key_inputs: dict[str, str] | None = None  # what rc files and variables add to the native key
+    cpu: str | None = None  # a digest of its model and features
+    python: Python
+    pythons: tuple[Python, ...] = ()
+    traits: dict[str, str | bool | None] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class HostFile:
+    software: Software
+    system: System
+    resources: Resources
+
+    def as_json(self) -> dict[str, object]:
+        host = {**asdict(self.software), **asdict(self.system), **asdict(self.resources)}
+        return {"format": HOST_FORMAT, "host": host}
+
+
+def read_host_file(path: Path) -> HostFile:
+    def parse(text: str) -> object:
+        data = json.loads(text)
+        if not isinstance(data, dict) or "host" not in data:
+            raise ValueError("it has no `host`")
+        parts = dict.fromkeys(("software", "system", "resources"), data["host"])
+        return {"format": data.get("format"), **parts}
+
+    remedy = "make it on that machine with `doctor --json > FILE`."
+    return read_stored(path, HostFile, parse, HOST_FORMAT, "bad-host-file", remedy)

@@ -1,0 +1,85 @@
+"""What a Jetson's module and JetPack mean for a build."""
+
+from collections.abc import Iterator
+
+from jaxkiln.model.checkout import Checkout, Feature
+from jaxkiln.model.common import Cuda, Finding
+from jaxkiln.model.machine import Driver, Gpu, Resources, System
+from jaxkiln.model.table_rows import JetPack, Jetsons
+from jaxkiln.model.versions import is_older, numbers
+
+_SWAP_GIB = 16
+
+
+def jetpack_of(system: System, known: Jetsons) -> JetPack | None:
+    """None also for an L4T series that our table does not have."""
+    l4t = numbers(system.l4t or "")
+    rows = (row for row in known.jetpacks if l4t[:1] == numbers(row.l4t)[:1])
+    return max(
+        (r for r in rows if numbers(r.l4t) <= l4t), key=lambda r: numbers(r.l4t), default=None
+    )
+
+
+def driver_of(system: System, known: Jetsons, said: Driver) -> Driver:
+    """The module names the GPU: nvidia-smi is absent there, or says little."""
+    module = next((row for row in known.modules if row.soc == system.soc), None)
+    return (
+        Driver(gpus=(Gpu(system.model or module.name, module.capability, None),))
+        if module
+        else said
+    )
+
+
+def check_build(
+    jetpack: JetPack, checkout: Checkout, cuda: Cuda, *, prebuilt: bool
+) -> Iterator[Finding]:
+    name, own = f"JetPack {jetpack.version}", f"--cuda={jetpack.cuda} --cudnn={jetpack.cudnn}"
+    newest = (
+        f"--ref={jetpack.newest_jax} " if jetpack.newest_jax and checkout.project == "jax" else ""
+    )
+    remedy = f"pass {newest}{own}."
+    if prebuilt and not jetpack.sbsa:
+        problem = "The published aarch64 wheels are for ARM servers, and fail on a Jetson's GPU."
+        yield Finding("no-kernel-image", "error", problem, "build with --native=source.")
+    if jetpack.newest_cuda and is_older(jetpack.newest_cuda, cuda.version):
+        problem = f"{name} runs CUDA up to {jetpack.newest_cuda}, not {cuda.series}."
+        yield Finding("jetpack-cuda-mismatch", "error", problem, remedy)
+    elif cuda.series != jetpack.cuda:
+        notice = f"{name} comes with CUDA {jetpack.cuda}; {cuda.series} must be installed apart."
+        yield Finding("jetpack-cuda-mismatch", "warning", notice, remedy)
+    elif newest and is_older(jetpack.newest_jaxlib or "", checkout.jaxlib_version):
+        notice = f"{checkout.title} asks for a newer CUDA or cuDNN than {name} has."
+        yield Finding("jetpack-too-old", "warning", notice, remedy)
+
+
+def describe(system: System, jetpack: JetPack | None) -> Finding:
+    name = system.model or "Jetson"
+    if jetpack is None:
+        notice = f"This is a {name}, with L4T {system.l4t or 'of an unknown version'}."
+        return Finding("jetson", "note", notice, "give --cuda and --cudnn as JetPack has them.")
+    notice = (
+        f"This is a {name} with JetPack {jetpack.version}: CUDA {jetpack.cuda}, "
+        f"cuDNN {jetpack.cudnn} and its own driver."
+    )
+    newest = f"the newest JAX that it can build is --ref={jetpack.newest_jax}."
+    return Finding(
+        "jetson", "note", notice, newest if jetpack.newest_jax else "any current JAX will do."
+    )
+
+
+def check_room(has: Resources, checkout: Checkout | None) -> Iterator[Finding]:
+    if has.swap_gib + has.memory_gib < 1.5 * _SWAP_GIB:
+        zram = f"; {has.zram_gib:.0f} GiB of zram lives in that memory too" * bool(has.zram_gib)
+        yield Finding(
+            "jetson-swap",
+            "warning",
+            f"The CPU and the GPU share {has.memory_gib:.0f} GiB, with {has.swap_gib:.0f} GiB of "
+            f"swap on disk{zram}.",
+            f"add a swap file of {_SWAP_GIB} GiB, on an SSD if you can; `systemctl disable "
+            "nvzramconfig`; and stop the desktop with `systemctl isolate multi-user.target`.",
+        )
+    if checkout and checkout.features & {Feature.CROSS_AARCH64, Feature.CROSS_ARM64}:
+        notice = "This JAX can cross-compile its CPU wheels on an x86-64 Linux host."
+        yield Finding(
+            "cross-compile", "note", notice, "there, run `build --cpu --target=linux-aarch64`."
+        )

@@ -1,0 +1,60 @@
+"""How many compilers to run at once, and what to change when a build has run out of memory."""
+
+from dataclasses import dataclass, replace
+
+from jaxkiln.model.machine import Resources
+from jaxkiln.model.plan import Jobs, Toolchain
+
+# Estimates, not measurements: XLA's larger files take a few GiB each, and most take far less.
+_GIB_PER_JOB = 2.0
+_GIB_PER_JETSON_JOB = 3.0  # its GPU and its desktop draw on the same memory
+_GIB_FOR_BAZEL = 3.0
+GIB_FOR_ONE_JOB = _GIB_FOR_BAZEL + _GIB_PER_JOB
+DISK_GIB = 30
+LEAST_DISK_GIB = 0.25
+_REMOTE_JOBS = 50
+_LEAST_HEAP_MIB = 256
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """What a retry has shown to work on this host."""
+
+    jobs: int | None = None
+    heap_mib: int | None = None
+
+
+def choose_jobs(
+    asked: int | None, has: Resources, learnt: Tuning, *, remote: bool = False, jetson: bool = False
+) -> Jobs:
+    if asked:
+        return Jobs(asked, "as asked")
+    if remote:
+        return Jobs(_REMOTE_JOBS, "for the remote executor")
+    # Swap only cushions the peaks, and a container may not be allowed any.
+    swap = 0 if has.limit_gib else min(has.swap_gib, has.available_gib) / 2
+    per_job = _GIB_PER_JETSON_JOB if jetson else _GIB_PER_JOB
+    fit = max(1, int((has.available_gib + swap - _GIB_FOR_BAZEL) // per_job))
+    memory = f"{has.available_gib:.0f} GiB of available memory"
+    memory += ", shared with the GPU" * jetson
+    memory += f" within the container's limit of {has.limit_gib:.0f}" if has.limit_gib else ""
+    memory += f" and {has.swap_gib:.0f} GiB of swap" if swap else ""
+    if learnt.jobs and learnt.jobs < min(fit, has.cores):
+        return Jobs(learnt.jobs, "as more ran out of memory in an earlier build on this host")
+    if fit < has.cores:
+        return Jobs(fit, f"limited by {memory}")
+    return Jobs(has.cores, f"one for each core, with {memory}")
+
+
+def retuned(toolchain: Toolchain, retry: str, has: Resources) -> Toolchain | None:
+    """The next thing to try after running out of memory. None if nothing is left."""
+    jobs, heap = toolchain.jobs.count, toolchain.heap_mib
+    memory = int((has.limit_gib or has.memory_gib) * 1024)
+    if retry == "fewer-jobs" and jobs > 1:
+        return replace(toolchain, jobs=Jobs(jobs // 2, "after running out of memory"))
+    if retry == "more-heap":  # the JVM's own choice is a quarter of the memory
+        larger = (size for size in (memory // 2, memory * 3 // 4) if size > (heap or 0))
+        return replace(toolchain, heap_mib=size) if (size := next(larger, None)) else None
+    if retry == "less-heap" and (size := (heap or memory // 4) // 2) >= _LEAST_HEAP_MIB:
+        return replace(toolchain, heap_mib=size)
+    return None

@@ -1,0 +1,138 @@
+"""The platform, its cores, its memory and its disk."""
+
+import os
+import platform
+import re
+import shutil
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import uv
+
+from jaxkiln.config import tables
+from jaxkiln.host.jobs import DISK_GIB
+from jaxkiln.host.python import running_python
+from jaxkiln.host.system import glibc
+from jaxkiln.model.common import Host
+from jaxkiln.model.machine import Resources
+from jaxkiln.util.files import existing_parent
+
+_GIB = 2**30
+_TOOLS = ("ar", "as", "bash", "g++", "gcc", "ld", "ld.lld")  # what compilers and actions start
+_HELPERS = ("git", "patch")  # what repository rules start, beside python3
+
+
+def probe_host() -> Host:
+    name = f"{platform.system()}-{platform.machine()}".lower()
+    conventions = tables.platforms().os(name)
+    return Host(
+        platform=name,
+        python=running_python(),
+        uv=Path(uv.find_uv_bin()),
+        search_path=os.environ.get("PATH", os.defpath),
+        glibc=glibc(),
+        tool_folders=_tool_folders(conventions.action_folders),
+        python_folder=_python_folder("python", conventions.action_folders),
+        fallback_folders=_fallback_folders(conventions.action_folders),
+        library_folders=_library_folders(),
+        os=conventions,
+    )
+
+
+def _tool_folders(usual: Sequence[str]) -> tuple[str, ...]:
+    found = {str(Path(path).parent) for tool in _TOOLS if (path := shutil.which(tool))}
+    folders = (str(Path(folder)) for folder in os.get_exec_path())
+    return tuple(f for f in folders if f in found and f not in usual)
+
+
+def _python_folder(name: str, usual: Sequence[str]) -> Path | None:
+    """None if the system has `name`. The base interpreter's folder serves all its venvs alike."""
+    if _system_has(name, usual):
+        return None
+    folders = (Path(sys.base_prefix, "bin"), Path(sys.executable).parent)
+    return next((folder for folder in folders if (folder / name).exists()), None)
+
+
+def _fallback_folders(usual: Sequence[str]) -> tuple[str, ...]:
+    """Where the programs are that upstream's rules start and the system's folders lack."""
+    if not usual:  # Bazel then gets the user's own PATH
+        return ()
+    found = (shutil.which(name) for name in _HELPERS if not _system_has(name, usual))
+    folders = [_python_folder("python3", usual), *(Path(path).parent for path in found if path)]
+    return tuple(dict.fromkeys(str(folder) for folder in folders if folder))
+
+
+def _system_has(program: str, usual: Sequence[str]) -> bool:
+    return shutil.which(program, path=os.pathsep.join(usual)) is not None
+
+
+def _library_folders() -> tuple[str, ...]:
+    entries = map(Path, os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep))
+    return tuple(
+        dict.fromkeys(str(e) for e in entries if e.is_absolute() and os.access(e, os.X_OK))
+    )
+
+
+def _cores() -> int:
+    if sys.platform == "linux":
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def resources(disk: Path, root: Path = Path("/")) -> Resources:
+    """`disk` is a path on the file system that matters; `root` is where /proc and /sys are."""
+    memory, groups = psutil.virtual_memory(), list(_cgroups(root))
+    limit = min((limit for limit, _ in groups if limit < memory.total), default=None)
+    available = min([memory.available, *(max(0, limit - used) for limit, used in groups)])
+    free = shutil.disk_usage(existing_parent(disk)).free / _GIB
+    # zram is compressed memory, and adds no room for a compiler.
+    rows = (line.split() for line in _text(root / "proc/swaps").splitlines())
+    zram = sum(int(row[2]) - int(row[3]) for row in rows if row[0].startswith("/dev/zram")) * 1024
+    return Resources(
+        cores=_cores(),
+        memory_gib=memory.total / _GIB,
+        available_gib=available / _GIB,
+        limit_gib=limit and limit / _GIB,
+        swap_gib=max(0, _free_swap() - zram) / _GIB,
+        disk_free_gib=free,
+        zram_gib=zram / _GIB,
+        roomier_disk=_roomier_disk() if free < DISK_GIB else None,
+    )
+
+
+def _free_swap() -> int:
+    with suppress(OSError, RuntimeError):  # Windows' performance counters may be off
+        return psutil.swap_memory().free
+    return 0
+
+
+def _roomier_disk() -> str | None:
+    free = {}
+    for disk in psutil.disk_partitions():
+        with suppress(OSError):
+            if "ro" not in disk.opts.split(",") and Path(disk.mountpoint).is_dir():
+                free[disk.mountpoint] = shutil.disk_usage(disk.mountpoint).free / _GIB
+    return max(
+        (place for place in free if free[place] >= DISK_GIB), key=free.__getitem__, default=None
+    )
+
+
+def _cgroups(root: Path) -> Iterator[tuple[int, int]]:
+    """Each enclosing group's limit, and the part of it in use that the kernel cannot reclaim."""
+    for line in _text(root / "proc/self/cgroup").splitlines():
+        _, controllers, group = line.split(":", 2)
+        if controllers and "memory" not in controllers.split(","):
+            continue
+        mount, name = ("memory", "memory.limit_in_bytes") if controllers else ("", "memory.max")
+        own = Path(group.lstrip("/"))
+        for folder in (root / "sys/fs/cgroup" / mount / f for f in (own, *own.parents)):
+            if (limit := _text(folder / name).strip()).isdigit():
+                used = re.search(r"^(?:anon|total_rss) (\d+)", _text(folder / "memory.stat"), re.M)
+                yield int(limit), int(used[1]) if used else 0
+
+
+def _text(file: Path) -> str:
+    return file.read_text("utf-8") if file.exists() else ""

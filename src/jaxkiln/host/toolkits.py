@@ -1,0 +1,122 @@
+"""The CUDA toolkits and cuDNNs that are installed, whether on PATH or not."""
+
+import os
+import platform
+import re
+import shutil
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from jaxkiln.config import tables
+from jaxkiln.model.common import Command
+from jaxkiln.model.machine import InstalledCuda, InstalledCudnn
+from jaxkiln.model.table_rows import Os
+from jaxkiln.util import process
+from jaxkiln.util.errors import HostError
+
+CUDNN_HEADER = "cudnn*.h"
+_CUDA_VARIABLES = ("LOCAL_CUDA_PATH", "CUDA_HOME", "CUDA_PATH", "CUDA_ROOT")
+_CUDNN_VARIABLES = ("LOCAL_CUDNN_PATH", "CUDNN_PATH", "CUDNN_HOME")
+
+
+def usual_place(series: str) -> Path:
+    """Where NVIDIA's Linux packages put it."""
+    return Path(tables.platforms().os("linux").cuda_place.format(series=series))
+
+
+def toolkits(ours: Sequence[Path], root: Path = Path("/")) -> Iterator[InstalledCuda]:
+    """In order of preference. `ours` holds the folders that `install` has assembled."""
+    folders = [*_from_variables(_CUDA_VARIABLES), *ours]
+    if nvcc := _nvcc_on_path():
+        folders.append(nvcc.parents[1])
+    folders += [f for pattern in _this_os().cuda_places for f in sorted(root.glob(pattern))]
+    return filter(None, (inspect_cuda(folder, nvcc) for folder in _distinct(folders)))
+
+
+def inspect_cuda(folder: Path, on_path: Path | None = None) -> InstalledCuda | None:
+    nvcc = folder / f"bin/nvcc{_this_os().program_suffix}"
+    version = nvcc_version(process.ask(nvcc, "--version") or "")
+    return InstalledCuda(folder, version, on_path == nvcc.resolve()) if version else None
+
+
+def nvcc_version(banner: str) -> str | None:
+    match = re.search(r"release (\d+\.\d+)(?:, V\1(\.\d+))?", banner)
+    return match[1] + (match[2] or "") if match else None
+
+
+def cudnns(others: Sequence[Path], root: Path = Path("/")) -> list[InstalledCudnn]:
+    """In order of preference. `others` holds toolkits, which cuDNN is often copied into."""
+    loaded = [
+        InstalledCudnn(folder, version, has_headers=False, loaded_first=True)
+        for entry in os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep)
+        if entry and (version := _library_version(folder := Path(entry)))
+    ]
+    folders = [*_from_variables(_CUDNN_VARIABLES), *others, root / "usr", root / "usr/local"]
+    return loaded + list(filter(None, map(inspect_cudnn, _distinct(folders))))
+
+
+def inspect_cudnn(folder: Path) -> InstalledCudnn | None:
+    headers, libraries = holder(folder, "include", CUDNN_HEADER), holder(folder, "lib", "libcudnn*")
+    if not headers and not libraries:
+        return None
+    version = _header_version(folder) or (_library_version(libraries) if libraries else None)
+    return InstalledCudnn(folder, version, has_headers=headers is not None)
+
+
+def holder(root: Path, kind: str, pattern: str) -> Path | None:
+    """The include or lib folder that has such a file, in any of the layouts NVIDIA ships."""
+    return next((file.parent for file in _files(root, kind, pattern)), None)
+
+
+def _files(root: Path, kind: str, pattern: str) -> Iterator[Path]:
+    for layout in (f"{kind}64", kind, f"targets/*/{kind}", f"{kind}/*-linux-gnu"):
+        with suppress(OSError):
+            yield from sorted(root.glob(f"{layout}/{pattern}"))
+
+
+def _header_version(folder: Path) -> str | None:
+    for pattern in ("cudnn_version*.h", "cudnn.h", "cudnn_v?.h"):
+        for header in _files(folder, "include", pattern):
+            with suppress(OSError, KeyError):
+                text = header.read_text(errors="replace")
+                macros = dict(re.findall(r"#\s*define\s+CUDNN_(\w+)\s+(\d+)\b", text))
+                return ".".join(macros[name] for name in ("MAJOR", "MINOR", "PATCHLEVEL"))
+    return None
+
+
+def _library_version(folder: Path) -> str | None:
+    with suppress(OSError):
+        # The link that a loader follows comes first, in case several versions lie side by side.
+        for file in sorted(folder.glob("libcudnn.so.*"), key=lambda f: len(f.name)):
+            if match := re.fullmatch(r"libcudnn\.so\.(\d+\.\d+\.\d+)", file.resolve().name):
+                return match[1]
+    return None
+
+
+def _this_os() -> Os:
+    return tables.platforms().os(platform.system().lower())
+
+
+def _nvcc_on_path() -> Path | None:
+    found = shutil.which("nvcc")
+    return _behind(Path(found).resolve()) if found else None
+
+
+def _behind(nvcc: Path) -> Path:
+    """Distributions put a script on PATH that starts the real nvcc, which says where it is."""
+    with suppress(HostError):
+        if not nvcc.with_name("nvcc.profile").exists():
+            argv = (str(nvcc), "--dryrun", "-E", "-x", "cu", os.devnull)
+            said = process.run(Command(argv, Path.cwd()), timeout=20).complaint
+            if here := re.search(r"^#\$ _HERE_=(/.*/bin)$", said, re.MULTILINE):
+                return Path(here[1], "nvcc").resolve()
+    return nvcc
+
+
+def _from_variables(names: Iterable[str]) -> list[Path]:
+    return [Path(value).absolute() for value in map(os.environ.get, names) if value]
+
+
+def _distinct(folders: Iterable[Path]) -> Iterable[Path]:
+    return dict.fromkeys(Path(os.path.realpath(folder)) for folder in folders)

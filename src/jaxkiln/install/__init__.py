@@ -1,0 +1,1 @@
+"""Downloading, installing and removing NVIDIA's CUDA, cuDNN and driver."""

@@ -1,0 +1,138 @@
+"""Installing the driver, which happens only with --driver."""
+
+from functools import partial
+from pathlib import Path
+
+from jaxkiln.config import tables
+from jaxkiln.host import smi
+from jaxkiln.host.health import check_driver_obstacles
+from jaxkiln.host.receipts import Ledger, Receipt
+from jaxkiln.install import packages
+from jaxkiln.install.fetch import Fetcher
+from jaxkiln.install.local_repositories import Packaged
+from jaxkiln.install.releases import Item
+from jaxkiln.install.target import Step
+from jaxkiln.model.common import Finding
+from jaxkiln.model.machine import System
+from jaxkiln.model.request import Order
+from jaxkiln.model.versions import like, numbers
+
+_LAST_BRANCH_BEFORE_TURING = 580
+_OR_RUNFILE = "or download the driver's .run file and pass --driver=FILE."
+
+
+def check_driver_order(
+    order: Order, fetcher: Fetcher, system: System
+) -> tuple[list[Finding], list[Finding]]:
+    """What is wrong with the order itself, and what is wrong with it on this host."""
+
+    def refused(problem: str, remedy: str) -> list[Finding]:
+        return [Finding("driver-not-installable", "error", problem, remedy)]
+
+    if order.driver is None:
+        return [], []
+    if system.wsl or fetcher.platform.wsl:
+        remedy = "drop --driver, and install NVIDIA's driver on Windows."
+        return refused("WSL must get no Linux driver: it would hide Windows' own.", remedy), []
+    if system.jetson:
+        return refused("A Jetson's driver is part of JetPack.", "drop --driver."), []
+    if fetcher.platform.method == "redist":
+        remedy = "drop --driver, or drop --method=redist."
+        return refused("--method=redist changes no system, and so has no driver.", remedy), []
+    if "/" in order.driver:
+        return [], []
+    if (cuda := _cuda_item(fetcher)) is None:
+        return refused(
+            "The driver's packages are in CUDA's repository.", f"add --cuda, {_OR_RUNFILE}"
+        ), []
+    if order.driver:
+        return [], []
+    if numbers(cuda.version) >= (13, 4):
+        remedy = f"name a package from another repository with --driver=NAME, {_OR_RUNFILE}"
+        return refused(f"The repository of {cuda.title} has no driver.", remedy), []
+    if _branch(cuda) > _LAST_BRANCH_BEFORE_TURING and _is_before_turing(system):
+        problem = f"{cuda.title} comes with driver {_branch(cuda)}, which has dropped this GPU."
+        return [], refused(problem, f"choose CUDA 12.9 or older, {_OR_RUNFILE}")
+    return [], []
+
+
+def driver_steps(asked: str, packaged: Packaged, system: System) -> None:
+    procedure, target, cuda = packaged.procedure, packaged.target, _cuda_item(packaged.fetcher)
+    is_runfile = "/" in asked
+    names: tuple[str, ...] = (asked,)
+    if cuda and not asked:
+        names = packages.driver_packages(_branch(cuda), before_turing=_is_before_turing(system))
+    ledger = Ledger(
+        Receipt(
+            product="driver",
+            version=Path(asked).name if is_runfile else names[0],
+            cuda_major=0,
+            method="runfile" if is_runfile else packaged.fetcher.platform.method,
+            root=str(target.root),
+        )
+    )
+    # A driver that was there before stays the user's, whatever is installed over it.
+    is_theirs = not any(receipt.product == "driver" for receipt in packaged.receipts) and (
+        any(map(packages.is_driver, packaged.installed)) or target.has_program("nvidia-smi")
+    )
+    if is_theirs:
+        notice = "There is a driver already, so `purge` will leave this one in place."
+        procedure.findings.append(Finding("already-installed", "note", notice, ""))
+    if is_runfile and ledger.receipt.complete and target.has_program("nvidia-uninstall"):
+        return
+    record = None if is_theirs else ledger
+    argv: tuple[str, ...]
+    if is_runfile:
+        act, argv = partial(_run_file, packaged, Path(asked), record), ("sh", asked, "--silent")
+    else:
+        act = partial(_add_package, packaged, names, record, is_named=bool(asked))
+        argv = (*packaged.manager.install_argv, names[0])
+    procedure.licences.append("driver")
+    procedure.steps.append(Step("Install the driver", act, target.shown(*argv), as_root=True))
+    procedure.findings += check_driver_obstacles(system, driver_works=False)
+    procedure.findings.append(
+        Finding(
+            "reboot-needed", "note", "A new driver loads at the next boot.", "then run `doctor`."
+        )
+    )
+
+
+def _add_package(
+    packaged: Packaged, names: tuple[str, ...], ledger: Ledger | None, *, is_named: bool
+) -> None:
+    from_anywhere: dict[str, str | None] = {names[0]: None}
+    wanted = from_anywhere if is_named else packaged.offered("cuda", names)
+    package = next(iter(wanted))
+    wanted |= dict.fromkeys(packaged.manager.for_driver(package))
+    packaged.add(wanted, ledger, driver=True)
+    if not any(
+        packages.is_driver(name) for name in packaged.manager.installed() if name != package
+    ):
+        notice = f"{package} is installed, but it brought no other package of the driver."
+        remedy = f"if nvidia-smi fails after a reboot, pass --driver=nvidia-open, {_OR_RUNFILE}"
+        packaged.procedure.findings.append(Finding("driver-missing", "warning", notice, remedy))
+    if ledger:
+        ledger.complete()
+
+
+def _run_file(packaged: Packaged, file: Path, ledger: Ledger | None) -> None:
+    if ledger:
+        ledger.add(files=list(filter(None, [packaged.target.scratch_name(file)])))
+    with packaged.target.visible(file) as name:
+        packaged.target.run("sh", name, "--silent")
+    packaged.procedure.changed.append(file.name)
+    if ledger:
+        ledger.complete()
+
+
+def _cuda_item(fetcher: Fetcher) -> Item | None:
+    return next((item for item in fetcher.items if item.product == "cuda"), None)
+
+
+def _branch(cuda: Item) -> int:
+    release = like(tables.nvidia().cuda, cuda.version)
+    return (release and release.branch) or 0
+
+
+def _is_before_turing(system: System) -> bool:
+    return packages.is_before_turing(system, smi.read_driver())

@@ -1,0 +1,149 @@
+"""fetch: NVIDIA's installers into the cache, each verified as well as it can be."""
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from jaxkiln.config import locks, tables
+from jaxkiln.host.system import is_jetson, os_release, read_system
+from jaxkiln.install import cache, urls
+from jaxkiln.install.cache import Fetched
+from jaxkiln.install.releases import Item, Platform, check_item, choose_items, choose_platform
+from jaxkiln.install.urls import Remote
+from jaxkiln.model.common import Finding
+from jaxkiln.model.findings import refusal
+from jaxkiln.model.machine import System
+from jaxkiln.model.request import Order
+from jaxkiln.util.download import OnProgress
+from jaxkiln.util.errors import HostError, StepError
+from jaxkiln.util.files import locked, require_space
+from jaxkiln.util.http import NotFoundError, read_page
+
+
+def target_system(root: Path | None) -> System:
+    """This machine, with the distribution of the chroot if there is one."""
+    system = read_system()
+    if root is None:
+        return system
+    return replace(system, os_release=os_release(root), jetson=system.jetson or is_jetson(root))
+
+
+@dataclass
+class Fetcher:
+    order: Order
+    platform: Platform
+    items: list[Item]
+    findings: list[Finding]
+    on_progress: OnProgress | None = None
+    files: list[Fetched] = field(default_factory=list)
+
+    @classmethod
+    def for_order(cls, order: Order, system: System) -> "Fetcher":
+        items, findings = choose_items(order, tables.nvidia())
+        if error := refusal(findings):
+            raise error
+        platform = choose_platform(order, system, tables.installers())
+        findings += [finding for item in items for finding in check_item(item, platform)]
+        if error := refusal(findings):
+            raise error
+        return cls(order, platform, items, findings)
+
+    def planned(self, item: Item) -> list[Remote]:
+        """What can be named without the network."""
+        if self.platform.method != "redist":
+            remote = urls.repository(self._base, item, self.platform)
+            if remote.is_guess:
+                self._note(
+                    "name-unknown", f"A real run reads {item.title}'s driver from md5sum.txt."
+                )
+            return [remote]
+        manifest = urls.manifest(self._base, item)
+        if kept := cache.cached(manifest):
+            return [manifest, *self._archives(manifest, kept, item)]
+        self._note(
+            "archives-unknown", f"A real run reads the archives' names from {manifest.name}."
+        )
+        return [manifest]
+
+    def fetch(self, item: Item) -> list[Path]:
+        """The repository's package, or the archives."""
+        if self.platform.method == "redist":
+            return self._redistributables(item)
+        return [self._repository(item)]
+
+    def pin_file(self) -> Path:
+        return self._obtain(urls.pin_file(self._base, self.platform)).path
+
+    @property
+    def _base(self) -> str:
+        return urls.base_url(tables.installers(), self.order.request.mirror)
+
+    def _repository(self, item: Item) -> Path:
+        remote, profile = (
+            urls.repository(self._base, item, self.platform),
+            self.order.request.profile,
+        )
+        known = {} if self.order.request.bundle else locks.downloads(profile)
+        with locked(cache.place(remote)):
+            if (file := cache.cached(remote, known.get(remote.name))) is None:
+                listing = urls.md5_list(self._base, item)
+                page = read_page(listing) if listing else None
+                entries = urls.md5_entries(page.text) if page else {}
+                remote = urls.as_listed(remote, entries)
+                file = self._download(remote, known.get(remote.name), urls.distros_listed(entries))
+        self.files.append(file)
+        is_new = remote.name not in known and not self.order.request.bundle
+        if is_new and file.verified in ("structure", "lock"):
+            lock = locks.save_download(profile, remote.name, file.sha256)
+            self.findings.append(
+                Finding(
+                    "no-published-checksum",
+                    "warning",
+                    f"{remote.name} has no published checksum, so only its structure was checked. "
+                    f"Its sha256 is now in {lock}.",
+                    "commit the lock; later downloads must then match it.",
+                )
+            )
+        return file.path
+
+    def _download(self, remote: Remote, in_lock: str | None, distros: list[str]) -> Fetched:
+        try:
+            return cache.cached(remote, in_lock) or cache.store(remote, in_lock, self.on_progress)
+        except NotFoundError as error:
+            others = f" This release has installers for {', '.join(distros)}." if distros else ""
+            remedy = "choose another version or --distro, or use --method=redist."
+            raise HostError(error.cause, error.message + others, remedy=remedy) from error
+        except StepError as error:
+            if not in_lock or error.cause != "checksum-mismatch":
+                raise
+            lock = locks.file_of(self.order.request.profile)
+            remedy = f"find out why the file changed. To accept it, delete its line from {lock}."
+            raise StepError(error.cause, error.message, remedy=remedy) from error
+
+    def _redistributables(self, item: Item) -> list[Path]:
+        manifest = urls.manifest(self._base, item)
+        file = self._obtain(manifest)
+        if item.release and item.release.manifest_sha256 not in (None, file.sha256):
+            notice = f"{manifest.name} differs from the one that jaxkiln has on record."
+            remedy = "check that the mirror serves NVIDIA's own file."
+            self.findings.append(Finding("manifest-differs", "warning", notice, remedy))
+        try:
+            archives = self._archives(manifest, file, item)
+            missing = sum(remote.size for remote in archives if not cache.place(remote).exists())
+            require_space(file.path, missing, item.title)
+            return [self._obtain(remote).path for remote in archives]
+        except (StepError, NotFoundError):
+            cache.forget(manifest)  # the fault may be its own
+            raise
+
+    def _archives(self, manifest: Remote, file: Fetched, item: Item) -> list[Remote]:
+        text = file.path.read_text("utf-8", errors="replace")
+        return urls.archives(manifest, text, item, self.platform, tables.installers())
+
+    def _obtain(self, remote: Remote) -> Fetched:
+        with locked(cache.place(remote)):
+            file = cache.cached(remote) or cache.store(remote, None, self.on_progress)
+        self.files.append(file)
+        return file
+
+    def _note(self, cause: str, notice: str) -> None:
+        self.findings.append(Finding(cause, "note", notice, ""))

@@ -1,0 +1,66 @@
+"""What `install` and `purge` share: steps that are shown, agreed to, and then carried out."""
+
+import logging
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from jaxkiln import diagnose
+from jaxkiln.config import paths
+from jaxkiln.install.apt import Apt
+from jaxkiln.install.dnf import Dnf
+from jaxkiln.install.manager import Manager
+from jaxkiln.install.target import Step, Target
+from jaxkiln.model.common import Finding
+from jaxkiln.util.errors import HostError, InputError, KilnError
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Procedure:
+    """The steps fill in `findings` and `changed` as they run."""
+
+    target: Target
+    findings: list[Finding]
+    steps: list[Step] = field(default_factory=list)
+    checks: list[Step] = field(default_factory=list)  # they change nothing, and so need no consent
+    licences: list[str] = field(default_factory=list)
+    folders: dict[str, Path] = field(default_factory=dict)
+    changed: list[str] = field(default_factory=list)
+
+    def carry_out(self) -> None:
+        steps = [*self.steps, *self.checks]
+        if any(step.as_root for step in steps):
+            self.target.authorise()
+        for number, step in enumerate(steps, 1):
+            log.info("[%d/%d] %s", number, len(steps), step.what)
+            step.act()
+
+
+def open_target(root: Path | None, task: str) -> Target:
+    log_file = paths.stamped("logs", f"{task}.log")
+
+    def explain(summary: str, start: int) -> KilnError:
+        remedy = f"correct what the log reports, then run `{task}` again; it carries on."
+        cause = f"{task}-failed"
+        return diagnose.explain(log_file, summary=summary, cause=cause, remedy=remedy, start=start)
+
+    return Target(root or Path("/"), log_file, explain)
+
+
+def manager_for(method: str, target: Target) -> Manager:
+    return Apt(target) if method == "deb" else Dnf(target)
+
+
+def missing_manager(method: str, target: Target) -> KilnError | None:
+    program = "apt-get" if method == "deb" else "dnf"
+    if target.has_program(program):
+        return None
+    if target.is_chroot:
+        problem = f"{target.root} is not the root of a system with {program}."
+        remedy = (
+            "give --root a chroot, or add --method=redist to assemble a toolkit in that folder."
+        )
+        return InputError("bad-setting", problem, remedy=remedy)
+    remedy = "drop --distro and --method, or use --method=redist."
+    return HostError("tool-missing", f"This system has no {program}.", remedy=remedy)

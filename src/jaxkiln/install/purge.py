@@ -1,0 +1,114 @@
+"""purge: taking away what the receipts name, and nothing else."""
+
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+from jaxkiln.config import tables
+from jaxkiln.host.receipts import Ledger, Receipt, read_receipts
+from jaxkiln.install import redist
+from jaxkiln.install.manager import Manager
+from jaxkiln.install.packages import removable
+from jaxkiln.install.procedure import Procedure, manager_for, open_target
+from jaxkiln.install.target import Step
+from jaxkiln.model.common import Finding
+from jaxkiln.model.request import Order
+from jaxkiln.model.versions import find_release, starts_with
+from jaxkiln.util.errors import StepError
+
+
+def plan_purge(order: Order) -> Procedure:
+    procedure = Procedure(open_target(order.root, "purge"), [])
+    chosen, target = [r for r in read_receipts() if _is_meant(r, order)], procedure.target
+    for receipt in (r for r in chosen if r.folder):
+        act = partial(_remove_folder, procedure, receipt)
+        procedure.steps.append(Step(f"Delete the files unpacked into {receipt.folder}", act))
+    for receipt in (r for r in chosen if r.method == "runfile"):
+        act, argv = partial(_uninstall, procedure, receipt), ("nvidia-uninstall", "--silent")
+        procedure.steps.append(Step("Remove the driver", act, target.shown(*argv), as_root=True))
+    for method in ("deb", "rpm"):
+        if receipts := [receipt for receipt in chosen if receipt.method == method]:
+            manager = manager_for(method, target)
+            ours, installed = _packages(receipts), manager.installed()
+            names = removable(ours, installed) if installed else ours
+            act = partial(_remove_packages, procedure, manager, receipts)
+            shown = target.shown(*manager.remove_argv, *names) if names else ()
+            procedure.steps.append(Step("Remove the packages", act, shown, as_root=True))
+            files = [name for r in receipts for name in r.files if target.path(name).exists()]
+            act = partial(_remove_files, procedure, receipts)
+            shown = target.shown("rm", "-f", *files) if files else ()
+            procedure.steps.append(Step("Remove the keys and sources", act, shown, as_root=True))
+    return procedure
+
+
+def _is_meant(receipt: Receipt, order: Order) -> bool:
+    """With no version and no --driver, all that was installed in that place is meant."""
+    request = order.request
+    is_here = receipt.root == str(order.root or "/") or (order.root is None and receipt.folder)
+    if not is_here or request.method not in (None, receipt.method):
+        return False
+    if receipt.product == "driver":
+        return order.driver is not None or not order.named
+    if not order.named:
+        return order.driver is None
+    typed = request.cuda if receipt.product == "cuda" else request.cudnn
+    if receipt.product not in order.named or typed is None:
+        return False
+    release = find_release(getattr(tables.nvidia(), receipt.product), typed)
+    return starts_with(receipt.version, typed) or bool(
+        release and release.version == receipt.version
+    )
+
+
+def _packages(receipts: Sequence[Receipt]) -> list[str]:
+    return sorted({name for receipt in receipts for name in receipt.packages})
+
+
+def _remove_folder(procedure: Procedure, receipt: Receipt) -> None:
+    folder = Path(receipt.folder or "")
+    if redist.take_away(folder):
+        procedure.changed.append(str(folder))
+    else:
+        notice = f"{folder} stays, for it holds files that jaxkiln did not put there."
+        procedure.findings.append(Finding("files-kept", "note", notice, ""))
+    Ledger(receipt).forget()
+
+
+def _uninstall(procedure: Procedure, receipt: Receipt) -> None:
+    if procedure.target.has_program("nvidia-uninstall"):
+        procedure.target.run("nvidia-uninstall", "--silent")
+        procedure.changed.append(receipt.version)
+    _remove_files(procedure, [receipt])
+
+
+def _remove_packages(procedure: Procedure, manager: Manager, receipts: Sequence[Receipt]) -> None:
+    ours, installed = _packages(receipts), manager.installed()
+    if not installed and procedure.target.has_program(program := manager.remove_argv[0]):
+        # Taken for an empty system, it would make us forget what there is to remove.
+        problem = f"{program} cannot list the installed packages."
+        raise StepError("purge-failed", problem, remedy="repair its database, then purge again.")
+    going = removable(ours, installed)
+    for receipt in receipts:
+        Ledger(receipt).add()  # no longer complete, should we be stopped
+    if going:
+        manager.remove(going)
+        procedure.changed += going
+    kept = [name for name in ours if name in installed and name not in going]
+    for receipt in receipts:
+        still_here = [name for name in receipt.packages if name in kept]
+        Ledger(receipt).keep_only(packages=still_here, files=receipt.files)
+    if kept:
+        notice = f"These stay, since other packages need them: {', '.join(kept)}."
+        remedy = "remove those others, then run `purge` again."
+        procedure.findings.append(Finding("packages-kept", "warning", notice, remedy))
+
+
+def _remove_files(procedure: Procedure, receipts: Sequence[Receipt]) -> None:
+    for ledger in map(Ledger, receipts):
+        if files := [name for name in ledger.receipt.files if procedure.target.path(name).exists()]:
+            procedure.target.run("rm", "-f", *files)
+            procedure.changed += files
+        if ledger.receipt.packages:
+            ledger.keep_only(packages=ledger.receipt.packages, files=())
+        else:
+            ledger.forget()

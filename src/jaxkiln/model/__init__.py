@@ -1,0 +1,1 @@
+"""The frozen values that several features share. No I/O."""

@@ -1,0 +1,102 @@
+"""A patch file, parsed."""
+
+import hashlib
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.specifiers import SpecifierSet
+
+from jaxkiln.model.common import PatchResult, PatchState, Project
+
+PATCH_FORMAT = 1  # of the header lines
+# What moves the cursor, starts a line or turns the direction of text.
+CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+
+
+def shown(text: object) -> str:
+    """A name or a path for a message, with control characters spelled out as in Python."""
+    return CONTROL.sub(lambda match: ascii(match[0])[1:-1], str(text))
+
+
+@dataclass(frozen=True)
+class Hunk:
+    """Lines have their newlines. `leading` and `trailing` count the lines of context."""
+
+    header: str
+    heading: bytes  # the line that diff quotes after the header, such as the function's first
+    old_start: int
+    new_start: int
+    before: tuple[bytes, ...]
+    after: tuple[bytes, ...]
+    leading: int
+    trailing: int
+
+    @property
+    def has_context(self) -> bool:
+        return bool(self.leading or self.trailing)
+
+
+@dataclass(frozen=True)
+class FileChange:
+    """Names are as the diff has them, with any a/ and b/. None: the file is added or deleted."""
+
+    old: str | None
+    new: str | None
+    hunks: tuple[Hunk, ...]
+    text: bytes = b""  # its section of the diff
+    ids: tuple[str, str] | None = None  # how the ids of the old and the new blob begin
+    new_mode: str | None = None
+    is_whole: bool = False  # one side is /dev/null
+    is_copy: bool = False
+
+    def paths(self, strip: int) -> tuple[str, ...]:
+        """The old path, then the new one, each only if there is one."""
+        return tuple(name.split("/", strip)[-1] for name in (self.old, self.new) if name)
+
+
+@dataclass(frozen=True)
+class Headers:
+    applies_to: SpecifierSet | None = None
+    applies_if: str | None = None
+    upstream: str | None = None
+    build_fix: bool = False
+
+
+@dataclass(frozen=True)
+class Patch:
+    """`strip` is the number of leading folders to drop, as far as the diff itself shows it."""
+
+    path: Path
+    project: Project
+    headers: Headers
+    preamble: bytes
+    diff: bytes
+    commits: tuple[tuple[FileChange, ...], ...]
+    strip: int
+    content: bytes  # the file, as it was read
+    listed_strip: int | None = None  # from a `series` file; the tree does not overrule it
+
+    @property
+    def name(self) -> str:
+        """Safe to print, and so in every message and report."""
+        return shown(self.path.name)
+
+    @property
+    def changes(self) -> tuple[FileChange, ...]:
+        return tuple(change for commit in self.commits for change in commit)
+
+    @property
+    def files(self) -> tuple[str, ...]:
+        paths = (path for change in self.changes for path in change.paths(self.strip))
+        return tuple(dict.fromkeys(paths))
+
+    @property
+    def sha256(self) -> str:
+        return hashlib.sha256(self.diff).hexdigest()
+
+    def result(self, state: PatchState, reason: str) -> PatchResult:
+        build_fix = self.headers.build_fix
+        return PatchResult(
+            self.name, state, self.project, shown(reason), self.sha256, self.files, build_fix
+        )

@@ -1,0 +1,101 @@
+"""Everything that a build will do."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from jaxkiln.model.checkout import Checkout
+from jaxkiln.model.common import (
+    Command,
+    Compiler,
+    Cuda,
+    Finding,
+    LocalToolkit,
+    Origin,
+    PatchResult,
+    Project,
+    Python,
+    Rocm,
+)
+from jaxkiln.model.manifest import NativeBase
+
+
+@dataclass(frozen=True)
+class Jobs:
+    count: int
+    reason: str
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    """What this host brings to a build from source. No compiler: Bazel downloads its own."""
+
+    bazel: Path
+    jobs: Jobs
+    compiler: Compiler | None = None
+    toolkit: LocalToolkit | None = None
+    heap_mib: int | None = None  # for Bazel's server, if its default will not do
+    remote_cache: str | None = None
+
+
+@dataclass(frozen=True)
+class WheelSpec:
+    """One wheel of the set: `version` is what upstream makes, `label` the local part we add."""
+
+    name: str
+    version: str
+    origin: Origin
+    label: str = ""
+
+
+@dataclass(frozen=True)
+class Compile:
+    """The commands that make the native wheels.
+
+    `rehearsal` is `build` with a recorder in Bazel's place. It shows how Bazel will be called, so
+    that the patched files in `first` can be compiled ahead of the rest with the same options.
+    """
+
+    prepare: tuple[Command, ...]  # makes the venv of the build's own Python
+    configure: tuple[Command, ...]
+    build: Command
+    package: tuple[Command, ...]
+    wheel_folder: Path
+    shutdown: Command
+    rehearsal: Command
+    first: tuple[tuple[Project, str], ...]
+    private: tuple[str, ...] = field(repr=False)  # options with credentials, for an rc file
+    xla_tree: Path | None = None  # which Bazel is to use in place of the pinned XLA
+    is_partial: bool = False  # `build` is not run: Bazel is asked for the reached libraries alone
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Everything that a build will do. A dry run prints it; a real run executes it."""
+
+    commit: str | None
+    checkout: Checkout
+    python: Python
+    platform: str
+    cuda: Cuda | None
+    rocm: Rocm | None
+    toolchain: Toolchain | None
+    native_key: str
+    patches: tuple[PatchResult, ...]
+    jax_wheel: WheelSpec | None  # TensorFlow has only a native wheel
+    native_wheels: tuple[WheelSpec, ...]
+    build_jax: tuple[Command, ...]
+    compile: Compile | None
+    findings: tuple[Finding, ...]
+    base: NativeBase | None = None
+
+    @property
+    def commands(self) -> tuple[Command, ...]:
+        if (steps := self.compile) is None:
+            return self.build_jax
+        before = (*self.build_jax, *steps.prepare, *steps.configure)
+        build = steps.rehearsal if steps.is_partial else steps.build
+        return (*before, build, *steps.package, steps.shutdown)
+
+    @property
+    def wheels(self) -> tuple[WheelSpec, ...]:
+        return (*filter(None, [self.jax_wheel]), *self.native_wheels)

@@ -1,0 +1,102 @@
+"""NVIDIA's version numbers: which release one names, and which are nearest to it."""
+
+import re
+from collections.abc import Sequence
+from functools import cache
+
+from jaxkiln.model.knowledge import NvidiaRelease
+
+_TEGRA = {32, 53, 62, 72, 87, 101, 110}
+
+
+@cache
+def numbers(version: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", version)))
+
+
+def starts_with(version: str, prefix: str) -> bool:
+    return f"{version}.".startswith(f"{prefix}.")
+
+
+def is_older(version: str, other: str) -> bool:
+    """Compared over the parts that both have, so 9.5 is not older than 9.5.1."""
+    pairs = list(zip(numbers(version), numbers(other), strict=False))
+    return [ours for ours, _ in pairs] < [theirs for _, theirs in pairs]
+
+
+def find_release(releases: Sequence[NvidiaRelease], version: str) -> NvidiaRelease | None:
+    """The release that `version` names, also by the number that its nvcc prints.
+
+    For X.Y, the first that Bazel can download, if any; for X alone, the newest.
+    """
+    for release in releases:
+        if version in (release.version, release.full, release.hermetic):
+            return release
+    by_nvcc = [r for r in releases if version == r.wheels.get("cuda-nvcc")]
+    series = [r for r in releases if starts_with(r.version, version)]
+    if "." not in version:
+        series.reverse()
+    return next(iter(by_nvcc or [r for r in series if r.hermetic] or series), None)
+
+
+def like(releases: Sequence[NvidiaRelease], version: str) -> NvidiaRelease | None:
+    """That release, or else one of its X.Y, which has the same limits."""
+    return find_release(releases, version) or find_release(releases, series_of(version))
+
+
+def series_of(version: str) -> str:
+    return ".".join(version.split(".")[:2])
+
+
+def resolve(releases: Sequence[NvidiaRelease], typed: str, preferred: Sequence[str] = ()) -> str:
+    """The whole version that `typed` stands for. A short one takes the first `preferred` it can."""
+    if typed.count(".") < 2:
+        typed = next((version for version in preferred if starts_with(version, typed)), typed)
+    if release := find_release(releases, typed):
+        return release.version
+    return f"{typed}.0" if typed.count(".") == 1 else typed
+
+
+def spelling(releases: Sequence[NvidiaRelease], version: str, listed: Sequence[str]) -> str:
+    """Bazel looks versions up as exact strings: 8.9.7 fails where 8.9.7.29 works."""
+    release = find_release(releases, version)
+    for entry in listed:
+        if entry == version or (release and entry in (release.full, release.hermetic)):
+            return entry
+    return (release and release.hermetic) or version
+
+
+def nearest(version: str, choices: Sequence[str]) -> list[str]:
+    """The closest choice below and the closest above, the one that shares more with it first."""
+    ours = numbers(version)
+    ordered = sorted(choices, key=numbers)
+    below = [choice for choice in ordered if numbers(choice) < ours][-1:]
+    above = [choice for choice in ordered if numbers(choice) > ours][:1]
+    return sorted(below + above, key=lambda choice: numbers(choice)[:2] != ours[:2])
+
+
+def capability_number(capability: str) -> int:
+    """86 for sm_86, compute_86 or 8.6."""
+    return int("".join(filter(str.isdigit, capability)))
+
+
+def dotted(number: int) -> str:
+    return f"{number // 10}.{number % 10}"
+
+
+def target_order(target: str) -> tuple[bool, int, str]:
+    """Machine code before PTX, and each by its number."""
+    return target.startswith("compute_"), capability_number(target), target
+
+
+def serves(target: str, gpu: int) -> bool:
+    """Machine code serves later GPUs of its major, and PTX serves all later ones.
+
+    An `a` target serves its own capability alone, and an `f` target stays within its major.
+    NVIDIA gives no binary compatibility to, from or among Tegra GPUs.
+    """
+    number = capability_number(target)
+    if target.endswith("a") or (target.startswith("sm_") and {number, gpu} & _TEGRA):
+        return number == gpu
+    crosses_majors = target.startswith("compute_") and not target.endswith("f")
+    return number <= gpu and (crosses_majors or number // 10 == gpu // 10)

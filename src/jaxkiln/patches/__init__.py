@@ -1,0 +1,1 @@
+"""Reading, applying, writing and rebasing patches."""

@@ -1,0 +1,223 @@
+"""The patches/ folder: what is in it, and the name for a new file there."""
+
+import logging
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from jaxkiln.model.common import MainProject, Project
+from jaxkiln.model.patch import Patch, shown
+from jaxkiln.patches.listing import SERIES, Listing, append_to, bad_listing, read_listing
+from jaxkiln.patches.parse import malformed, parse_patch
+from jaxkiln.util import limits
+from jaxkiln.util.errors import InputError
+from jaxkiln.util.files import in_units, write_atomically
+from jaxkiln.util.text import composed
+
+log = logging.getLogger(__name__)
+
+_ENDINGS = (".patch", ".diff")
+_PROJECT_FOLDERS = ("jax", "xla", "tensorflow")
+_NEVER_A_PATCH = re.compile(
+    r"\.[#_].*|\..*(?<!\.patch)(?<!\.diff)|#.*#|readme.*(?<!\.patch)(?<!\.diff)"
+    r"|.*(~|\.(bak|backup|md|old|orig|rej|rst|save|sw[a-p]|tmp))",
+    re.IGNORECASE,
+)
+_RENAMED = re.compile(r".*\.(patch|diff)\.(?!txt$)[\w.-]+", re.IGNORECASE)  # Notepad adds .txt
+_DIFF_LINE = re.compile(rb"^(\x1b\[[\d;]*m)?(@@ -\d|diff --git )", re.MULTILINE)
+_LOOKED_AT = 1 << 20  # of a file without the ending
+
+
+def load_series(folder: Path, main: MainProject = "jax") -> tuple[Patch, ...]:
+    """JAX's patches, then XLA's; or TensorFlow's. Those that a `series` file lists come last."""
+    if not folder.is_dir():
+        raise InputError(
+            "bad-setting",
+            f"The patches folder {folder} {'is a file' if folder.exists() else 'does not exist'}.",
+            remedy="give --patches a folder; an empty one means no patches.",
+        )
+    listings = _listings(folder)
+    files = dict.fromkeys(_in_name_order(folder, listings), None) | _listed(listings)
+    series, size = [], 0
+    projects: list[Project] = ["jax", "xla"] if main == "jax" else [main]
+    for project in projects:
+        for file in (file for file in files if _project(file, folder) == project):
+            size += len(content := _read(file))
+            if size > limits.SERIES:
+                raise _too_large(f"The patches in {folder} are together", limits.SERIES)
+            patch = parse_patch(file, project, content)
+            if (strip := files[file]) is not None:
+                patch = replace(patch, strip=strip, listed_strip=strip)
+            series.append(patch)
+            for line in re.findall(rb"^Only in [^\r\n]*", content, re.MULTILINE)[:1]:
+                left_out = line.decode(errors="replace")
+                _warn(file, f"leaves out a file, which `diff -N` would include: {left_out!r}")
+    return tuple(series)
+
+
+def add_patch(
+    folder: Path, project: Project, name: str, series: Sequence[Patch], content: bytes
+) -> Path:
+    """Write a patch that applies after the whole series, on top of which the edits were made."""
+    listings, place = _listings(folder), folder / project
+    top = listings.get(folder)
+    if project == "jax" and top and listings.get(place) is not top:
+        place = folder  # the top folder's list is the last to apply
+    file = place / _new_name(project, name, series)
+    if file.exists() and file.read_bytes() != content:  # one that its list leaves out
+        raise _taken(file, "choose another name.")
+    parse_patch(file, project, content)
+    write_atomically(file, content)
+    if listing := listings.get(place):
+        append_to(listing, file)
+    return file
+
+
+def _listings(folder: Path) -> dict[Path, Listing]:
+    """The list for each folder that has one. The top one also rules a folder that it mentions."""
+    top, found = read_listing(folder), {}
+    mentioned = [*top.strips, *top.disabled] if top else []
+    for place in (folder / name for name in _PROJECT_FOLDERS):
+        own, is_mentioned = read_listing(place), any(place in f.parents for f in mentioned)
+        if own and top and any(place in file.parents for file in top.strips):
+            raise bad_listing(top.file, f"it names a file in {place}, which has a list of its own")
+        if listing := own or (top if is_mentioned else None):
+            found[place] = listing
+    return found | ({folder: top} if top else {})
+
+
+def _listed(listings: dict[Path, Listing]) -> dict[Path, int | None]:
+    return {file: strip for each in listings.values() for file, strip in each.strips.items()}
+
+
+def _project(file: Path, folder: Path) -> str:
+    top, *below = file.relative_to(folder).parts
+    return top if below and top in _PROJECT_FOLDERS else "jax"
+
+
+def _new_name(project: Project, name: str, series: Sequence[Patch]) -> str:
+    """A name that sorts after the whole series."""
+    stem = re.sub(r"\.(patch|diff)$", "", composed(name.strip()), flags=re.IGNORECASE).replace(
+        " ", "-"
+    )
+    if not re.fullmatch(r"\w[\w.+-]{0,99}", stem):
+        raise InputError(
+            "bad-setting",
+            f"{name!r} cannot be the name of a patch.",
+            remedy="give --name a few words joined by hyphens, such as --name=faster-matmul.",
+        )
+    taken = [patch for patch in series if patch.project == project]
+    if twins := [patch for patch in taken if _is_called(patch, stem)]:
+        remedy = f"choose another name, or add the edits to it: patch.refresh --name={stem}"
+        raise _taken(twins[0].path, remedy)
+    last = max((patch.path.name for patch in taken), default="")
+    number = re.match(r"\d*", last)
+    digits = number[0] if number and number[0] else "0000"
+    stems = [stem] if stem[0].isdigit() else []
+    stems += [f"{int(digits) + 1:0{len(digits)}}-{stem}", f"{Path(last).stem}_{stem}"]
+    return next(f"{s}.patch" for s in stems if f"{s}.patch" > last)
+
+
+def _taken(file: Path, remedy: str) -> InputError:
+    message = f"There is a patch of that name already: {shown(file)}."
+    return InputError("patch-exists", message, remedy=remedy)
+
+
+def find_patch(series: Sequence[Patch], name: str) -> Patch:
+    found = [patch for patch in series if _is_called(patch, name)]
+    if len(found) != 1:
+        names = ", ".join(f"{shown(p.path.parent.name)}/{p.name}" for p in found or series)
+        raise InputError(
+            "unknown-patch",
+            f"{'More than one' if found else 'No'} patch is called {name!r}.",
+            remedy=f"give --name one of: {names}." if names else "make one with `patch.new`.",
+        )
+    return found[0]
+
+
+def _is_called(patch: Patch, name: str) -> bool:
+    stem, name = composed(shown(patch.path.stem)), composed(shown(name))
+    names = (stem, re.sub(r"^\d+-", "", stem))
+    is_named = name in names or name.replace(" ", "-") in names  # as patch.new spells it
+    return is_named or composed(shown(patch.path.as_posix())).endswith(f"/{name}")
+
+
+def _read(file: Path) -> bytes:
+    if not file.is_file():
+        raise malformed(file, "it is not a regular file, or is a link to nothing")
+    try:
+        return limits.read_whole(file, limits.PATCH)
+    except limits.TooLargeError:
+        raise _too_large(f"{file} is", limits.PATCH) from None
+
+
+def _too_large(subject: str, limit: int) -> InputError:
+    return InputError(
+        "patch-too-large",
+        f"{shown(subject)} over the limit of {in_units(limit)}.",
+        remedy="commit changes of that size to a fork, and build it with --source.",
+    )
+
+
+def _holds_diff(file: Path) -> bool:
+    if not file.is_file():
+        return False
+    with file.open("rb") as stream:
+        return bool(_DIFF_LINE.search(stream.read(_LOOKED_AT).replace(b"\0", b"")))  # or UTF-16
+
+
+def _in_name_order(folder: Path, listings: dict[Path, Listing]) -> list[Path]:
+    """The patches that no list rules. Any other that is left out is named."""
+    projects = [folder / name for name in _PROJECT_FOLDERS]
+    seen = {place.resolve() for place in (folder, *projects) if place.is_dir()}
+    found, listed = [], _listed(listings)
+    for place in (folder, *projects):
+        if place.is_symlink() and not place.exists():
+            message = f"{place} is a link to nothing."
+            raise InputError("bad-setting", message, remedy="correct the link, or delete it.")
+        listing = listings.get(place)
+        for file in _files_below(place, seen) if place.is_dir() else ():
+            if file in listed or file == place / SERIES or _NEVER_A_PATCH.fullmatch(file.name):
+                continue
+            has_ending = file.suffix.lower() in _ENDINGS
+            if file.name.startswith("."):
+                _warn(file, "is hidden, so it is not applied.")
+            elif listing:
+                if file not in listing.disabled and (has_ending or _holds_diff(file)):
+                    _warn(file, f"is not in {listing.file}, so it is not applied.")
+            elif file.parent != place:
+                _refuse_stray(file, folder)
+            elif _RENAMED.fullmatch(file.name) and not has_ending:
+                _warn(file, "does not end in .patch or .diff, so it is not applied.")
+            elif has_ending or _holds_diff(file):
+                found.append(file)
+            else:
+                _warn(file, "holds no diff, so it is not taken for a patch.")
+    return sorted(found, key=lambda file: file.name)
+
+
+def _files_below(folder: Path, seen: set[Path]) -> Iterator[Path]:
+    """Links are followed, but to each folder only once."""
+    for path in sorted(folder.iterdir()):
+        if not path.is_dir():
+            yield path
+        elif not path.name.startswith(".") and path.resolve() not in seen:
+            seen.add(path.resolve())
+            yield from _files_below(path, seen)
+
+
+def _refuse_stray(file: Path, folder: Path) -> None:
+    problem = "lies in a folder from which no patch is applied."
+    if file.suffix.lower() in _ENDINGS:
+        remedy = (
+            f"move it into jax/, xla/ or tensorflow/ there, or out of {folder}; or list the "
+            "patches in a `series` file."
+        )
+        raise InputError("misplaced-patch", f"{shown(file)} {problem}", remedy=remedy)
+    if _holds_diff(file):
+        _warn(file, problem)
+
+
+def _warn(file: Path, problem: str) -> None:
+    log.warning("%s", shown(f"{file} {problem}"))

@@ -1,0 +1,87 @@
+"""What a series may change when the native wheels are prebuilt.
+
+The Python files that those wheels pack are patched as the wheels have them. A source archive lacks
+them, and a later commit's may need native code that the wheels do not have.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import accumulate
+
+from jaxkiln.compat.python import choose_python
+from jaxkiln.host.python import identify, running_python
+from jaxkiln.model.patch import Patch
+from jaxkiln.model.request import Request
+from jaxkiln.model.versions import numbers
+from jaxkiln.patches.states import Circumstances, is_for, native_paths, suit_partial
+from jaxkiln.source import clone, contents, prebuilt, revision
+from jaxkiln.source.pinning import Pinned
+from jaxkiln.store.stores import BaseSet, PackedFile
+from jaxkiln.upstream import members
+from jaxkiln.util.git import Git
+from jaxkiln.wheels import label
+
+
+class WheelsNotAtHandError(Exception):
+    """Without the network, a series needs files that only the published wheels have."""
+
+
+def starting_point(
+    request: Request, pinned: Pinned, series: Sequence[Patch], given: Circumstances, offline: bool
+) -> tuple[str, Circumstances]:
+    """The tree that the series is applied to, and the circumstances in which that is done."""
+    git, version, is_archive = pinned.git, given.version, pinned.lock.archive is not None
+    live = [patch for patch in series if is_for(patch, version) and not patch.headers.build_fix]
+    if not (changing := [patch for patch in live if native_paths(patch, version)]):
+        return pinned.base, given
+    if suit_partial(series, version) and not request.rocm:
+        at_release = is_archive or pinned.base == prebuilt.release_commit(
+            pinned, version, offline=offline
+        )
+        given = replace(given, partial_would_do=at_release)
+    paths = {path for patch in changing if patch.project == "jax" for path in _endings(patch)}
+    paths = set(filter(members.is_packed_python, paths))
+    if not (paths or (not is_archive and any(patch.headers.upstream for patch in changing))):
+        return pinned.base, given
+
+    names, base = _base(request, pinned, offline=offline)
+    if not is_archive:
+        commit = base.record.commit
+        has = partial(clone.is_ancestor, git, commit=commit) if commit else lambda _: False
+        release = git.resolve(f"{commit}^{{commit}}") if commit else None
+        given = replace(given, release_has_commit=has, release=release)
+    if not base.files:
+        if is_archive:
+            raise WheelsNotAtHandError
+        return pinned.base, given
+    packed = prebuilt.packed_files(sorted(paths), names, base.files)
+    wheels = dict(zip(names, base.files, strict=True))
+    texts = {file: label.read_member(wheels[file.wheel], file.member) for file in packed}
+    return _with_files(git, pinned.base, texts), replace(given, packed=[f.path for f in packed])
+
+
+def _endings(patch: Patch) -> set[str]:
+    """Its paths with any number of leading folders dropped, since the tree decides how many."""
+    names = (name.split("/")[::-1] for change in patch.changes for name in change.paths(0))
+    return {path for parts in names for path in accumulate(parts, "{1}/{0}".format)}
+
+
+def _base(request: Request, pinned: Pinned, *, offline: bool) -> tuple[list[str], BaseSet]:
+    checkout = revision.as_built(request, contents.read_checkout(pinned.git, pinned.base, "jax"))
+    asked = identify(request.python) if request.python else None
+    python = choose_python(asked, running_python(), checkout)[0]
+    names = ["jaxlib"]
+    if request.cuda:
+        names += [f"jax-cuda{numbers(request.cuda)[0]}-{part}" for part in ("plugin", "pjrt")]
+    return names, prebuilt.published_base(request, pinned, names, python, offline=offline)
+
+
+def _with_files(git: Git, commit: str, texts: dict[PackedFile, bytes]) -> str:
+    entries, rows = contents.list_entries(git, commit), []
+    for file, text in texts.items():
+        blob = git.output("hash-object", "-w", "--stdin", stdin=text).decode().strip()
+        rows.append(f"{entries.get(file.path, '100644').split()[0]} {blob}\t{file.path}")
+    with git.staging(commit) as index:
+        index.update_index(rows, "--index-info")
+        return index.write_tree()

@@ -1,0 +1,99 @@
+"""From a file's bytes to a Patch."""
+
+import re
+from pathlib import Path
+
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
+from jaxkiln.model.common import Project
+from jaxkiln.model.patch import CONTROL, PATCH_FORMAT, FileChange, Headers, Patch, shown
+from jaxkiln.patches.diff import GIT_PREFIXES, MalformedError, parse_diff
+from jaxkiln.patches.saving import as_made
+from jaxkiln.util.errors import InputError
+
+# `git show` indents a commit's message.
+_HEADER = re.compile(
+    r"^(?:# ?| {4})?(Patch-Format|Applies-To|Applies-If|Upstream|Purpose):(.*)",
+    re.IGNORECASE | re.MULTILINE,
+)
+
+
+def parse_patch(path: Path, project: Project, content: bytes) -> Patch:
+    try:
+        diff = parse_diff(as_made(content))
+        headers = _headers(diff.preamble, diff.between)
+        changes = [change for commit in diff.commits for change in commit]
+        for change in changes:
+            _check_names(change)
+    except MalformedError as error:
+        raise malformed(path, str(error)) from error
+    strip = int(all(map(_is_prefixed, changes)))
+    return Patch(path, project, headers, diff.preamble, diff.text, diff.commits, strip, content)
+
+
+def malformed(path: Path, problem: str) -> InputError:
+    return InputError(
+        "malformed-patch",
+        shown(f"{path} is not a usable patch: {problem}."),
+        remedy="correct it, or make it again with `git diff` or `patch.new`.",
+    )
+
+
+def _header_lines(prose: bytes) -> list[tuple[str, str]]:
+    lines = _HEADER.findall(prose.decode(errors="replace"))
+    found = [(name.lower(), value.strip()) for name, value in lines]
+    # Any other purpose is prose, as a commit message may well have.
+    return [(n, v) for n, v in found if n != "purpose" or re.fullmatch(r"(?i)build[-_ ]?fix", v)]
+
+
+def _headers(preamble: bytes, between: bytes) -> Headers:
+    found = dict(first := _header_lines(preamble))
+    for name, value in (*first, *_header_lines(between)):
+        if name not in found or (name != "purpose" and found[name] != value):
+            raise MalformedError(
+                f"it does not have one {name.title()} for all of it; commits with headers of "
+                "their own need files of their own"
+            )
+    if (number := found.get("patch-format", "1")) != str(PATCH_FORMAT):
+        raise MalformedError(f"its Patch-Format is {number!r}, which needs a newer jaxkiln")
+    return Headers(
+        applies_to=_versions(found["applies-to"]) if "applies-to" in found else None,
+        applies_if=found.get("applies-if") or None,
+        upstream=_commit(found["upstream"]) if "upstream" in found else None,
+        build_fix="purpose" in found,
+    )
+
+
+def _versions(text: str) -> SpecifierSet:
+    try:
+        versions = SpecifierSet(f"=={text}" if re.fullmatch(r"[\d.*]*", text) else text)
+    except InvalidSpecifier:
+        versions = SpecifierSet()
+    if len(versions) == 0 or re.search(r"\d{10}", text):
+        raise MalformedError(f"Applies-To is {text!r}, not a range like >=0.4.34,<0.5")
+    return versions
+
+
+def _commit(text: str) -> str:
+    match = re.fullmatch(r"(?:\S+/commit/)?([0-9a-f]{7,40})(?:\s.*)?", text.lower())
+    if not match:
+        raise MalformedError(f"Upstream is {text!r}, not a commit id")
+    return match[1]
+
+
+def _check_names(change: FileChange) -> None:
+    if not (names := change.paths(0)) or any(name.endswith("/") for name in names):
+        raise MalformedError("a file has no name")
+    for name in names:
+        if {"..", ".git"} & set(re.split(r"[/\\]", name.lower())) or "\0" in name:
+            raise MalformedError(f"the path {name!r} leads out of the source tree")
+        if CONTROL.search(name.replace("\t", "")):
+            raise MalformedError(f"the path {name!r} has a control character")
+
+
+def _is_prefixed(change: FileChange) -> bool:
+    old, new = change.old, change.new
+    if all(name.startswith(GIT_PREFIXES) for name in change.paths(0)):
+        return True
+    # `diff -ru before/ after/`
+    return bool(old and new and old != new and old.partition("/")[2] == new.partition("/")[2] != "")

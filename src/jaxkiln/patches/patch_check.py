@@ -1,0 +1,98 @@
+"""The state of every patch at a profile's commit, conflicts included. No work tree is touched."""
+
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+from jaxkiln.config import locks, paths, tables
+from jaxkiln.config.loading import load_request
+from jaxkiln.model.common import PatchResult, PatchState
+from jaxkiln.model.patch import Patch
+from jaxkiln.model.request import Request
+from jaxkiln.patches import trees
+from jaxkiln.patches.apply import apply_series
+from jaxkiln.patches.states import Circumstances, expected_state
+from jaxkiln.source import clone, pinning
+from jaxkiln.upstream import releases
+from jaxkiln.util.errors import InputError, StepError
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Surveyed:
+    """`unusable` is why a profile with prebuilt wheels cannot take this series at all."""
+
+    profile: str
+    commit: str | None
+    patches: tuple[PatchResult, ...]
+    unusable: str | None = None
+
+
+def locked_profiles() -> list[str]:
+    names = (file.stem for file in paths.find("configs").glob("*.toml"))
+    return sorted(name for name in names if locks.pinned(name))
+
+
+def at_locks(profiles: Sequence[str], flags: Mapping[str, object]) -> Iterator[Surveyed]:
+    for profile in profiles:
+        request = replace(load_request({**flags, "profile": profile}), ref=None)
+        series = trees.series_of(request)
+        pinned = pinning.for_this_run(request)
+        log.info("%s, at %s:", profile, pinned.lock.commit or pinned.lock.version)
+        try:
+            results = trees.patch_trees(request, pinned, series, keep_going=True).results
+            yield Surveyed(profile, pinned.lock.commit, results)
+        except InputError as error:
+            if error.cause != "native-patch-needs-source":
+                raise
+            log.warning("%s", error.message)
+            yield Surveyed(profile, pinned.lock.commit, (), error.message)
+
+
+def conflict_error(surveys: Sequence[Surveyed]) -> StepError | None:
+    conflicts = [
+        (s.profile, p) for s in surveys for p in s.patches if p.state is PatchState.CONFLICT
+    ]
+    if not conflicts:
+        return None
+    lines = (f"Conflict: {p.label} does not apply for {name}. {p.reason}." for name, p in conflicts)
+    profile, first = conflicts[0]
+    remedy = (
+        f"rebase it with `patch.refresh --name={first.name} --profile={profile}`, or give it an "
+        "Applies-To header if it is for other versions."
+    )
+    return StepError("patch-conflict", "\n".join(lines), remedy=remedy)
+
+
+def users_of(patch: Patch, request: Request) -> list[str]:
+    """The other profiles whose locks are at commits that still need it, as far as is known here."""
+    users = []
+    for profile in (name for name in locked_profiles() if name != request.profile):
+        other = load_request({"profile": profile})
+        its_folder = other.patches or trees.patches_folder(request)
+        if other.project == request.project and patch.path.is_relative_to(its_folder):
+            try:
+                users += [profile] * (_state_at_lock(patch, other) is PatchState.APPLIED)
+            except InputError:  # native code, which its prebuilt wheels could never take
+                continue
+    return users
+
+
+def _state_at_lock(patch: Patch, request: Request) -> PatchState:
+    lock, git = locks.pinned(request.profile), clone.open_clone(request.project)
+    assert lock
+    prebuilt = request.native == "prebuilt"
+    if (
+        patch.project == request.project
+        and lock.commit
+        and git.resolve(f"{lock.commit}^{{commit}}")
+    ):
+        given = trees.circumstances(git, lock.commit, lock.version, prebuilt=prebuilt)
+        state = apply_series(git, lock.commit, [patch], given, keep_going=True).results[0].state
+        # Without the patches before it, a conflict only shows that the change is not there.
+        return PatchState.APPLIED if state is PatchState.CONFLICT else state
+    known = releases.known_release(tables.releases(), lock.commit or lock.version)
+    given = Circumstances(lock.version, prebuilt, partial(releases.contains, known))
+    return expected_state(patch, given).state

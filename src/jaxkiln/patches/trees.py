@@ -1,0 +1,178 @@
+"""From pinned sources and the series to patched trees, and from those to work trees."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from functools import partial
+from pathlib import Path
+
+from jaxkiln.config import paths, tables
+from jaxkiln.model.checkout import Checkout
+from jaxkiln.model.common import Finding, PatchResult, Project
+from jaxkiln.model.patch import Patch, shown
+from jaxkiln.model.request import Request
+from jaxkiln.patches import xla
+from jaxkiln.patches.apply import ConflictError
+from jaxkiln.patches.excerpt import apply_through_excerpt
+from jaxkiln.patches.folder import load_series
+from jaxkiln.patches.on_prebuilt import starting_point
+from jaxkiln.patches.states import Circumstances, expected_state, state_from_headers
+from jaxkiln.source import clone, contents, pinning, revision
+from jaxkiln.source.pinning import Pinned
+from jaxkiln.source.worktree import Edits, Record, WorkTree
+from jaxkiln.upstream import native, releases
+from jaxkiln.upstream.checkout import BUILD_PY
+from jaxkiln.util.errors import InputError
+from jaxkiln.util.files import locked, write_atomically
+from jaxkiln.util.git import Git
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Tree:
+    """A patched tree in a clone. No file on disk has changed yet."""
+
+    git: Git
+    record: Record
+
+
+@dataclass(frozen=True)
+class Patched:
+    pinned: Pinned
+    checkout: Checkout  # of the patched tree
+    trees: dict[Project, Tree]
+    results: tuple[PatchResult, ...]
+    series: tuple[Patch, ...]
+    findings: tuple[Finding, ...] = ()
+
+    @property
+    def main(self) -> Tree:
+        return self.trees[self.checkout.project]
+
+    def native_changes(self, tree: str, since: str) -> list[str]:
+        """The native inputs in which two trees of the main project differ."""
+        files = self.main.git.names("diff-tree", "-r", "--name-only", since, tree)
+        return [file for file in files if native.is_native(file, self.checkout)]
+
+
+def patch(request: Request, *, with_xla: bool, set_aside: bool) -> Patched:
+    """Bring the profile's work trees to the pinned sources plus the series."""
+    series = series_of(request)
+    patched = patch_trees(request, pinning.pinned(request), series, with_xla=with_xla)
+    with locked(paths.workdir(request).root, f"a `patch` of the profile {request.profile}"):
+        check_out(request, patched, set_aside=set_aside)
+    return patched
+
+
+def patches_folder(request: Request) -> Path:
+    return request.patches or paths.find("patches")
+
+
+def series_of(request: Request) -> tuple[Patch, ...]:
+    return load_series(patches_folder(request), request.project)
+
+
+def circumstances(git: Git, base: str, version: str, *, prebuilt: bool) -> Circumstances:
+    if not prebuilt or BUILD_PY in contents.list_entries(git, base):
+        return Circumstances(version, prebuilt, partial(clone.is_ancestor, git, commit=base))
+    # A source archive has no history, so only our tables can say what it contains.
+    known = releases.known_release(tables.releases(), version)
+    return Circumstances(version, True, partial(releases.contains, known))
+
+
+def patch_trees(
+    request: Request,
+    pinned: Pinned,
+    series: Sequence[Patch],
+    *,
+    with_xla: bool = False,
+    offline: bool = False,
+    keep_going: bool = False,
+) -> Patched:
+    """XLA is fetched only if a patch may apply to it, or `with_xla` asks for it."""
+    version, prebuilt = pinned.lock.version, request.native == "prebuilt"
+    trees: dict[Project, Tree] = {}
+    results: list[PatchResult] = []
+
+    def apply(project: Project, git: Git, base: str, start: str) -> None:
+        given = circumstances(git, base, version, prebuilt=prebuilt)
+        if prebuilt:
+            start, given = starting_point(request, pinned, series, given, offline)
+        its_patches = [patch for patch in series if patch.project == project]
+        try:
+            done = apply_through_excerpt(git, start, its_patches, given, keep_going=keep_going)
+        except ConflictError as error:
+            report_states([*results, *error.results])
+            error.details["patches"] = [asdict(result) for result in (*results, *error.results)]
+            error.details["tree"] = str(paths.workdir(request).source)
+            raise
+        folder = str(patches_folder(request))
+        trees[project] = Tree(git, Record(base, start, done.tree, folder, version, prebuilt))
+        results.extend(done.results)
+
+    apply(request.project, pinned.git, pinned.base, pinned.base)
+    jax_tree = trees[request.project].record.tree
+    checkout = contents.read_checkout(pinned.git, jax_tree, request.project)
+    checkout = revision.as_built(
+        request, xla.as_configured(checkout, pinned.git, jax_tree, request)
+    )
+    xla_source, findings = request.xla_source, list[Finding]()
+    if request.xla_commit:
+        checkout, with_xla = xla.moved_to(checkout, request.xla_commit), True
+        xla_source = xla_source or xla.repository_url(xla.xla_archive(checkout).pin)
+
+    for_xla = [p for p in series if p.project == "xla"]
+    no_history = Circumstances(version, prebuilt, lambda _: False)
+    if with_xla or not all(state_from_headers(p, no_history) for p in for_xla):
+        source, git = xla.xla_archive(checkout), clone.open_clone("xla")
+        if base := xla.pinned_commit(git, source, xla_source, offline=offline):
+            start, findings = xla.with_jax_patches(git, base, source, pinned.git, jax_tree)
+            apply("xla", git, base, start)
+    if "xla" not in trees:
+        results += [expected_state(p, no_history) for p in for_xla]
+    report_states(results)
+    return Patched(pinned, checkout, trees, tuple(results), tuple(series), tuple(findings))
+
+
+def check_out(request: Request, patched: Patched, *, set_aside: bool = False) -> None:
+    """Write the work trees, unless that would lose edits. The caller holds the profile's lock."""
+    work = paths.workdir(request)
+    projects: list[Project] = [request.project, "xla"]
+    for project in projects[:1] if request.native == "prebuilt" else projects:
+        work_tree, target = WorkTree(work.tree(project)), patched.trees.get(project)
+        edits = work_tree.edits()
+        if edits is None or (target and edits.tree == target.record.tree):
+            continue
+        if not set_aside:
+            raise unsaved_edits(work_tree, edits, request.profile)
+        _set_aside(work_tree, edits, project)
+    for project, tree in patched.trees.items():
+        WorkTree(work.tree(project)).check_out(tree.git, tree.record)
+
+
+def report_states(results: Sequence[PatchResult]) -> None:
+    for result in results:
+        reason = f" ({result.reason})" if result.reason else ""
+        log.info("%-17s %s%s", result.state, result.label, reason)
+
+
+def unsaved_edits(work_tree: WorkTree, edits: Edits, profile: str) -> InputError:
+    files = shown(", ".join(edits.files[:5])) + (", ..." if len(edits.files) > 5 else "")
+    if edits.record.refreshing:
+        save = f"patch.refresh --name={shown(Path(edits.record.refreshing).name)}"
+    else:
+        save = "patch.new --name=NAME"
+    return InputError(
+        "unsaved-edits",
+        f"The work tree {work_tree.path} has edits that are in no patch: {files}.",
+        remedy=f"save them with `{save} --profile={profile}`, or move them out of the way with "
+        f"`patch --set-aside --profile={profile}`.",
+    )
+
+
+def _set_aside(work_tree: WorkTree, edits: Edits, project: Project) -> None:
+    file = paths.stamped("set-aside", f"{project}.patch")
+    write_atomically(file, work_tree.git.diff(edits.record.tree, edits.tree))
+    log.info("Your edits to %s are now in %s", project, file)
+    work_tree.check_out(clone.open_clone(project), edits.record)

@@ -1,0 +1,1 @@
+"""Testing a wheel set and adding it to a static package index."""

@@ -1,0 +1,89 @@
+"""What a static package index (PEP 503) says: its pages, and which of its files are current."""
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from html import escape
+from itertools import count
+from urllib.parse import quote
+
+from jaxkiln.model.manifest import Manifest
+from jaxkiln.publish.catalogue import PAGE_MARK, REQUIREMENTS_MARK, Listed, PublishedSet
+from jaxkiln.upstream.native import digest
+from jaxkiln.wheels.requirements import exact_pin
+
+PAGE = "index.html"
+
+
+def set_id(manifest: Manifest) -> str:
+    wheels = sorted((wheel.file, wheel.sha256) for wheel in manifest.wheels)
+    return f"{manifest.version}-{digest([wheels, _others(manifest)])[:12]}"
+
+
+def names_for(file: str) -> Iterator[str]:
+    """The wheel's own name, and then that name with ever higher build tags (PEP 427)."""
+    yield file
+    name, version, *rest = file.split("-")
+    for number in count(1):
+        yield "-".join([name, version, str(number), *rest[-3:]])
+
+
+def current_files(sets: Sequence[PublishedSet]) -> set[str]:
+    """The newest set, and for each other Python and platform the newest with the same jax.
+
+    The jax wheel installs everywhere, so a set with another one could be mixed with the newest.
+    """
+
+    def jax_of(published: PublishedSet) -> list[str]:
+        return [wheel.version for wheel in published.wheels if wheel.name == "jax"]
+
+    alike = {(s.python, s.platform): s for s in sets if jax_of(s) == jax_of(sets[-1])}
+    return {wheel.file for published in alike.values() for wheel in published.wheels}
+
+
+def pages(sets: Sequence[PublishedSet], present: Collection[str]) -> dict[str, str]:
+    """By path. Labels do not sort by date, so all but the current files are yanked (PEP 592)."""
+    current = current_files(sets)
+    projects: dict[str, dict[str, Listed]] = {}
+    for wheel in (wheel for published in sets for wheel in published.wheels):
+        projects.setdefault(wheel.name, {})[wheel.file] = wheel
+    texts = {
+        f"{name}/{PAGE}": _page(
+            f"Links for {name}",
+            (_link(w, yanked=w.file not in current) for w in files.values() if w.file in present),
+        )
+        for name, files in sorted(projects.items())
+    }
+    links = (f'<a href="{quote(name)}/">{escape(name)}</a>' for name in sorted(projects))
+    return {**texts, PAGE: _page("Simple index", links)}
+
+
+def requirements_text(manifest: Manifest) -> str:
+    lines = [
+        f"{REQUIREMENTS_MARK} The set {set_id(manifest)}, for Python {manifest.python} on "
+        f"{manifest.platform}.",
+        "# Install it with: pip install --extra-index-url INDEX -r requirements.txt",
+        *(exact_pin(wheel.name, wheel.version) for wheel in manifest.wheels),
+    ]
+    return "\n".join([*lines, *_others(manifest), ""])
+
+
+def _others(manifest: Manifest) -> list[str]:
+    return [*manifest.constraints, *manifest.cuda_runtime]
+
+
+def _link(wheel: Listed, *, yanked: bool) -> str:
+    attributes = {
+        "href": f"{quote(wheel.file)}#sha256={wheel.sha256}",
+        "data-requires-python": wheel.requires_python,
+        "data-yanked": "a newer set has been published" if yanked else None,
+    }
+    text = " ".join(f'{name}="{escape(value)}"' for name, value in attributes.items() if value)
+    return f"<a {text}>{escape(wheel.file)}</a>"
+
+
+def _page(title: str, links: Iterable[str]) -> str:
+    head = '<meta charset="utf-8"><meta name="pypi:repository-version" content="1.0">'
+    body = "".join(f"{link}<br>\n" for link in links)
+    return (
+        f"{PAGE_MARK}\n<html>\n<head>{head}<title>{escape(title)}</title></head>\n"
+        f"<body>\n{body}</body>\n</html>\n"
+    )

@@ -1,0 +1,144 @@
+"""publish: prove a wheel set, and then add it to a static package index."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+
+from jaxkiln.audit.contents import metadata_of
+from jaxkiln.audit.refusal import DamagedError
+from jaxkiln.audit.run import Audit, audit_failure, audit_listed
+from jaxkiln.config.formats import MANIFEST, REQUIREMENTS, SBOM, manifest_text, read_manifest
+from jaxkiln.config.loading import required_tests
+from jaxkiln.model.manifest import Manifest, for_publishing
+from jaxkiln.model.request import Tests
+from jaxkiln.publish import pages
+from jaxkiln.publish.catalogue import Listed, PublishedSet
+from jaxkiln.publish.static_index import StaticIndex
+from jaxkiln.smoke.proof import Proof, private_copy, prove
+from jaxkiln.smoke.run import SmokeRequest
+from jaxkiln.smoke.venv import check_wheels
+from jaxkiln.util.errors import InputError, StepError
+from jaxkiln.wheels.sbom import sbom_text
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Publication:
+    audit: Audit
+    entry: PublishedSet
+    requirements: Path
+
+
+def check_index(index: Path) -> None:
+    """Before hours of work: could a set be added here? Nothing is written."""
+    StaticIndex(index).check()
+
+
+def publish(
+    request: SmokeRequest,
+    manifest: Manifest,
+    tests: Tests,
+    index: Path,
+    *,
+    on_audit: Callable[[Audit], None],
+    on_proof: Callable[[Proof], None],
+) -> Publication:
+    check_index(index)
+    audit = audit_listed(request.wheels, manifest)
+    if error := audit_failure(audit):
+        raise error
+    on_audit(audit)
+    with private_copy(request.wheels, manifest) as copy:
+        on_proof(proof := prove(replace(request, wheels=copy), tests))
+        if proof.verdict.error:
+            raise proof.verdict.error
+        return Publication(audit, *_add(copy, manifest, StaticIndex(index)))
+
+
+def tests_for(manifest: Manifest, stand_in: str | None) -> Tests:
+    """What the set's profile requires here, and what it required where the set was built."""
+    here = _required_here(manifest, stand_in)
+    if manifest.requires_command and not here.command:
+        raise InputError(
+            "bad-profile",
+            f"When the set was built, its profile {manifest.profile!r} required a `test` command. "
+            "The profile here has none.",
+            remedy="publish from the folder in which it was built, or build again.",
+        )
+    upstream = dict.fromkeys((*manifest.required_tests, *here.upstream))
+    return replace(here, upstream=tuple(upstream))
+
+
+def _required_here(manifest: Manifest, stand_in: str | None) -> Tests:
+    """`stand_in` counts only if the set's own profile is not here."""
+    try:
+        return required_tests(manifest.profile)
+    except InputError as error:
+        if error.cause != "unknown-profile":
+            raise
+    if stand_in:
+        return required_tests(stand_in)
+    raise InputError(
+        "unknown-profile",
+        f"The set was built with the profile {manifest.profile!r}, which is not in configs/ here, "
+        "so the tests that it requires are unknown.",
+        remedy="publish from the folder that has that profile, or name another with --profile.",
+    )
+
+
+def add_to_index(wheels: Path, index: Path, tested: Manifest | None = None) -> Path:
+    """Make a set that is proven already the index's newest. Returns its requirements file."""
+    return _add(wheels, tested or read_manifest(wheels), StaticIndex(index))[1]
+
+
+def _add(folder: Path, manifest: Manifest, index: StaticIndex) -> tuple[PublishedSet, Path]:
+    """The pages come last, so pip sees nothing of a run that is cut short before them."""
+    name = pages.set_id(manifest)
+    own = f"sets/{name}/{REQUIREMENTS}"
+    to_write = [own, *(f"{wheel.name}/{pages.PAGE}" for wheel in manifest.wheels)]
+    check_wheels(folder, manifest)
+    pythons = [_requires_python(folder / wheel.file, wheel.name) for wheel in manifest.wheels]
+    index.check(to_write)
+    with index.locked():
+        sets = index.sets()
+        known = {wheel.file: wheel.sha256 for published in sets for wheel in published.wheels}
+        wheels = []
+        for wheel, python in zip(manifest.wheels, pythons, strict=True):
+            file = index.place(folder / wheel.file, wheel, known)
+            if file != wheel.file:
+                log.warning("The index has another %s, which stays; this is %s.", wheel.file, file)
+            wheels.append(Listed(wheel.name, wheel.version, file, wheel.sha256, python))
+
+        is_newest = bool(sets) and (sets[-1].id, sets[-1].wheels) == (name, tuple(wheels))
+        if not is_newest:
+            now = datetime.now(UTC).isoformat(timespec="seconds")
+            entry = PublishedSet(name, now, manifest.python, manifest.platform, tuple(wheels))
+            sets = (*(old for old in sets if (old.id, old.wheels) != (name, entry.wheels)), entry)
+        requirements = pages.requirements_text(manifest)
+        index.add_once(
+            {
+                own: requirements,
+                f"sets/{name}/{MANIFEST}": manifest_text(for_publishing(manifest)),
+                f"sets/{name}/{SBOM}": sbom_text(manifest),
+            }
+        )
+        index.save(sets)
+        index.write({**pages.pages(sets, index.present(sets)), REQUIREMENTS: requirements})
+    return sets[-1], index.root / own
+
+
+def _requires_python(wheel: Path, name: str) -> str | None:
+    """The name becomes a folder of the index, so it must be the file's own."""
+    try:
+        if canonicalize_name(wheel.name.partition("-")[0]) != name:
+            raise DamagedError(f"the manifest calls it {name!r}")
+        return metadata_of(wheel).requires_python
+    except DamagedError as error:
+        raise StepError(
+            error.cause, f"{wheel} is refused: {error}.", remedy=error.remedy
+        ) from error

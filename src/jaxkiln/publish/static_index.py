@@ -1,0 +1,122 @@
+"""The folder of a static package index. Only files that bear our mark are ever replaced."""
+
+import json
+import os
+import shutil
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from jaxkiln.config.formats import REQUIREMENTS, read_stored
+from jaxkiln.model.manifest import Wheel
+from jaxkiln.publish.catalogue import (
+    CATALOGUE,
+    CATALOGUE_FORMAT,
+    PAGE_MARK,
+    REQUIREMENTS_MARK,
+    Catalogue,
+    PublishedSet,
+)
+from jaxkiln.publish.pages import PAGE, names_for
+from jaxkiln.util.errors import InputError, StepError
+from jaxkiln.util.files import (
+    existing_parent,
+    locked,
+    replacing,
+    require_space,
+    sha256_of,
+    write_atomically,
+)
+
+_MARKS = {PAGE: PAGE_MARK.encode(), REQUIREMENTS: REQUIREMENTS_MARK.encode()}
+
+
+@dataclass(frozen=True)
+class StaticIndex:
+    root: Path
+
+    def locked(self) -> AbstractContextManager[None]:
+        """In the folder itself, since hosts that share it do not share a JAXKILN_HOME."""
+        return locked(self.root / ".jaxkiln", "the publishing of a set")
+
+    def check(self, more: Iterable[str] = ()) -> None:
+        """`more` names files that are to be written, beside the pages of JAX's projects."""
+        own = [f"{folder.name}/{PAGE}" for folder in self.root.glob("jax-cuda*")]
+        names = (PAGE, REQUIREMENTS, f"jax/{PAGE}", f"jaxlib/{PAGE}", *own, *more)
+        for file in (self.root / name for name in dict.fromkeys(names)):
+            _require_writable(file.parent)
+            if os.path.lexists(file) and not _is_ours(file):
+                raise _refusal(f"{file} was not written by jaxkiln, and would be overwritten.")
+        _require_writable(self.root / "sets")
+        has_pages = (self.root / PAGE).exists()  # first: a run beside us writes them last
+        if not self.sets() and has_pages:
+            raise _refusal(f"{self.root} has an index's pages, but its {CATALOGUE} is gone.")
+
+    def sets(self) -> tuple[PublishedSet, ...]:
+        if not os.path.lexists(record := self.root / CATALOGUE):
+            return ()
+        remedy = "restore it from a backup, or publish to a new folder."
+        return read_stored(
+            record, Catalogue, json.loads, CATALOGUE_FORMAT, "bad-index", remedy
+        ).sets
+
+    def save(self, sets: Sequence[PublishedSet]) -> None:
+        record = Catalogue(format=CATALOGUE_FORMAT, sets=tuple(sets))
+        self.write({CATALOGUE: json.dumps(asdict(record), indent=2) + "\n"})
+
+    def write(self, texts: Mapping[str, str]) -> None:
+        """A file that would not change keeps its date, for the sake of mirrors and caches."""
+        for name, text in texts.items():
+            file = self.root / name
+            if not (file.is_file() and file.read_bytes() == text.encode()):
+                write_atomically(file, text)
+
+    def add_once(self, texts: Mapping[str, str]) -> None:
+        self.write({name: t for name, t in texts.items() if not os.path.lexists(self.root / name)})
+
+    def present(self, sets: Sequence[PublishedSet]) -> set[str]:
+        """The wheels that nobody has deleted."""
+        wheels = (wheel for published in sets for wheel in published.wheels)
+        return {wheel.file for wheel in wheels if (self.root / wheel.name / wheel.file).is_file()}
+
+    def place(self, source: Path, wheel: Wheel, known: Mapping[str, str]) -> str:
+        """Returns the file's name here, which is never one that has stood for other bytes."""
+        folder = self.root / wheel.name
+
+        def fits(name: str) -> bool:
+            file = folder / name
+            return known.get(name, wheel.sha256) == wheel.sha256 and (
+                not os.path.lexists(file) or (file.is_file() and sha256_of(file) == wheel.sha256)
+            )
+
+        target = folder / next(filter(fits, names_for(wheel.file)))
+        if not target.exists():
+            remedy = "free some space there; the wheels of old sets may simply be deleted."
+            require_space(folder, source.stat().st_size, f"Publishing {wheel.file}", remedy)
+            with replacing(target) as scratch:
+                shutil.copyfile(source, scratch)
+                if sha256_of(scratch) != wheel.sha256:
+                    raise StepError(
+                        "checksum-mismatch",
+                        f"{source} changed while it was being published.",
+                        remedy="publish again when no build is writing to that folder.",
+                    )
+        return target.name
+
+
+def _require_writable(folder: Path) -> None:
+    nearest = existing_parent(folder)
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
+        raise _refusal(f"{nearest} is not a folder that can be written to.")
+
+
+def _is_ours(file: Path) -> bool:
+    if file.is_symlink() or not file.is_file():
+        return False
+    with file.open("rb") as opened:
+        return opened.read(len(mark := _MARKS[file.name])) == mark
+
+
+def _refusal(problem: str) -> InputError:
+    return InputError("bad-index", problem, remedy="choose a new or empty folder with --index=DIR.")

@@ -1,0 +1,122 @@
+"""Running benchmarks/smoke.py in a venv, and reading what became of each check."""
+
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from jaxkiln.config import paths
+from jaxkiln.model.common import Command
+from jaxkiln.model.manifest import Manifest
+from jaxkiln.util import process
+from jaxkiln.util.files import scratch_folder
+
+Backend = Literal["cpu", "gpu"]
+Status = Literal["passed", "failed", "crashed", "hung", "not-run"]
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    status: Status
+    seconds: float = 0.0
+    device: str | None = None
+    message: str = ""
+
+
+@dataclass(frozen=True)
+class Computed:
+    """What smoke.py has reported."""
+
+    checks: tuple[Check, ...]
+    lacking: Mapping[str, str]  # the checks that this JAX or GPU cannot take, with the reasons
+    places: Mapping[str, Sequence[str]]  # each failed check's traceback, as FILE:LINE
+    mapped: Sequence[str]  # the shared libraries that were loaded at the end
+    compiler_folder: str | None  # where JAX told XLA to look for ptxas and libdevice
+
+
+def run_checks(
+    python: Path,
+    tested: Manifest,
+    backend: Backend,
+    log: Path,
+    timeout: int,
+    after_import: Callable[[], None] | None = None,
+) -> Computed:
+    """`after_import` is called again and again once the check `import` has passed."""
+    with scratch_folder() as folder:
+        file = folder / "events.jsonl"
+        file.touch()
+
+        def on_tick() -> None:
+            if after_import and any(e.get("status") == "passed" for e in read_events(file)):
+                after_import()
+
+        command = script_command(python, tested, "smoke.py", backend, folder, str(file))
+        result = process.run_logged(command, log, on_tick=on_tick, timeout=timeout)
+        events = list(read_events(file))
+    facts = {key: value for e in events if "status" not in e for key, value in e.items()}
+    lacking = facts.get("lacking", {})
+    planned = [name for name in facts.get("planned", ["start"]) if name not in lacking]
+    checks = [Check(**event) for event in events if "status" in event]
+    return Computed(
+        _outcome(planned, checks, result.code, timeout),
+        lacking,
+        facts.get("places", {}),
+        facts.get("mapped", ()),
+        facts.get("compiler_folder"),
+    )
+
+
+def script_command(
+    python: Path, tested: Manifest, script: str, backend: Backend, folder: Path, *arguments: str
+) -> Command:
+    """A script of benchmarks/, isolated (-I) in an empty folder: only the venv can supply jax."""
+    gpu = "rocm" if tested.rocm else "cuda"
+    env = {
+        "JAXKILN_PROJECT": tested.project,
+        "JAXKILN_BACKEND": backend,
+        # With a GPU's platform alone and no GPU, JAX ends in an AssertionError that says nothing.
+        "JAX_PLATFORMS": "cpu" if backend == "cpu" else f"{gpu},cpu",
+        "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+        "TF_FORCE_GPU_ALLOW_GROWTH": "true",
+    }
+    options = ("-I", "-u", "-Xfaulthandler", f"-Xpycache_prefix={bytecode_folder()}")
+    argv = (str(python), *options, str(paths.bundled("benchmarks", script)), backend, *arguments)
+    return Command(argv, folder, env, unset=("JAX_*", "PYTHON*"))
+
+
+def seal_bytecode(python: Path) -> None:
+    """Let the next venv at this path reuse the bytecode that a script has left."""
+    process.ask(python, "-I", Path(__file__).with_name("seal_bytecode.py"), bytecode_folder())
+
+
+def bytecode_folder() -> Path:
+    return paths.home() / "bytecode"
+
+
+def read_events(events: Path) -> Iterator[dict[str, Any]]:
+    for line in events.read_text(encoding="utf-8").splitlines():
+        with suppress(ValueError):  # a crash can cut the last line
+            yield json.loads(line)
+
+
+def _outcome(
+    planned: list[str], checks: list[Check], code: int | None, timeout: int
+) -> tuple[Check, ...]:
+    """A check passes only by an event that says so."""
+    waiting = planned[len(checks) :]
+    # After a failed check the script may leave out the rest, but it always ends with code 0.
+    gave_up = code == 0 and any(check.status == "failed" for check in checks)
+    if (waiting or code != 0) and not gave_up:
+        name = waiting.pop(0) if waiting else "exit"
+        if code is None:
+            checks.append(Check(name, "hung", message=f"hung: stopped after {timeout} s"))
+        else:
+            checks.append(Check(name, "crashed", message=f"crashed: {process.describe_exit(code)}"))
+    return (
+        *checks,
+        *(Check(name, "not-run", message="an earlier check failed") for name in waiting),
+    )

@@ -1,0 +1,134 @@
+"""Putting a wheel set into a fresh venv, for a smoke test, a benchmark or a user's command."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from jaxkiln import diagnose
+from jaxkiln.compat.host_rules import check_runtime_cudnn
+from jaxkiln.config.local_paths import looked_up
+from jaxkiln.host import gpu, machine, rocm, toolkits
+from jaxkiln.host.python import find_interpreter, identify
+from jaxkiln.index.settings import IndexSettings, read_settings
+from jaxkiln.model.common import Command, Python
+from jaxkiln.model.findings import refusal
+from jaxkiln.model.manifest import Manifest
+from jaxkiln.model.versions import numbers
+from jaxkiln.smoke import installed, venv
+from jaxkiln.smoke.checks import Backend
+from jaxkiln.util import process
+from jaxkiln.util.errors import InputError, KilnError, StepError
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class VenvRequest:
+    wheels: Path
+    backend: Backend
+    venv: Path
+    python: str | None = None
+    system_cuda: bool = False
+    wheelhouse: Path | None = None  # a bundle's packages
+
+
+def check_set(request: VenvRequest, manifest: Manifest) -> None:
+    """Whether the set is whole, and this host could run it on that backend."""
+    venv.check_wheels(request.wheels, manifest)
+    if request.backend == "gpu":
+        _require_gpu(manifest)
+        _require_cudnn(manifest, only_installed=request.system_cuda)
+
+
+def install_set(
+    request: VenvRequest, manifest: Manifest, log_file: Path, others: Sequence[str] = ()
+) -> Path:
+    """Returns the venv's Python. The caller holds the venv's lock."""
+    uv = machine.probe_host().uv
+    python = identify(request.python) if request.python else Python(manifest.python)
+    if python.version != manifest.python:
+        raise InputError(
+            "python-version-unsupported",
+            f"The wheels are for Python {manifest.python}, not {python.version}.",
+            remedy=f"drop --python, or build again with --python={python.version}.",
+        )
+    executable = find_interpreter(python, uv, looked_up(manifest.interpreter))
+    log.info("Installing %s into %s", ", ".join(w.name for w in manifest.wheels), request.venv)
+    needs_runtime = request.backend == "gpu" and not request.system_cuda
+    runtime = manifest.cuda_runtime if needs_runtime else ()
+    installer = _installer(request, manifest)
+
+    def run(command: Command) -> None:
+        if not process.run_logged(command, log_file).ok:
+            raise diagnose.explain(
+                log_file,
+                summary="The set could not be installed.",
+                cause="install-failed",
+                remedy=f"check that this machine is {manifest.platform}, and that your package "
+                "index has what the log asks for.",
+            )
+
+    venv.require_ours(request.venv)
+    with installed.keeping_nvidia(request.venv, [*runtime, *others] if runtime else []) as restore:
+        venv.clear(request.venv)
+        run(installer.create(executable))
+        kept = restore()
+        listing = venv.write_listing(request.venv, request.wheels, manifest, (*runtime, *others))
+        run(installer.install("-r", listing))
+        if altered := installed.altered(venv.site_packages(request.venv), skip=kept):
+            log.info(
+                "uv's cache has altered files of %s: installing without it", ", ".join(altered)
+            )
+            again = [f"--reinstall-package={name}" for name in altered]
+            run(installer.install("-r", listing, "--no-cache", *again))
+    return venv.interpreter(request.venv)
+
+
+def install_for_pallas(request: VenvRequest, manifest: Manifest, log_file: Path) -> None:
+    """Older Pallas imports absl-py, which JAX does not require. Only that check gets to see it.
+
+    If the index lacks it, the report names the check as lacking.
+    """
+    is_older = (0, 4, 35) <= numbers(manifest.version) < (0, 7)
+    if is_older and manifest.cuda and request.backend == "gpu":
+        command = _installer(request, manifest).install("--target=for-pallas", "absl-py")
+        process.run_logged(command, log_file)
+
+
+def _installer(request: VenvRequest, manifest: Manifest) -> venv.Installer:
+    env = _index(request, manifest).uv_environment()
+    return venv.Installer(machine.probe_host().uv, request.venv, env)
+
+
+def _require_gpu(manifest: Manifest) -> None:
+    """Before gigabytes of NVIDIA's packages are installed. The checks assert the device anyway."""
+    if manifest.rocm:
+        rocm.require_gpu()
+        return
+    if manifest.cuda:
+        gpu.require_gpu(manifest.cuda.major)
+        return
+    message = "This set was built without CUDA, and cannot use a GPU."
+    try:
+        gpu.require_gpu(None)
+    except KilnError as also:
+        message += f" {also.message}"
+    raise StepError(
+        "cpu-only-install", message, remedy="build it with --cuda, such as --cuda=12.4.0."
+    )
+
+
+def _require_cudnn(manifest: Manifest, *, only_installed: bool) -> None:
+    if manifest.cuda and manifest.cuda.cudnn:
+        copies = toolkits.cudnns([toolkit.path for toolkit in toolkits.toolkits(())])
+        found = check_runtime_cudnn(manifest.cuda.cudnn, copies, only_these=only_installed)
+        if error := refusal((), list(found)):
+            raise error
+
+
+def _index(request: VenvRequest, manifest: Manifest) -> IndexSettings:
+    """A set built from a bundle is tested with that bundle's packages, if they are here."""
+    recorded = looked_up(manifest.wheelhouse)
+    wheelhouse = request.wheelhouse or (Path(recorded) if recorded else None)
+    return IndexSettings.only(wheelhouse) if wheelhouse and wheelhouse.is_dir() else read_settings()

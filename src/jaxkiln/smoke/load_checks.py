@@ -1,0 +1,238 @@
+"""The checks `libraries` and `modules`: all of a set must load, but for what never did."""
+
+import re
+import time
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import msgspec
+
+from jaxkiln.smoke.checks import Backend, Check, bytecode_folder
+from jaxkiln.smoke.contents import is_extension, read_contents
+from jaxkiln.smoke.loader import Attempt, Attempts, Loader
+from jaxkiln.smoke.unpatched import Patched
+from jaxkiln.smoke.venv import site_packages
+from jaxkiln.upstream.native import digest
+from jaxkiln.util.files import sha256_of, write_atomically
+
+# JAX's known optional dependencies. The absence of any other is checked against the unpatched tree.
+_OPTIONAL = (
+    *("absl", "flatbuffers", "flax", "hypothesis", "tensorboard_plugin_profile", "tensorflow"),
+    *("tensorflow_datasets", "tensorstore", "torch", "xprof"),
+)
+_NEEDS_GPU_SOFTWARE = re.compile(
+    r"\b(lib(?:cu|nv|nccl|amd|hip|hsa|roc|rccl|MIOpen)[\w.-]*): cannot open shared object"
+)
+# Errors that a stand-in for an absent package cannot cause.
+_PLAIN_MISTAKE = re.compile(
+    r"(Import|ModuleNotFound|Name|Syntax|Indentation)Error|AttributeError: module 'jax"
+)
+_SHOWN = 5
+
+
+@dataclass
+class WholeSet:
+    """Call `check_libraries` first. `report` gathers the fields for the report."""
+
+    loader: Loader
+    venv: Path
+    backend: Backend
+    stack: ExitStack
+    report: dict[str, object] = field(default_factory=dict)
+    has_broken_library: bool = False
+
+    def __post_init__(self) -> None:
+        self._site = site_packages(self.venv)
+        self._contents = read_contents(self._site, self.loader.tested)
+        self._patched = Patched(self.loader.tested, self._contents)
+        self._modules = self._contents.modules
+        self._finish: Callable[[], Attempts] | None = None
+
+    def check_libraries(self) -> Check:
+        start = time.monotonic()
+        attempts = self.loader.load(self._contents.libraries, libraries=True)
+        failed = _failed(attempts)
+        self._modules = {name: file for name, file in self._modules.items() if file not in failed}
+        # Without a GPU, its libraries are not installed. Published wheels load all the same.
+        waiting = {
+            name: needed[1]
+            for name, attempt in failed.items()
+            if self.backend == "cpu"
+            and (needed := _NEEDS_GPU_SOFTWARE.search(attempt.error))
+            and not any(file.endswith(f"/{needed[1]}") for file in self._contents.files)
+        }
+        broken = {name: attempt for name, attempt in failed.items() if name not in waiting}
+        self.has_broken_library = bool(broken)
+        self.report["libraries"] = {
+            "loaded": len(attempts) - len(failed),
+            "failed": {name: attempt.error for name, attempt in broken.items()},
+            "need_gpu_software": waiting,
+        }
+        lines = [f"{name} does not load: {attempt.error}" for name, attempt in broken.items()]
+        return self._check("libraries", start, lines, broken.values())
+
+    def start_modules(self) -> None:
+        """In the background, while the computations run."""
+        if not self._finish:
+            self._finish = self.stack.enter_context(self.loader.start(list(self._modules)))
+
+    def check_modules(self) -> Check:
+        start = time.monotonic()
+        self.start_modules()
+        assert self._finish
+        attempts = self._finish()
+        alone = self._import_alone(attempts)
+        failed = _failed(attempts) | _failed(alone)
+        new = self._caused_by_the_set(failed, list(_failed(alone)))
+        self.has_broken_library |= any(is_extension(self._modules[name]) for name in new)
+        excused = {name: attempt for name, attempt in failed.items() if name not in new}
+        optional = {name: a.missing for name, a in excused.items() if _lacks_a_package(a)}
+        self.report["modules"] = {
+            "imported": len(attempts) - len(failed),
+            "failed": {name: attempt.error for name, attempt in new.items()},
+            "missing_optional": optional,
+            "fail_unpatched": {n: a.error for n, a in excused.items() if n not in optional},
+        }
+        # One mistake fails every module that imports it. Each is told once, by its nearest module.
+        nearest = sorted(new.values(), key=lambda attempt: len(attempt.places))
+        lines = [
+            f"{self._modules[attempt.name]} does not import: {attempt.error}"
+            + self.blame(attempt.places, attempt.error, self._modules[attempt.name])
+            for number, attempt in enumerate(nearest)
+            if attempt.error not in (earlier.error for earlier in nearest[:number])
+        ]
+        return self._check("modules", start, lines, new.values())
+
+    def blame(self, places: Sequence[str], error: str, file: str = "") -> str:
+        """Sentences that say where an import failed, and which patches may have caused it."""
+        prefix = f"{self._site.as_posix()}/"
+        places = [place.replace("\\", "/").removeprefix(prefix) for place in places]
+        places = [place for place in places if place.rpartition(":")[0] in self._contents.files]
+        files = [file, *(place.rpartition(":")[0] for place in places)]
+        sentences = [f"Raised at {places[-1]}."] if places else []
+        involved = self._patched.involved(files, error)
+        sentences += [f"{path} is changed by {', '.join(by)}." for path, by in involved.items()]
+        labels = self._patched.removers(error) or [p.label for p in self._patched.applied]
+        if labels and not involved:
+            sentences.append(f"Look at {', '.join(labels)}.")
+        return "".join(f"\n  {sentence}" for sentence in sentences)
+
+    def _import_alone(self, attempts: Attempts) -> Attempts:
+        """A patched module may import only after another one has, so it gets a process of its own.
+
+        So does each module in an import cycle with it.
+        """
+
+        def is_worth_it(name: str) -> bool:
+            return name in attempts and not (attempts[name].error or attempts[name].with_jax)
+
+        alone = Attempts()
+        for name, file in self._modules.items():
+            if file in self._patched.files and is_worth_it(name):
+                alone |= self.loader.load([name], watch=True)
+                for other in filter(is_worth_it, alone[name].cycle):
+                    # A package is imported before its modules in any case.
+                    is_kin = f"{other}.".startswith(f"{name}.") or name.startswith(f"{other}.")
+                    if not is_kin and other not in alone:
+                        alone |= self.loader.load([other])
+        return alone
+
+    def _caused_by_the_set(self, failed: Attempts, only_alone: Sequence[str]) -> Attempts:
+        if "jax" in failed:
+            return {"jax": failed["jax"]}
+        new, doubtful = Attempts(), Attempts()
+        for name, attempt in failed.items():
+            if attempt.hung or self._patched.removers(attempt.error):
+                new[name] = attempt
+            elif is_extension(self._modules[name]):
+                # Some published extensions need a module that is in no wheel.
+                new |= {} if attempt.missing else {name: attempt}
+            elif self._patched.files and (attempt.missing not in _OPTIONAL or self._near(attempt)):
+                doubtful[name] = attempt
+        if new or not doubtful:
+            return new | {n: a for n, a in doubtful.items() if self._is_plainly_patched(a)}
+
+        overlay = self.venv / "unpatched"
+        if not self._patched.undo(self._site, overlay):
+            return {name: a for name, a in doubtful.items() if self._is_plainly_patched(a)}
+        before = self._import_unpatched(overlay)
+        if "jax" not in before or before["jax"].error:  # there is nothing to compare with
+            return {name: a for name, a in doubtful.items() if self._is_plainly_patched(a)}
+        for name in only_alone:
+            before |= self.loader.load([name], overlay=str(overlay))
+        if new := _differing(doubtful, before):
+            return new
+        if not any(a.missing in _OPTIONAL and self._near(a) for a in doubtful.values()):
+            return {}
+
+        # A patched module stops at an absent package, and its later lines have not run.
+        names = [name for name, attempt in failed.items() if attempt.missing in _OPTIONAL]
+        after = _failed(self.loader.load(names, stand_ins=_OPTIONAL))
+        after = {name: a for name, a in after.items() if _PLAIN_MISTAKE.match(a.error)}
+        if not after:
+            return {}
+        return _differing(after, self.loader.load(names, stand_ins=_OPTIONAL, overlay=str(overlay)))
+
+    def _import_unpatched(self, overlay: Path) -> Attempts:
+        """The outcome is kept, since it stays the same from one Python patch to the next."""
+
+        def root(file: str) -> Path:
+            return overlay if (overlay / file.partition("/")[0]).is_dir() else self._site
+
+        names = [name for name, file in self._modules.items() if (root(file) / file).exists()]
+        jax = root("jax") / "jax"
+        inputs = {
+            "names": names,
+            "jax": {
+                file.relative_to(jax).as_posix(): sha256_of(file)
+                for file in jax.rglob("*")
+                if file.is_file() and file != jax / "version.py"  # it has the patches' label
+            },
+            "wheels": [wheel.sha256 for wheel in self.loader.tested.wheels if wheel.name != "jax"],
+            "packages": sorted(
+                info.name for info in self._site.glob("*.dist-info") if info.name[:4] != "jax-"
+            ),
+            "python": str(self.loader.python.resolve()),
+        }
+        kept = bytecode_folder() / "unpatched" / f"{digest(inputs)}.json"
+        with suppress(OSError, msgspec.DecodeError):
+            return msgspec.json.decode(kept.read_bytes(), type=Attempts)
+        attempts = self.loader.load(names, overlay=str(overlay))
+        if not any(a.hung or a.error.startswith("crashed") for a in attempts.values()):
+            write_atomically(kept, msgspec.json.encode(attempts))
+        return attempts
+
+    def _near(self, attempt: Attempt) -> bool:
+        """Whether a patched file has a visible part in the failure."""
+        files = [self._modules[attempt.name], *attempt.files]
+        return bool(self._patched.involved(files, attempt.error))
+
+    def _is_plainly_patched(self, attempt: Attempt) -> bool:
+        return attempt.missing not in _OPTIONAL and self._near(attempt)
+
+    def _check(self, name: str, start: float, lines: list[str], bad: Collection[Attempt]) -> Check:
+        with self.loader.log.open("a", encoding="utf-8") as log:
+            for attempt in bad:
+                log.writelines(
+                    f"{line}\n" for line in (attempt.name, *attempt.places, attempt.error)
+                )
+        if len(lines) > _SHOWN:
+            lines = [*lines[:_SHOWN], f"The report lists all {len(bad)}."]
+        seconds = round(time.monotonic() - start, 3)
+        if any(attempt.hung for attempt in bad):
+            return Check(name, "hung", seconds, message="\n".join(lines))
+        return Check(name, "failed" if bad else "passed", seconds, message="\n".join(lines))
+
+
+def _failed(attempts: Attempts) -> Attempts:
+    return {name: attempt for name, attempt in attempts.items() if attempt.error}
+
+
+def _differing(after: Attempts, before: Mapping[str, Attempt]) -> Attempts:
+    return {n: a for n, a in after.items() if n not in before or before[n].error != a.error}
+
+
+def _lacks_a_package(attempt: Attempt) -> bool:
+    return bool(attempt.missing and "." not in attempt.missing)

@@ -1,0 +1,124 @@
+"""Testing one exact wheel set: the smoke test, then JAX's tests, then the user's own."""
+
+import logging
+import shutil
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+from jaxkiln.config import paths
+from jaxkiln.config.formats import MANIFEST, manifest_text
+from jaxkiln.model.manifest import Manifest
+from jaxkiln.model.request import Tests
+from jaxkiln.smoke import own_test, pytest_run
+from jaxkiln.smoke.checks import Check
+from jaxkiln.smoke.install_set import install_set
+from jaxkiln.smoke.run import SmokeRequest, Verdict, verify
+from jaxkiln.smoke.venv import check_wheels
+from jaxkiln.util.errors import KilnError, StepError
+from jaxkiln.util.files import locked, scratch_folder
+from jaxkiln.wheels.wheel_set import describe_set
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Proof:
+    """`counts` and `junit` are those of JAX's own tests, if they were run."""
+
+    verdict: Verdict
+    counts: dict[str, int] | None = None
+    junit: bytes | None = None
+
+    def failed(self, step: str, error: KilnError) -> "Proof":
+        checks = (*self.verdict.checks, Check(step, "failed", message=error.message))
+        return replace(self, verdict=replace(self.verdict, checks=checks, error=error))
+
+
+@contextmanager
+def private_copy(folder: Path, manifest: Manifest) -> Iterator[Path]:
+    """A copy of the set that no build can replace while it is tested and released."""
+    check_wheels(folder, manifest)
+    paths.home().mkdir(parents=True, exist_ok=True)
+    with scratch_folder(paths.home()) as copy:
+        for wheel in manifest.wheels:
+            shutil.copyfile(folder / wheel.file, copy / wheel.file)
+        (copy / MANIFEST).write_text(manifest_text(manifest), "utf-8")
+        yield copy
+
+
+def prove(request: SmokeRequest, tests: Tests) -> Proof:
+    return run_tests(verify(request), tests)
+
+
+def run_tests(smoke: Verdict, tests: Tests) -> Proof:
+    """Each kind of test adds a check to the smoke test's verdict. The first failure ends it."""
+    proof = Proof(smoke)
+    for name, step, is_asked in (
+        ("upstream_tests", _upstream, tests.upstream),
+        ("own_test", _own, tests.command),
+    ):
+        if is_asked:
+            proof = _attempt(proof, name, step, tests)
+    return proof
+
+
+def _attempt(
+    proof: Proof,
+    name: str,
+    step: Callable[[Proof, Manifest, Tests], tuple[Proof, str]],
+    tests: Tests,
+) -> Proof:
+    start, before = time.monotonic(), proof.verdict
+    if before.error:
+        check = Check(name, "not-run", message="an earlier check failed")
+    else:
+        try:
+            proof, message = step(proof, _same_set(before), tests)
+        except KilnError as error:
+            proof, message = replace(proof, verdict=replace(before, error=error)), error.message
+        seconds = round(time.monotonic() - start, 3)
+        check = Check(name, "failed" if proof.verdict.error else "passed", seconds, message=message)
+    return replace(proof, verdict=replace(proof.verdict, checks=(*before.checks, check)))
+
+
+def _same_set(verdict: Verdict) -> Manifest:
+    manifest = describe_set(folder := verdict.request.wheels)
+    if manifest.wheels != verdict.wheels:
+        raise StepError(
+            "checksum-mismatch",
+            f"The set in {folder} was replaced while it was being tested.",
+            remedy="run this again when no build is writing to that folder.",
+        )
+    check_wheels(folder, manifest)
+    return manifest
+
+
+def _upstream(proof: Proof, manifest: Manifest, tests: Tests) -> tuple[Proof, str]:
+    from jaxkiln.smoke import upstream_tests  # imports git and patching, unlike a smoke test
+
+    run = upstream_tests.run(proof.verdict.request, manifest, tests)
+    facts = {"commit": run.commit, **asdict(run.selection), "failures": run.failures}
+    details = {**proof.verdict.details, "upstream_tests": facts | {"log": run.log}}
+    verdict = replace(proof.verdict, error=run.error, details=details)
+    summary = ", ".join(f"{count} {word}" for word, count in run.counts.items())
+    return Proof(verdict, run.counts, pytest_run.junit([*run.results.values()])), summary
+
+
+def _own(proof: Proof, manifest: Manifest, tests: Tests) -> tuple[Proof, str]:
+    request, command = proof.verdict.request, tests.command or ""
+    log_file = paths.stamped("logs", f"{request.backend}_own_test.log")
+    with locked(request.venv):
+        install_set(request, manifest, log_file, tests.packages)
+        log.info("Running your test command. Log: %s", log_file)
+        variables = {own_test.WHEELS_VARIABLE: str(request.wheels)}
+        code, ending = own_test.run(command, request.venv, variables, log_file, tests.timeout)
+    if code != 0:
+        raise StepError(
+            "tests-failed",
+            f"Your test command failed: {ending}.\nThe whole log: {log_file}",
+            remedy="read the command's output in the log, and look at your patches first.",
+        )
+    return proof, ending

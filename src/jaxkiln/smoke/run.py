@@ -1,0 +1,190 @@
+"""verify: the smoke test of a wheel set, in a fresh venv."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+
+from jaxkiln import diagnose
+from jaxkiln.config import paths
+from jaxkiln.host import smi
+from jaxkiln.model.manifest import Manifest, Wheel
+from jaxkiln.smoke import nvidia
+from jaxkiln.smoke.checks import Check, run_checks, seal_bytecode
+from jaxkiln.smoke.install_set import VenvRequest, check_set, install_for_pallas, install_set
+from jaxkiln.smoke.load_checks import WholeSet
+from jaxkiln.smoke.loader import Loader
+from jaxkiln.util.errors import HostError, KilnError, StepError
+from jaxkiln.util.files import locked
+from jaxkiln.wheels.wheel_set import describe_set
+
+log = logging.getLogger(__name__)
+
+_LOADING = ("libraries", "modules")
+_ENOUGH_MIB, _TOO_LITTLE_MIB = 4096, 1024  # free memory with which the checks pass, and fail
+_SYMPTOMS = (
+    *("smoke-failed", "smoke-crashed", "cpu-fallback"),
+    *("cuinit-failed", "cuda-library-not-loadable"),
+)
+_PYTHON_MISTAKES = (
+    "AttributeError",
+    "ImportError",
+    "ModuleNotFoundError",
+    "NameError",
+    "TypeError",
+)
+
+
+@dataclass(frozen=True)
+class SmokeRequest(VenvRequest):
+    timeout: int = 600
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """The set passed if, and only if, there is no error."""
+
+    request: SmokeRequest
+    checks: tuple[Check, ...]
+    wheels: tuple[Wheel, ...] = ()
+    log: Path | None = None
+    error: KilnError | None = None
+    details: Mapping[str, object] = field(default_factory=dict)  # further fields of the report
+
+    @property
+    def devices(self) -> str:
+        return ", ".join(sorted({check.device for check in self.checks if check.device}))
+
+
+def verify(request: SmokeRequest) -> Verdict:
+    """A failure to get as far as the checks is a failed check too, so reports always show it."""
+    verdict = Verdict(request, ())
+    try:
+        manifest = describe_set(request.wheels)
+        verdict = replace(verdict, wheels=manifest.wheels)
+        check_set(request, manifest)
+        log_file = paths.stamped("logs", f"{request.backend}_smoke.log")
+        with locked(request.venv):
+            python = install_set(request, manifest, log_file)
+            return _test(replace(verdict, log=log_file), manifest, python, log_file)
+    except KilnError as error:
+        return replace(
+            verdict, checks=(Check("setup", "failed", message=error.message),), error=error
+        )
+
+
+def _test(verdict: Verdict, manifest: Manifest, python: Path, log_file: Path) -> Verdict:
+    request = verdict.request
+    uses_cuda = request.backend == "gpu" and manifest.cuda is not None
+    install_for_pallas(request, manifest, log_file)
+    start = log_file.stat().st_size
+    free_before = smi.free_memory() if uses_cuda else []
+    log.info("Running the checks on the %s", request.backend.upper())
+    arguments = (python, manifest, request.backend, log_file, request.timeout)
+    details: dict[str, object] = {}
+    has_broken_library = False
+    with ExitStack() as stack:
+        stack.callback(seal_bytecode, python)
+        if manifest.project == "jax":
+            loader = Loader(python, manifest, log_file, request.timeout)
+            whole = WholeSet(loader, request.venv, request.backend, stack, details)
+            libraries = whole.check_libraries()
+            computed = run_checks(*arguments, after_import=whole.start_modules)
+            first, *others = computed.checks
+            modules = Check("modules", "not-run", message="an earlier check failed")
+            if first.status == "passed":
+                modules = whole.check_modules()
+            elif first.status == "failed":
+                blame = whole.blame(computed.places.get(first.name, ()), first.message)
+                first = replace(first, message=first.message + blame)
+            checks = (first, *others, libraries, modules)
+            has_broken_library = whole.has_broken_library
+        else:
+            computed = run_checks(*arguments)
+            checks = computed.checks
+
+    if request.backend == "gpu":
+        details["lacking"] = computed.lacking
+        for name, reason in computed.lacking.items():
+            log.info("The check %s is left out: %s", name, reason)
+    if uses_cuda:
+        loaded = nvidia.loaded_libraries(computed.mapped, request.venv)
+        details["nvidia_libraries"] = [asdict(library) for library in loaded]
+        if computed.mapped and manifest.cuda_runtime and not request.system_cuda:
+            found = "; ".join(nvidia.substitutes(computed, request.venv, manifest.cuda_runtime))
+            checks += (Check("nvidia_libraries", "failed" if found else "passed", message=found),)
+
+    error: KilnError | None = _failure(request, checks, log_file, start, has_broken_library)
+    if error and uses_cuda and not has_broken_library:
+        error = _full_gpu(error, computed.checks, free_before) or error
+    return replace(verdict, checks=checks, error=error, details=details)
+
+
+def _failure(
+    request: SmokeRequest,
+    checks: tuple[Check, ...],
+    log_file: Path,
+    start: int,
+    has_broken_library: bool,
+) -> StepError | None:
+    bad = [check for check in checks if check.status not in ("passed", "not-run")]
+    if not bad:
+        return None
+    first = next((check for check in bad if check.status != "failed"), bad[0])
+    cause, remedy = "smoke-failed", "read the traceback in the log, and look at your patches first."
+    if has_broken_library:  # JAX hides that error, and then fails in some other way or not at all
+        first = next(check for check in bad if check.name in _LOADING)
+        cause = "library-not-loadable"
+        remedy = "look at your patches to C++ and BUILD files first, then build the set again."
+    elif first.status == "crashed":
+        cause, remedy = "smoke-crashed", "the log ends with the Python stack at the crash."
+    elif first.status == "hung":
+        cause, remedy = "smoke-hung", "if this machine is only slow, raise --timeout."
+    elif first.name == "nvidia_libraries":
+        cause = "system-cuda-loaded"
+        remedy = (
+            "take the system's CUDA off LD_LIBRARY_PATH and unset CUDA_ROOT, or pass --system-cuda "
+            "to test with it."
+        )
+    elif request.backend == "gpu" and "is on the cpu" in first.message:
+        cause = "cpu-fallback"
+        remedy = "no GPU could be used; check that /dev/nvidia0 or /dev/kfd is there, and the log."
+    summary = f"The check {first.name} {'failed: ' * (first.status == 'failed')}{first.message}"
+    # A plugin that cannot start logs an error even when only the CPU is asked for.
+    is_computation = first.name not in (*_LOADING, "nvidia_libraries")
+    use_rules = request.backend == "gpu" and first.status == "failed" and is_computation
+    return diagnose.explain(
+        log_file,
+        start=start,
+        summary=summary,
+        cause=cause,
+        remedy=remedy,
+        guess=False,
+        use_rules=use_rules,
+    )
+
+
+def _full_gpu(error: KilnError, checks: Sequence[Check], before: list[int]) -> HostError | None:
+    """The error to give instead, if other jobs have left the checks too little memory."""
+    bad = [check for check in checks if check.status not in ("passed", "not-run")]
+    if not bad or any("the result is off by" in check.message for check in bad):
+        return None
+    used = None if bad[0].name == "collective" else 1
+    free = min([*before[:used], *smi.free_memory()[:used]], default=None)
+    if error.cause == "gpu-out-of-memory":
+        is_full = free is None or free < _ENOUGH_MIB
+    else:  # with next to no memory, NVIDIA's libraries fail in many ways
+        is_vague = error.cause in _SYMPTOMS and not bad[0].message.startswith(_PYTHON_MISTAKES)
+        is_full = is_vague and free is not None and free < _TOO_LITTLE_MIB
+    if not is_full:
+        return None
+    left = (
+        "too little of the GPU's memory" if free is None else f"only {free} MiB of the GPU's memory"
+    )
+    return HostError(
+        "gpu-out-of-memory",
+        f"Other jobs have left {left}, so the set could not be tested.\n{error.message}",
+        remedy="wait for those jobs, or choose a free GPU with CUDA_VISIBLE_DEVICES.",
+        details=error.details,
+    )

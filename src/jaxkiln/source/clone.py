@@ -1,0 +1,238 @@
+"""One cached clone for each project, filled from any number of sources. Sources are only read."""
+
+import hashlib
+import logging
+import re
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from jaxkiln.config import paths, values
+from jaxkiln.model.common import Project
+from jaxkiln.source import local, local_clone, remote
+from jaxkiln.upstream.releases import is_commit_id, names_for
+from jaxkiln.util.errors import HostError, InputError, KilnError
+from jaxkiln.util.files import BusyError, empty_folder, has_holder, locked
+from jaxkiln.util.git import Git
+from jaxkiln.util.http import local_path
+from jaxkiln.util.urls import without_credentials
+
+log = logging.getLogger(__name__)
+
+_ANSWER_SECONDS = 20
+_PROMISOR_SECONDS = 4  # short, because the build may well do without that remote
+_FETCH = ("fetch", "--quiet", "--prune", "--no-tags", "--update-shallow", "--")
+# How a fetch fails when the server counts on an object that a partial clone did not give us.
+_COUNTED_ON_MISSING = "unresolved delta|all necessary objects|missing (blob|tree)|bad tree object"
+# What builds and editors leave in a tree, and nobody would call an edit.
+_BY_PRODUCTS = (
+    *("/bazel-*", "/.jax_configure.bazelrc", "/MODULE.bazel.lock", "/dist/"),
+    *("__pycache__/", "*.egg-info/", "*.sw[op]", "*~", ".DS_Store", "/.idea/", "/.vscode/"),
+)
+
+
+def clone_folder(project: Project) -> Path:
+    return paths.home() / "git" / f"{project}.git"
+
+
+def open_clone(project: Project) -> Git:
+    folder = clone_folder(project)
+    if not folder.exists():
+        with locked(folder):
+            if not folder.exists():
+                _create(folder)
+    clone = Git(folder)
+    if has_holder(folder):  # perhaps a dead one, and then this repairs what it has left
+        with suppress(BusyError), clone.exclusive(wait=False):
+            pass
+    return clone
+
+
+def source_folder(source: str) -> Path | None:
+    """The folder that a source names, or None if it takes the network to reach it."""
+    if source.startswith("file:"):
+        return local_path(source)
+    return None if values.is_url(source) else Path(source)
+
+
+def cached_commit(clone: Git, source: str, commit: str) -> str | None:
+    """`commit`, if an earlier run has fetched it or a descendant, and the source has no more."""
+    if not _was_fetched(clone, source, commit):
+        return None
+    folder = source_folder(source)
+    has_more = local.has_more(clone, folder, commit) if folder else clone.missing_objects(commit)
+    return None if has_more else commit
+
+
+def fetch(clone: Git, source: str, ref: str) -> str:
+    """Ask the source what `ref` is now, bring in that commit's history, and return its id."""
+    folder = source_folder(source)
+    with clone.exclusive():
+        commit = (
+            _fetch_local(clone, source, folder, ref)
+            if folder
+            else _fetch_remote(clone, source, ref)
+        )
+        if commit is None:
+            raise InputError(
+                "unknown-ref",
+                f"{without_credentials(source)} has no tag, branch, commit or release {ref!r}.",
+                remedy="give --ref one that it has, such as main or 0.4.35, or another --source.",
+            )
+        if not folder:
+            _download_files(clone, source, commit)
+        clone.output("update-ref", f"{_namespace(source)}/commits/{commit}", commit)
+    return commit
+
+
+def download_missing(clone: Git, source: str, commit: str) -> None:
+    """Get what a partial clone lacks of `commit` from its own remote, if that answers."""
+    folder = source_folder(source)
+    if not (folder and folder.is_dir() and (lacking := clone.missing_objects(commit))):
+        return
+    for url in remote.promisor_urls(folder):
+        if lacking and _answers(clone, url):
+            log.info("Fetching what %s lacks from %s", folder, without_credentials(url))
+            with clone.exclusive():
+                result = remote.download_objects(clone, url, commit, lacking)
+            if not result.ok:
+                log.warning("%s", _unreachable(url, result.complaint).message)
+            lacking = clone.missing_objects(commit)
+
+
+def local_commit(folder: Path, ref: str) -> str | None:
+    """What `ref` is in a source folder."""
+    for name in names_for(ref):
+        target = name if is_commit_id(name) else _resolve_in(folder, name)
+        if target and (commit := _resolve_in(folder, f"{target}^{{commit}}")):
+            return commit
+        # The next name may be an older commit, such as origin/main for main.
+        if target and target != name and not _resolve_in(folder, f"{target}^{{}}"):
+            raise local_clone.damaged(folder, f"it lacks the commit of {name} ({target})")
+    return None
+
+
+def export(clone: Git, commit: str, folder: Path) -> None:
+    """A new bare repository with that commit and its history, and nothing else."""
+    folder.mkdir(parents=True)
+    copy = Git(folder)
+    copy.output("init", "--quiet", "--bare", "--template=")
+    with local_clone.opened(clone.folder) as store:
+        local_clone.copy_history(store, copy, [commit])
+        local_clone.update_shallow(store, copy)
+    copy.output("update-ref", "HEAD", commit)
+
+
+def is_ancestor(clone: Git, ancestor: str, commit: str) -> bool:
+    return clone.attempt("merge-base", "--is-ancestor", ancestor, commit).ok
+
+
+def _create(folder: Path) -> None:
+    new = folder.with_suffix(".new")
+    empty_folder(new)
+    Git(new).output("init", "--quiet", "--bare", "--template=")
+    # Patched trees hang on no ref, so git must not collect them. Files stay byte for byte.
+    with (new / "config").open("a") as config:
+        config.write("[gc]\n\tauto = 0\n[maintenance]\n\tauto = false\n")
+    (new / "info").mkdir()
+    (new / "info/attributes").write_text("* -text -filter -ident -working-tree-encoding\n")
+    (new / "info/exclude").write_text("\n".join([*_BY_PRODUCTS, ""]))
+    new.rename(folder)
+
+
+def _namespace(source: str) -> str:
+    return "refs/sources/" + hashlib.sha256(without_credentials(source).encode()).hexdigest()[:16]
+
+
+def _was_fetched(clone: Git, source: str, commit: str) -> bool:
+    fetched = f"{_namespace(source)}/commits"
+    if not (is_commit_id(commit) and len(commit) == 40):
+        return False
+    return bool(
+        clone.resolve(f"{fetched}/{commit}")
+        or (
+            clone.attempt("for-each-ref", "--count=1", f"--contains={commit}", fetched).text
+            and clone.resolve(f"{commit}^{{commit}}") == commit
+        )
+    )
+
+
+def _resolve_in(folder: Path, revision: str) -> str | None:
+    # Before 2.39.4, only this keeps a partial clone from downloading an id that it lacks.
+    offline = ("-c", "protocol.allow=never")
+    found = Git(folder).as_user(*offline, "rev-parse", "--quiet", "--verify", revision)
+    return found.text if found.ok else None
+
+
+def _fetch_local(clone: Git, source: str, folder: Path, ref: str) -> str | None:
+    commit = local_commit(folder, ref) if folder.is_dir() else None
+    if commit and cached_commit(clone, source, commit):
+        return commit
+    git_folder = local.git_folder(folder)
+    if commit:
+        fetched = f"{_namespace(source)}/commits"
+        known = clone.text("for-each-ref", "--format=%(objectname)", fetched).split()
+        local.copy_commit(clone, git_folder, commit, known)
+    return commit
+
+
+def _fetch_remote(clone: Git, source: str, ref: str) -> str | None:
+    names = _list_refs(clone, source, "--heads", "--tags", "--", source)
+    log.info("Fetching %s from %s", ref, without_credentials(source))
+    if not is_commit_id(ref) and names.isdisjoint(names_for(ref)):
+        names = _list_refs(clone, source, "--", source, ref)  # HEAD, or pull/123/head
+    space = _namespace(source)
+    if name := next((name for name in names_for(ref) if name in names), None):
+        _download(clone, source, f"+{name}:{space}/last")
+        return clone.resolve(f"{space}/last^{{commit}}")
+    if not is_commit_id(ref):
+        return None
+    # Servers hand out a commit only by its whole id, and not all of them do that.
+    if len(ref) < 40 or not clone.as_user(*_FETCH, source, ref).ok:
+        _download(clone, source, *(f"+refs/{k}/*:{space}/{k}/*" for k in ("heads", "tags")))
+    return clone.resolve(f"{ref}^{{commit}}")
+
+
+def _download(clone: Git, source: str, *refspecs: str) -> None:
+    result = clone.as_user(*_FETCH, source, *refspecs)
+    if not result.ok and re.search(_COUNTED_ON_MISSING, result.complaint):
+        result = remote.download_history(clone, source, *refspecs)
+        if result.ok:
+            result = clone.as_user(*_FETCH, source, *refspecs)
+    if not result.ok:
+        raise _unreachable(source, result.complaint)
+
+
+def _download_files(clone: Git, source: str, commit: str) -> None:
+    """A fetch brings nothing for a commit that came from a partial clone before."""
+    if lacking := clone.missing_objects(commit):
+        result = remote.download_objects(clone, source, commit, lacking)
+        if not result.ok:
+            raise _unreachable(source, result.complaint)
+
+
+@cache
+def _answers(clone: Git, url: str) -> bool:
+    """Asked once in a run, which may resolve hundreds of commits."""
+    if clone.as_user("ls-remote", "--", url, "HEAD", timeout=_PROMISOR_SECONDS).ok:
+        return True
+    log.info("The source is a partial clone, and %s does not answer", without_credentials(url))
+    return False
+
+
+def _list_refs(clone: Git, source: str, *arguments: str) -> set[str]:
+    result = clone.as_user("ls-remote", *arguments, timeout=_ANSWER_SECONDS)
+    if not result.ok:
+        silent = f"no answer in {_ANSWER_SECONDS} s"
+        raise _unreachable(source, silent if result.code is None else result.complaint)
+    return {line.partition("\t")[2] for line in result.text.splitlines()}
+
+
+def _unreachable(source: str, complaint: str) -> KilnError:
+    reason = " ".join(complaint.splitlines()[:2]).removeprefix("fatal: ").rstrip(". ")
+    return HostError(
+        "source-unreachable",
+        without_credentials(f"Cannot reach the source {source}: {reason}."),
+        remedy="check the address, the network and HTTPS_PROXY; or give --source a local clone "
+        "or a mirror. --profile=quick needs only your package index.",
+    )

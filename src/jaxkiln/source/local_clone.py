@@ -1,0 +1,187 @@
+"""Copying git objects from a repository on this machine, which may lack some of its own.
+
+`git fetch` would index every object anew, and stops at the first one that is missing. Files are
+copied, never linked: git sets the time of a pack that it uses, and a link would be the source's.
+"""
+
+import hashlib
+import os
+import zlib
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from jaxkiln.util.errors import InputError
+from jaxkiln.util.files import move_over, replacing, require_space, scratch_folder, write_atomically
+from jaxkiln.util.git import Git
+
+_CHUNK = 1 << 20
+_CHECKSUM = 20  # the bytes of SHA-1 that end a pack and its index
+
+
+@dataclass(frozen=True)
+class Store:
+    """A repository's objects, seen through one of ours: with no remote, git cannot download."""
+
+    git_folder: Path
+    view: Git
+
+    def has_any(self, ids: Collection[str]) -> bool:
+        return len(self.view.absent(ids, opening=True)) < len(ids)
+
+    def damaged(self, complaint: str) -> InputError:
+        lines = (line.partition(": ")[2] or line for line in complaint.splitlines()[:2])
+        return damaged(self.git_folder, "; ".join(dict.fromkeys(lines)))
+
+
+def damaged(source: Path, reason: str) -> InputError:
+    return InputError(
+        "source-damaged",
+        f"The repository {source} is damaged: {reason.rstrip('.')}.",
+        remedy="run `git fsck` there and restore what it names, or give --source another clone.",
+    )
+
+
+@contextmanager
+def opened(git_folder: Path) -> Iterator[Store]:
+    with scratch_folder() as folder:
+        view = new_repository(folder)
+        objects = os.fsencode((git_folder / "objects").absolute().as_posix())
+        (folder / "objects/info/alternates").write_bytes(objects + b"\n")
+        _write_shallow(folder, shallow_commits(git_folder))
+        yield Store(git_folder, view)
+
+
+def new_repository(folder: Path) -> Git:
+    """The least that gitrepository-layout(5) asks of a bare repository."""
+    for name in ("refs", "objects/info", "objects/pack"):
+        (folder / name).mkdir(parents=True)
+    (folder / "HEAD").write_bytes(b"ref: refs/heads/main\n")
+    return Git(folder)
+
+
+def copy_files(store: Store, clone: Git) -> bool:
+    """Copy every pack and loose object that is intact. True if that was all of the store."""
+    objects = store.git_folder / "objects"
+    copied = [_copy_pack(index, clone) for index in objects.glob("pack/pack-*.idx")]
+    copied += [_copy_loose(file, clone) for file in objects.glob("[0-9a-f][0-9a-f]/" + "?" * 38)]
+    return all(copied) and not (objects / "info/alternates").exists()
+
+
+def copy_history(store: Store, clone: Git, tips: Iterable[str], known: Iterable[str] = ()) -> None:
+    """Copy what `tips` reach and the clone lacks, not looking into the history of `known`."""
+    revisions = "".join([*(f"{tip}\n" for tip in tips), *(f"^{tip}\n" for tip in known)])
+    options = ("--objects", "--no-object-names", "--missing=allow-any", "--ignore-missing")
+    listing = store.view.attempt("rev-list", *options, "--stdin", stdin=revisions.encode())
+    if not listing.ok:
+        raise store.damaged(listing.complaint)
+    wanted = clone.absent(listing.text.split())
+    unreadable = set(store.view.absent(wanted, opening=True))
+    if ids := "".join(f"{name}\n" for name in wanted if name not in unreadable):
+        # git makes a pack in its own objects folder, from which a rename must reach the clone.
+        with scratch_folder(clone.folder) as scratch:
+            packer = new_repository(scratch)
+            alternates = "objects/info/alternates"
+            (scratch / alternates).write_bytes((store.view.folder / alternates).read_bytes())
+            packed = packer.attempt(
+                "pack-objects",
+                "-q",
+                "--delta-base-offset",
+                "--window=0",
+                "pack",
+                stdin=ids.encode(),
+            )
+            if not packed.ok and any(word in packed.complaint for word in ("corrupt", "to read")):
+                raise store.damaged(packed.complaint)
+            packer.require(packed, "pack-objects")
+            for index in scratch.glob("pack-*.idx"):
+                _install(index, clone)
+
+
+def shallow_commits(git_folder: Path) -> set[str]:
+    """The commits at which a shallow repository's history is cut."""
+    file = git_folder / "shallow"
+    return set(file.read_text("ascii", "ignore").split()) if file.is_file() else set()
+
+
+def update_shallow(store: Store, clone: Git) -> None:
+    """Cut the clone's history where it or the store was cut, unless the rest is there now."""
+    before = shallow_commits(clone.folder)
+    cuts = before | shallow_commits(store.git_folder)
+    cuts -= set(clone.absent(cuts))
+    if not cuts:
+        return
+    with opened(clone.folder) as ours:
+        _write_shallow(ours.view.folder, set())
+        rows = ours.view.output(
+            "log", "--no-walk", "--format=%H %P", "--stdin", stdin="\n".join(cuts).encode()
+        )
+        parents = {row.split()[0]: row.split()[1:] for row in rows.decode().splitlines()}
+        absent = set(clone.absent([each for some in parents.values() for each in some]))
+        needed = {commit for commit in cuts if absent.intersection(parents[commit])}
+        _write_shallow(ours.view.folder, needed)
+        if ours.view.attempt("rev-list", "--count", "--stdin", stdin="\n".join(cuts).encode()).ok:
+            cuts = needed
+    if cuts != before:
+        _write_shallow(clone.folder, cuts)
+
+
+def _write_shallow(git_folder: Path, commits: set[str]) -> None:
+    if commits:
+        write_atomically(git_folder / "shallow", "".join(f"{c}\n" for c in sorted(commits)))
+    else:
+        (git_folder / "shallow").unlink(missing_ok=True)
+
+
+def _copy_pack(index: Path, clone: Git) -> bool:
+    if (clone.folder / "objects/pack" / index.name).exists():
+        return True
+    files = (index.with_suffix(".pack"), index)
+    with scratch_folder(clone.folder) as scratch:
+        try:
+            require_space(scratch, sum(f.stat().st_size for f in files), "A copy of the source")
+            if not all(_copy_checked(file, scratch / file.name) for file in files):
+                return False
+        except FileNotFoundError:  # the source is being repacked
+            return False
+        _install(scratch / index.name, clone)
+    return True
+
+
+def _copy_checked(file: Path, target: Path) -> bool:
+    """Whether the checksum at the file's end is right."""
+    digest = hashlib.sha1(usedforsecurity=False)
+    with file.open("rb") as reader, target.open("wb") as writer:
+        left = file.stat().st_size - _CHECKSUM
+        while left > 0 and (chunk := reader.read(min(left, _CHUNK))):
+            digest.update(chunk)
+            writer.write(chunk)
+            left -= len(chunk)
+        writer.write(checksum := reader.read())
+    return checksum == digest.digest()
+
+
+def _install(index: Path, clone: Git) -> None:
+    """git sees a pack by its index, so that comes last."""
+    folder = clone.folder / "objects/pack"
+    if not (folder / index.name).exists():
+        for file in (index.with_suffix(".pack"), index):
+            move_over(file, folder / file.name)
+
+
+def _copy_loose(file: Path, clone: Git) -> bool:
+    target = clone.folder / "objects" / file.parent.name / file.name
+    if target.exists():
+        return True
+    try:
+        packed = file.read_bytes()
+        digest = hashlib.sha1(zlib.decompress(packed), usedforsecurity=False)
+    except FileNotFoundError:  # the source is being repacked
+        return False
+    except zlib.error:
+        return True  # no way of copying would read it, so it counts as missing
+    if digest.hexdigest() == file.parent.name + file.name:
+        with replacing(target, within=clone.folder) as scratch:
+            scratch.write_bytes(packed)
+    return True

@@ -1,0 +1,243 @@
+"""From a ref to exact sources in our clone, and the lock that records them."""
+
+import logging
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from packaging.version import Version
+
+from jaxkiln.build.runner import index_settings
+from jaxkiln.config import locks, tables
+from jaxkiln.config.formats import Lock
+from jaxkiln.config.loading import UPSTREAMS
+from jaxkiln.host.python import identify, running_python
+from jaxkiln.index import published
+from jaxkiln.index.client import Index
+from jaxkiln.model.knowledge import Release
+from jaxkiln.model.manifest import Archive
+from jaxkiln.model.request import Request, Target
+from jaxkiln.source import archives, clone, contents
+from jaxkiln.upstream import releases, tensorflow
+from jaxkiln.upstream.checkout import archive_commit
+from jaxkiln.util.errors import InputError
+from jaxkiln.util.git import Git
+from jaxkiln.util.urls import without_credentials
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Pinned:
+    """`base` is a commit in `git`: JAX's own, or the one that stands for a source archive."""
+
+    git: Git
+    base: str
+    lock: Lock
+    source: str = field(repr=False)  # with its credentials, which a lock never has
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """What to resolve. `locked` is the lock that it comes from, if it does."""
+
+    ref: str
+    source: str
+    locked: Lock | None = None
+
+
+def pin(request: Request, *, earlier: Lock | None = None) -> tuple[Lock, Path]:
+    """Resolve the ref anew and write the lock. Going back from `earlier` must be asked for."""
+    found = _resolve(request, _unlocked(request), fresh=True)
+    lock = found.lock
+    is_asked = request.ref or not earlier or earlier.profile not in (None, lock.profile)
+    if earlier and not is_asked and _is_older(found, earlier):
+        raise InputError(
+            "pin-goes-back",
+            f"The lock has {describe(earlier)}, and the profile has the older {describe(lock)}.",
+            remedy=f"to go back, add --ref={lock.ref}. To stay, set `ref` in the profile to "
+            f"{earlier.ref!r}.",
+        )
+    return lock, _save(request, lock)
+
+
+def describe(lock: Lock) -> str:
+    return lock.version + (f" at {lock.commit:.9}" if lock.commit else "")
+
+
+def _is_older(new: Pinned, old: Lock) -> bool:
+    if new.lock.version != old.version:
+        return Version(new.lock.version) < Version(old.version)
+    commit = new.lock.commit
+    return bool(
+        commit
+        and old.commit not in (None, commit)
+        and clone.is_ancestor(new.git, commit, str(old.commit))
+    )
+
+
+def pinned(request: Request) -> Pinned:
+    """The sources for this run. A profile gets a lock at its first use; `repin`, at every use."""
+    if request.repin and not request.ref:
+        found = _resolve(request, _unlocked(request), fresh=True)
+        _save(request, found.lock)
+        return found
+    found = _resolve(request, wanted(request), fresh=False)
+    if not (request.ref or request.source or locks.pinned(request.profile)):
+        _save(request, found.lock)
+    return found
+
+
+def for_this_run(request: Request) -> Pinned:
+    """The sources, with no lock written."""
+    return _resolve(request, wanted(request), fresh=False)
+
+
+def pinned_offline(request: Request, asked: Wanted) -> Pinned | None:
+    """The sources, if they can be had without the network."""
+    if takes_archive(request, asked):
+        version = release_version(asked)
+        in_lock = asked.locked and asked.locked.archive
+        at_hand = (
+            archives.imported(clone.open_clone("jax"), in_lock.sha256)
+            if in_lock
+            else published.cached_archive(Index(index_settings(request)), version)
+        )
+        return _resolve(request, asked, fresh=False, offline=True) if at_hand else None
+    folder = clone.source_folder(asked.source)
+    if folder and (request.source or folder.exists()):
+        return _resolve(request, asked, fresh=False, offline=True)
+    known = known_release(request, asked)
+    asked = replace(asked, ref=(known and known.commit) or asked.ref)
+    at_hand = clone.cached_commit(clone.open_clone(request.project), asked.source, asked.ref)
+    return _resolve(request, asked, fresh=False, offline=True) if at_hand else None
+
+
+def known_release(request: Request, asked: Wanted) -> Release | None:
+    """From our tables, which have TensorFlow's versions but not its commits."""
+    if request.project == "jax":
+        return releases.known_release(tables.releases(), asked.ref)
+    checkout = tensorflow.known_release(
+        tables.tensorflow(), asked.locked.ref if asked.locked else asked.ref
+    )
+    commit = asked.locked.commit if asked.locked else None
+    return Release(None, commit, checkout, frozenset()) if checkout else None
+
+
+def wanted(request: Request) -> Wanted:
+    """The lock's commit and source, except where this run's flags say otherwise."""
+    file, lock = locks.file_of(request.profile), locks.pinned(request.profile)
+    is_stale = lock and lock.profile not in (None, _recorded(request.target))
+    if is_stale and not (request.ref or request.repin):
+        raise InputError(
+            "stale-lock",
+            f"The profile's `ref` or `source` has changed since {file} was written.",
+            remedy=f"run `pin --profile={request.profile}`.",
+        )
+    if lock is None or is_stale:
+        return _unlocked(request)
+    # The profile's own spelling of the source may carry credentials, which a lock never does.
+    is_profiles = lock.source == without_credentials(request.target.source)
+    source = request.source or (request.target.source if is_profiles else lock.source)
+    if request.ref:
+        return Wanted(request.ref, source)
+    return Wanted(lock.commit or lock.version, source, lock)
+
+
+def takes_archive(request: Request, asked: Wanted) -> bool:
+    """With prebuilt wheels a release comes from the package index, and any other ref from git."""
+    lock = asked.locked
+    if request.may_compile:
+        return False
+    if (lock and lock.archive) or asked.ref == releases.LATEST:
+        return True
+    if releases.release_number(lock.ref if lock else asked.ref):
+        return True
+    is_upstream = request.source is None and asked.source == UPSTREAMS["jax"]
+    return is_upstream and bool(releases.published_version(tables.releases(), asked.ref))
+
+
+def release_version(asked: Wanted) -> str:
+    """The release whose source archive a prebuilt build takes."""
+    lock = asked.locked
+    if lock and lock.archive:
+        return lock.version
+    for ref in (asked.ref, lock.ref) if lock else (asked.ref,):
+        if version := releases.published_version(tables.releases(), ref):
+            return version
+    raise InputError(
+        "not-a-release",
+        f"Only the package index can say which release {asked.ref!r} is, and it was not asked.",
+        remedy="give --ref a version such as 0.4.35, or run `pin` first.",
+    )
+
+
+def _unlocked(request: Request) -> Wanted:
+    return Wanted(request.ref or request.target.ref, request.source or request.target.source)
+
+
+def _recorded(target: Target) -> Target:
+    return replace(target, source=without_credentials(target.source))
+
+
+def _save(request: Request, lock: Lock) -> Path:
+    file = locks.save_pin(request.profile, lock)
+    log.info("Pinned %s to %s in %s", lock.ref, lock.commit or lock.version, file)
+    return file
+
+
+def _resolve(request: Request, asked: Wanted, *, fresh: bool, offline: bool = False) -> Pinned:
+    git = clone.open_clone(request.project)
+    draft = Lock(
+        ref=asked.locked.ref if asked.locked else asked.ref,
+        source=without_credentials(asked.source),
+        version="0",
+        profile=_recorded(request.target),
+    )
+    if takes_archive(request, asked):
+        return _from_index(request, git, asked, draft)
+
+    # A commit never changes, so one that we have needs no network. A folder is cheap to ask.
+    may_reuse = not fresh and not (request.source and clone.source_folder(request.source))
+    commit = clone.cached_commit(git, asked.source, asked.ref) if may_reuse else None
+    commit = commit or clone.fetch(git, asked.source, asked.ref)
+    if not offline:
+        clone.download_missing(git, asked.source, commit)
+    checkout = contents.read_checkout(git, commit, request.project)
+    xla = checkout.xla.pin if checkout.xla else None
+    lock = replace(draft, commit=commit, version=checkout.version, xla=xla)
+    return Pinned(git, commit, lock, asked.source)
+
+
+def _from_index(request: Request, git: Git, asked: Wanted, draft: Lock) -> Pinned:
+    if request.source:
+        log.warning(
+            "--source is not used: with prebuilt wheels, a release comes from the index. "
+            "To take it from git, give --ref its commit id."
+        )
+    lock = asked.locked
+    if lock and lock.archive and (base := archives.imported(git, lock.archive.sha256)):
+        return Pinned(git, base, lock, asked.source)
+
+    index = Index(index_settings(request))
+    if asked.ref == releases.LATEST:
+        python = identify(request.python) if request.python else running_python()
+        version = published.newest_release(index, python)
+    else:
+        version = release_version(asked)
+    required = lock.archive.sha256 if lock and lock.archive else None
+    link = published.cached_archive(index, version)
+    if link is None or required not in (None, link.sha256):
+        link = published.source_archive(index, version)
+    file, sha256 = index.fetch(replace(link, sha256=required or link.sha256))
+    base = archives.imported(git, sha256) or archives.import_archive(git, file, sha256)
+
+    known = releases.known_release(tables.releases(), version)
+    commit = archive_commit(contents.read_text(git, base, "jax/version.py"))
+    lock = replace(
+        draft,
+        commit=known.commit if known else commit,
+        version=contents.read_checkout(git, base, "jax").version,
+        xla=known.checkout.xla.pin if known and known.checkout.xla else None,
+        archive=Archive(file.name, sha256),
+    )
+    return Pinned(git, base, lock, asked.source)

@@ -1,0 +1,164 @@
+"""The published native wheels that go with a tree of JAX, and how far they lag behind it."""
+
+import logging
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+from packaging.version import Version
+
+from jaxkiln.build.runner import index_settings
+from jaxkiln.config import tables
+from jaxkiln.index import published
+from jaxkiln.index.client import Index, Link
+from jaxkiln.model.checkout import Checkout
+from jaxkiln.model.common import Finding, Python
+from jaxkiln.model.manifest import NativeBase
+from jaxkiln.model.request import Request
+from jaxkiln.source import clone, contents, history
+from jaxkiln.source.pinning import Pinned
+from jaxkiln.store.stores import BaseSet, PackedFile
+from jaxkiln.upstream import members, native, releases
+from jaxkiln.upstream.checkout import archive_commit
+from jaxkiln.util.errors import HostError, InputError
+from jaxkiln.wheels import label
+
+log = logging.getLogger(__name__)
+
+VERSION_FILE = "jax/version.py"
+
+
+def published_base(
+    request: Request, pinned: Pinned, names: Sequence[str], python: Python, *, offline: bool
+) -> BaseSet:
+    """The newest published wheels that the pinned jax accepts. `offline`, it may have no files."""
+    checkout = contents.read_checkout(pinned.git, pinned.base, "jax")
+    if release := request.native_release:
+        checkout = replace(checkout, min_jaxlib=release, jaxlib_version=release)
+    index, own = Index(index_settings(request)), Version(checkout.jaxlib_version)
+
+    @cache
+    def takes_own() -> bool:
+        """A commit carries the number of the next release, whose wheels are newer than its code."""
+        if pinned.lock.archive or Version(checkout.min_jaxlib) == own:
+            return True
+        commit = release_commit(pinned, str(own), offline=offline)
+        return bool(commit and not _native_commits(pinned, commit, pinned.base, checkout))
+
+    chosen, files = own, published.cached_wheels(index, names, own, python)
+    # AMD adds fixes to a release, so for ROCm the index is always asked.
+    if not (files and takes_own() and not request.rocm):
+        try:
+            listings = _listings(index, tuple(names), offline)
+            offers = published.accepted(listings, checkout, python)
+        except InputError:
+            if not offline:
+                raise
+            chosen, files = own if takes_own() else Version(checkout.min_jaxlib), {}
+        else:
+            older = [v for v in offers if v != own and not published.is_yanked(offers[v])]
+            chosen = own if own in offers and takes_own() else max(older or offers)
+            files = dict(map(index.fetch, offers[chosen]))
+    return BaseSet(_record(pinned, checkout, str(chosen), files, offline=offline), files)
+
+
+def release_commit(pinned: Pinned, version: str, *, offline: bool) -> str | None:
+    """That release's commit in our clone. Its tag is on a side branch, so it is fetched apart."""
+    git, known = pinned.git, releases.known_release(tables.releases(), version)
+    if known and known.commit and git.resolve(f"{known.commit}^{{commit}}"):
+        return known.commit
+    noted = f"refs/releases/{native.digest(pinned.lock.source)[:16]}/{version}"
+    is_near = clone.source_folder(pinned.source) is not None
+    if not is_near and ((commit := git.resolve(noted)) or offline):
+        return commit
+    for ref in filter(
+        None, (f"jax-v{version}", f"jaxlib-v{version}", known.commit if known else None)
+    ):
+        with suppress(InputError, HostError):
+            commit = clone.fetch(git, pinned.source, ref)
+            if not is_near:
+                with git.exclusive():
+                    git.output("update-ref", noted, commit)
+            return commit
+    return None
+
+
+def packed_files(
+    paths: Iterable[str], names: Sequence[str], files: Collection[Path]
+) -> tuple[PackedFile, ...]:
+    """Those of `paths` that the wheels hold as they are."""
+    python_files = list(filter(members.is_packed_python, paths))
+    wheels = zip(names, files, strict=True) if python_files and files else ()
+    listed = {name: label.member_names(file) for name, file in wheels}
+    return tuple(
+        PackedFile(path, name, member)
+        for path in python_files
+        for name, its_members in listed.items()
+        if (member := members.member_for(path, its_members))
+    )
+
+
+def describe(base: NativeBase) -> Finding:
+    start = f"The native wheels are the published ones of {base.release}"
+    if base.lacking_commits is None:
+        notice = f"{start}. How many native commits they lack is unknown."
+        remedy = f"to have them counted, give --source a clone with the tag jax-v{base.release}."
+    elif base.lacking_commits:
+        commits = "commit" if base.lacking_commits == 1 else "commits"
+        notice = f"{start}. They lack {base.lacking_commits:,} native {commits} of this tree."
+        remedy = "--native=source would compile those changes to C++ and XLA."
+    else:
+        notice, remedy = f"{start}, and lack no native commit of this tree.", ""
+    return Finding("prebuilt-release", "note", notice, remedy)
+
+
+@cache
+def _listings(index: Index, names: tuple[str, ...], offline: bool) -> Mapping[str, list[Link]]:
+    """Asked once in a run, so that all the steps of a bisection see the same releases."""
+    if not offline:
+        has_some = any(link.name.startswith("jaxlib-") for link in index.cached())
+        try:
+            return {name: index.links(name, patient=not has_some) for name in names}
+        except HostError as error:
+            if not has_some:
+                raise
+            log.warning("%s Only the wheels that are downloaded can be used.", error.message)
+    return dict.fromkeys(names, index.cached())
+
+
+def _record(
+    pinned: Pinned, checkout: Checkout, release: str, files: Collection[Path], *, offline: bool
+) -> NativeBase:
+    git = pinned.git
+    if pinned.lock.archive:
+        known = releases.known_release(tables.releases(), release)
+        commit = known.commit if known else _recorded_commit(files)
+        xla = known.checkout.xla if known else None
+        lacking = 0 if Version(release) == Version(checkout.jaxlib_version) else None
+    else:
+        commit = release_commit(pinned, release, offline=offline) or _recorded_commit(files)
+        xla, lacking = None, None
+        if commit and git.attempt("merge-base", commit, pinned.base).ok:
+            xla = contents.read_checkout(git, commit, "jax").xla
+            lacking = _native_commits(pinned, pinned.base, commit, checkout)
+    return NativeBase(
+        release=release, commit=commit, xla=xla.pin if xla else None, lacking_commits=lacking
+    )
+
+
+def _recorded_commit(files: Collection[Path]) -> str | None:
+    """Newer jaxlib wheels name the commit that they were built at."""
+    member, jaxlib = "jaxlib/version.py", next(iter(files), None)
+    if jaxlib is None or member not in label.member_names(jaxlib):
+        return None
+    return archive_commit(label.read_member(jaxlib, member).decode(errors="replace"))
+
+
+def _native_commits(pinned: Pinned, newest: str, without: str, checkout: Checkout) -> int:
+    """How many commits change native inputs, other than the version number."""
+    return sum(
+        any(native.is_native(file, checkout) and file != VERSION_FILE for file in commit.files)
+        for commit in history.first_parents(pinned.git, newest, without)
+    )

@@ -1,1 +1,0 @@
-"""One job each. Steps never import each other; workflows connect them."""

@@ -1,1 +1,0 @@
-"""Bazel: the right version of it, and what it says while it works."""

@@ -1,1 +1,0 @@
-"""Benchmarks: finding the workloads, and timing them in worker processes."""

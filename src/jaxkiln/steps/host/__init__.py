@@ -1,1 +1,0 @@
-"""Looking at this machine. Nothing here changes it."""

@@ -1,1 +1,0 @@
-"""The user's package index: where it is, and files from it."""

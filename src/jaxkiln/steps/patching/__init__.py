@@ -1,1 +1,0 @@
-"""Finding, reading, applying and writing patches. git does the patching."""

@@ -1,1 +1,0 @@
-"""Getting sources into our own clone, and out of it into work trees."""

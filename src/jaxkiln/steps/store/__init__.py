@@ -1,1 +1,0 @@
-"""Wheels that need not be made again, and making room."""

@@ -1,1 +1,0 @@
-"""CUDA and cuDNN on this machine: finding, fetching, installing and removing them."""

@@ -1,1 +1,0 @@
-"""Wheel files: picking them out, labelling them and putting a set in place."""

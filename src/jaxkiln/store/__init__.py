@@ -1,0 +1,1 @@
+"""The local and the shared store of native wheels, and cleaning up."""

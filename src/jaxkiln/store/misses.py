@@ -1,0 +1,83 @@
+"""Saying why one native key is not another: a stored set's, or a repeated build's."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+from jaxkiln.model.common import Finding
+from jaxkiln.model.manifest import Manifest
+from jaxkiln.store.stores import Entry
+from jaxkiln.upstream.native import BASE_INPUT, digest
+
+_NAMES = {
+    "xla": "the XLA pin",
+    "python": "Python",
+    "platform": "the platform",
+    "compiler": "the compiler",
+    "cuda": "CUDA",
+    "cudnn": "cuDNN",
+    "compute": "the compute capabilities",
+    "toolkit": "the toolkit",
+    "rocm": "ROCm",
+    "target": "the target platform",
+    "left_out": "what is left out",
+}
+_HASHED = {
+    "xla_patches": "the XLA patches",
+    "options": "Bazel's options",
+    "bazelrc": "your .bazelrc files",
+    "variables": "the environment variables that reach the build",
+    "cpu": "the CPU that the code is tuned to",
+    BASE_INPUT: "the base wheels",
+}
+_FILES_SHOWN = 5
+
+
+def explain_miss(
+    inputs: Mapping[str, str],
+    entries: Sequence[Entry],
+    changed_files: Callable[[Entry], Sequence[str]],
+) -> Finding:
+    """Against the stored set that differs least; among those, the first of `entries`."""
+    others = [entry for entry in entries if entry.inputs != inputs]
+    if not others:
+        return Finding("cache-miss", "note", "The store has no earlier set to take.", "")
+    nearest = min(others, key=lambda entry: len(_differing(entry.inputs, inputs)))
+    changes = describe_changes(nearest.inputs, inputs, lambda: changed_files(nearest))
+    notice = f"Changed since the nearest stored set, k{nearest.key[:10]}: {changes}."
+    return Finding("cache-miss", "note", notice, "")
+
+
+def check_repeat(original: Manifest | None, inputs: Mapping[str, str]) -> list[Finding]:
+    if original is None or digest(inputs) == original.native_key:
+        return []
+    # The manifest settles the sources. Their digest differs only if we count other files as native.
+    recorded = {**original.native_inputs, "sources": inputs["sources"]}
+    changes = describe_changes(recorded, inputs) if original.native_inputs else "the native key"
+    if not changes:
+        return []
+    notice = f"This is not the very build of the manifest. What differs: {changes}."
+    remedy = "--compiler, --python, --cuda-path and --bazel-options bring it closer."
+    return [Finding("not-the-same-build", "warning", notice, remedy)]
+
+
+def describe_changes(
+    before: Mapping[str, str],
+    after: Mapping[str, str],
+    changed_files: Callable[[], Sequence[str]] = tuple,
+) -> str:
+    changes = []
+    for name in _differing(before, after):
+        if name == "sources":
+            files = changed_files()
+            more = f" and {len(files) - _FILES_SHOWN} more" if len(files) > _FILES_SHOWN else ""
+            listed = f" ({', '.join(files[:_FILES_SHOWN])}{more})" if files else ""
+            changes.append(f"the native sources{listed}")
+        elif name in _HASHED:
+            changes.append(_HASHED[name])
+        else:
+            old, new = (values.get(name, "none") for values in (before, after))
+            changes.append(f"{_NAMES.get(name, name)} ({old} to {new})")
+    return "; ".join(changes)
+
+
+def _differing(before: Mapping[str, str], after: Mapping[str, str]) -> list[str]:
+    return [name for name in {**after, **before} if before.get(name) != after.get(name)]

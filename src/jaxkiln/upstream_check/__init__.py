@@ -1,0 +1,1 @@
+"""`nox -s upstream`: checking jaxkiln against each release in a clone of JAX."""

@@ -1,0 +1,1 @@
+"""Errors, files, processes, git and HTTP. Nothing here knows about JAX."""

@@ -1,0 +1,60 @@
+"""How large a file may be, and reading that stops there. docs/limits.md lists the limits."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from jaxkiln.util.files import in_units
+
+if TYPE_CHECKING:
+    import tarfile
+
+PROFILE = 10**6  # also a lock
+PATCH = 32 * 10**6
+SERIES = 64 * 10**6
+STORED = 400 * 10**6  # a manifest holds the series, at up to six characters for a byte
+BUNDLE_INDEX = 128 * 10**6
+
+
+@dataclass(frozen=True)
+class ArchiveLimit:
+    unpacked: int
+    members: int
+
+
+SOURCE_ARCHIVE = ArchiveLimit(4 * 10**9, 500_000)
+TOOLKIT_ARCHIVE = ArchiveLimit(64 * 10**9, 500_000)
+BUNDLE = ArchiveLimit(256 * 10**9, 1_000_000)
+
+
+class TooLargeError(ValueError):
+    """The text goes on from the file's name."""
+
+    def __init__(self, limit: str) -> None:
+        super().__init__(f"it is over the limit of {limit}")
+
+
+def read_whole(path: Path, limit: int) -> bytes:
+    """A pipe or a device has no size to go by, so it is read up to the limit."""
+    if path.stat().st_size > limit:
+        raise TooLargeError(in_units(limit))
+    content = bytearray()
+    with path.open("rb") as file:
+        while chunk := file.read(1 << 20):
+            content += chunk
+            if len(content) > limit:
+                raise TooLargeError(in_units(limit))
+    return bytes(content)
+
+
+def members(archive: "tarfile.TarFile", limit: ArchiveLimit) -> Iterator["tarfile.TarInfo"]:
+    """A member that would pass the limit is refused by its header, before it is unpacked."""
+    size = 0
+    for count, member in enumerate(archive, 1):
+        size += max(member.size, 0)
+        if size > limit.unpacked:
+            raise TooLargeError(f"{in_units(limit.unpacked)} unpacked")
+        if count > limit.members:
+            raise TooLargeError(f"{limit.members:,} members")
+        yield member

@@ -1,0 +1,1 @@
+"""Wheel files, and the output folder that holds a set of them."""

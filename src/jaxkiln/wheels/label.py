@@ -1,0 +1,179 @@
+"""Giving a wheel a local version, and the same bytes wherever and whenever it is made.
+
+Only the metadata changes. Upstream's own ways differ by era, and most of them corrupt
+`jax.__version_info__`, which other libraries compare.
+"""
+
+import base64
+import copy
+import csv
+import hashlib
+import io
+import re
+import struct
+import zipfile
+import zlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from email.parser import BytesHeaderParser
+from pathlib import Path
+from typing import IO
+
+from packaging.utils import canonicalize_name
+
+from jaxkiln.model.plan import WheelSpec
+from jaxkiln.util.errors import StepError
+
+_EPOCH = (1980, 1, 1, 0, 0, 0)
+_CHUNK = 1 << 20
+_SIZES_FOLLOW_DATA = 0x08
+_LOCAL_HEADER = struct.Struct("<26xHH")  # it ends with the lengths of the name and the extra field
+_EXACT_REQUIREMENT = re.compile(rb"^(Requires-Dist: *([\w.-]+) *\(? *== *)[\w.+!]+", re.MULTILINE)
+
+
+def full_version(spec: WheelSpec) -> str:
+    return f"{spec.version}+{spec.label}" if spec.label else spec.version
+
+
+def relabel(
+    wheel: Path,
+    spec: WheelSpec,
+    siblings: Sequence[WheelSpec],
+    folder: Path,
+    replacements: Mapping[str, Path] | None = None,
+) -> Path:
+    """Write `wheel` anew in `folder`. Where it pins one of `siblings`, the pin gets its label.
+
+    `replacements` has new contents for some members. The wheel is then a finished one, whose
+    other members are copied without compressing them again.
+    """
+    name, _, tags = wheel.name.split("-", 2)
+    target = folder / f"{name}-{full_version(spec)}-{tags}"
+    record_name = f"{name}-{full_version(spec)}.dist-info/RECORD"
+    with _opened(wheel) as old, zipfile.ZipFile(target, "w") as new:
+        info_folder = _info_folder(old)
+        old_stem = info_folder.removesuffix(".dist-info")
+        recorded = {} if replacements is None else _record_rows(old, info_folder)
+        rows = []
+        members = [m for m in old.infolist() if not m.is_dir()]
+        for member in sorted(members, key=lambda m: (m.filename.startswith(old_stem), m.filename)):
+            path, size = member.filename, member.file_size
+            if path.startswith((f"{info_folder}/", f"{old_stem}.data/")):
+                path = f"{name}-{full_version(spec)}{path.removeprefix(old_stem)}"
+            if path == record_name:
+                continue
+            chunks: Iterable[bytes]
+            if member.filename == f"{info_folder}/METADATA":
+                chunks = [_with_versions(old.read(member), spec, siblings)]
+            elif replacements and (file := replacements.get(path)):
+                chunks, size = _chunks(file.open("rb")), file.stat().st_size
+            elif path in recorded:
+                _copy_compressed(wheel, member, new)
+                rows.append((path, recorded[path], size))
+                continue
+            else:
+                chunks = _chunks(old.open(member))
+            rows.append(_write(new, path, chunks, size, bool(member.external_attr >> 16 & 0o100)))
+        record = io.StringIO()
+        csv.writer(record, lineterminator="\n").writerows([*rows, (record_name, "", "")])
+        _write(new, record_name, [record.getvalue().encode()], 0, executable=False)
+    return target
+
+
+def declared_requirements(wheel: Path) -> list[str]:
+    with _opened(wheel) as archive:
+        metadata = archive.read(f"{_info_folder(archive)}/METADATA")
+    return [
+        str(line) for line in BytesHeaderParser().parsebytes(metadata).get_all("Requires-Dist", [])
+    ]
+
+
+def member_names(wheel: Path) -> set[str]:
+    with _opened(wheel) as archive:
+        return set(archive.namelist())
+
+
+def python_files(wheel: Path) -> dict[str, bytes]:
+    with _opened(wheel) as archive:
+        return {name: archive.read(name) for name in archive.namelist() if name.endswith(".py")}
+
+
+def read_member(wheel: Path, member: str) -> bytes:
+    with _opened(wheel) as archive:
+        return archive.read(member)
+
+
+@contextmanager
+def _opened(wheel: Path) -> Iterator[zipfile.ZipFile]:
+    try:
+        with zipfile.ZipFile(wheel) as archive:
+            yield archive
+    except (zipfile.BadZipFile, zlib.error) as error:
+        raise StepError(
+            "bad-wheel",
+            f"{wheel} is not a whole wheel: {error}.",
+            remedy="check the disk's free space, delete that file and build again.",
+        ) from error
+
+
+def _info_folder(archive: zipfile.ZipFile) -> str:
+    for name in archive.namelist():
+        if re.fullmatch(r"[^/]+\.dist-info/METADATA", name):
+            return name.partition("/")[0]
+    raise zipfile.BadZipFile("it has no METADATA")
+
+
+def _chunks(file: IO[bytes]) -> Iterator[bytes]:
+    with file:
+        yield from iter(lambda: file.read(_CHUNK), b"")
+
+
+def _record_rows(archive: zipfile.ZipFile, info_folder: str) -> dict[str, str]:
+    """The hash that RECORD has for each member."""
+    rows = csv.reader(archive.read(f"{info_folder}/RECORD").decode().splitlines())
+    return {row[0]: row[1] for row in rows if len(row) > 1 and row[1]}
+
+
+def _copy_compressed(wheel: Path, member: zipfile.ZipInfo, archive: zipfile.ZipFile) -> None:
+    """zipfile has no call for this, and jaxlib would take half a minute to compress again."""
+    assert archive.fp
+    info = copy.copy(member)
+    info.header_offset, info.extra = archive.fp.tell(), b""
+    info.flag_bits &= ~_SIZES_FOLLOW_DATA
+    archive.fp.write(info.FileHeader())
+    with wheel.open("rb") as source:
+        source.seek(member.header_offset)
+        source.seek(sum(_LOCAL_HEADER.unpack(source.read(_LOCAL_HEADER.size))), io.SEEK_CUR)
+        for start in range(0, member.compress_size, _CHUNK):
+            archive.fp.write(source.read(min(_CHUNK, member.compress_size - start)))
+    archive.filelist.append(info)
+    archive.start_dir = archive.fp.tell()
+
+
+def _with_versions(metadata: bytes, spec: WheelSpec, siblings: Sequence[WheelSpec]) -> bytes:
+    versions = {sibling.name: full_version(sibling).encode() for sibling in siblings}
+
+    def pin(match: re.Match[bytes]) -> bytes:
+        version = versions.get(canonicalize_name(match[2].decode()))
+        return match[1] + version if version else match[0]
+
+    own = f"Version: {full_version(spec)}".encode()
+    return _EXACT_REQUIREMENT.sub(pin, re.sub(rb"(?m)^Version: \S+", own, metadata, count=1))
+
+
+def _write(
+    archive: zipfile.ZipFile, path: str, chunks: Iterable[bytes], size: int, executable: bool
+) -> tuple[str, str, int]:
+    """Add one member, and return its row of RECORD. `size` tells zipfile if it needs ZIP64."""
+    info = zipfile.ZipInfo(path, _EPOCH)
+    info.create_system = 3
+    info.external_attr = (0o100755 if executable else 0o100644) << 16
+    info.compress_type = zipfile.ZIP_DEFLATED
+    info.file_size = size
+    digest = hashlib.sha256()
+    with archive.open(info, "w") as file:
+        for chunk in chunks:
+            digest.update(chunk)
+            file.write(chunk)
+    encoded = base64.urlsafe_b64encode(digest.digest()).rstrip(b"=").decode()
+    return path, f"sha256={encoded}", info.file_size

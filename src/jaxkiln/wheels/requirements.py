@@ -1,0 +1,100 @@
+"""The packages that a wheel set needs beside its own wheels."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+
+from jaxkiln.model.checkout import Checkout
+from jaxkiln.model.common import Cuda, Finding
+from jaxkiln.model.knowledge import Cap, Nvidia
+from jaxkiln.model.versions import find_release
+
+_LIBRARIES = ("cublas", "cufft", "cusolver", "cusparse")
+_NUMBERED_LIKE_CUDA = ("cuda-cupti", "cuda-nvcc", "cuda-nvrtc", "cuda-runtime")
+
+
+def caps_for(checkout: Checkout, caps: Iterable[Cap]) -> tuple[str, ...]:
+    own = (cap for cap in caps if cap.project == checkout.project)
+    return tuple(cap.requirement for cap in own if checkout.version in SpecifierSet(cap.versions))
+
+
+def without_nvidia(caps: Iterable[str]) -> tuple[str, ...]:
+    return tuple(cap for cap in caps if not cap.startswith("nvidia-"))
+
+
+def cuda_runtime(
+    cuda: Cuda, nvidia: Nvidia, declared: Iterable[str], caps: Iterable[str]
+) -> tuple[tuple[str, ...], tuple[Finding, ...]]:
+    """NVIDIA's packages for this CUDA, within what the wheels declare and what JAX can import.
+
+    `declared` holds the Requires-Dist lines of the set's native wheels.
+    """
+    if cuda.major < 11:
+        notice = f"NVIDIA has no Python packages for CUDA {cuda.version}."
+        return (), (Finding("no-runtime-packages", "note", notice, "use the installed toolkit."),)
+
+    pins = _pins(cuda, nvidia)
+    limits: dict[str, SpecifierSet] = {}
+    for requirement in map(Requirement, declared):
+        if (name := canonicalize_name(requirement.name)).startswith("nvidia-"):
+            limits[name] = limits.get(name, SpecifierSet()) & requirement.specifier
+            pins.setdefault(name, None)
+    for requirement in map(Requirement, caps):
+        name = canonicalize_name(requirement.name)
+        limits[name] = limits.get(name, SpecifierSet()) & requirement.specifier
+
+    lines, findings = [], []
+    for package, pin in sorted(pins.items()):
+        limit = limits.get(package, SpecifierSet())
+        # A pin such as 13.1.* fits if the newest version that it could stand for does.
+        if pin and pin.replace("*", "999") in limit:
+            lines.append(f"{package}=={pin}")
+            continue
+        lines.append(f"{package}{limit}")
+        if pin:
+            notice = f"These wheels need {package}{limit}, so the requested {pin} is not used."
+            remedy = "to keep to one release, choose a --cuda and --cudnn that this JAX supports."
+            findings.append(Finding("runtime-version-replaced", "warning", notice, remedy))
+    return tuple(lines), tuple(findings)
+
+
+def nvidia_named_in(setup_py: str, cuda: Cuda) -> list[str]:
+    """What the plugin will declare, read from its setup file before there is a wheel to ask."""
+    pattern = r"[\"'](nvidia-[a-z-]+?)(-cu(?:\d+|\{\w+\})|\{\w+\})(\{\w+\})?([<>=!\d., ]*)[\"']"
+    lines = []
+    for name, suffix, _, limits in re.findall(pattern, setup_py):
+        has_suffix = cuda.major < 13 or suffix.startswith("-cu")
+        lines.append(f"{name}{f'-cu{cuda.major}' * has_suffix}{limits}")
+    return lines
+
+
+def exact_pin(name: str, version: str) -> str:
+    """`==1.0` would accept a patched 1.0+p1 that is installed already; `===1.0` does not."""
+    return f"{name}{'==' if '+' in version else '==='}{version}"
+
+
+def requirements_text(wheels: Sequence[tuple[str, str]], others: Sequence[str]) -> str:
+    """`wheels` pairs each exact pin with its file. pip reads `.` as this file's folder."""
+    lines = ["# Install this set with: pip install -r requirements.txt", "--find-links ."]
+    lines += [f"{pin}  # {file}" for pin, file in wheels]
+    return "\n".join([*lines, *others, ""])
+
+
+def _pins(cuda: Cuda, nvidia: Nvidia) -> dict[str, str | None]:
+    release = find_release(nvidia.cuda, cuda.version)
+    versions: dict[str, str | None] = dict(release.wheels) if release else {}
+    if not versions:
+        versions = {
+            **dict.fromkeys(_LIBRARIES),
+            **dict.fromkeys(_NUMBERED_LIKE_CUDA, f"{cuda.series}.*"),
+        }
+        if cuda.major >= 13:  # split off from nvcc, which does not pin it
+            versions["nvvm"] = f"{cuda.series}.*"
+    suffix = f"-cu{cuda.major}" if cuda.major < 13 else ""
+    pins = {f"nvidia-{component}{suffix}": pin for component, pin in versions.items()}
+    cudnn = find_release(nvidia.cudnn, cuda.cudnn) if cuda.cudnn else None
+    unlisted = cuda.cudnn and ".".join(cuda.cudnn.split(".")[:3]) + ".*"
+    return {**pins, f"nvidia-cudnn-cu{cuda.major}": cudnn.full if cudnn else unlisted}

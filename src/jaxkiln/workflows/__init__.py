@@ -1,1 +1,0 @@
-"""The order in which steps run for each task."""

@@ -1,1 +1,0 @@
-"""bisect: the first bad commit, with as few native builds as will do."""

@@ -1,1 +1,0 @@
-"""bundle, and building from one."""

@@ -1,1 +1,0 @@
-"""fetch, install and purge."""

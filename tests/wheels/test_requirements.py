@@ -1,0 +1,38 @@
+from jaxkiln.config import tables
+from jaxkiln.model.checkout import Checkout
+from jaxkiln.model.common import Cuda
+from jaxkiln.wheels.requirements import caps_for, cuda_runtime
+
+
+def runtime(cuda, cudnn, declared=(), jax="0.10.2"):
+    caps = caps_for(Checkout(jax, jax, jax), tables.packages().caps)
+    lines, findings = cuda_runtime(Cuda(cuda, cudnn), tables.nvidia(), declared, caps)
+    return set(lines), " ".join(finding.evidence for finding in findings)
+
+
+def test_the_packages_of_the_requested_release():
+    lines, warnings = runtime("12.4.0", "9.5.0", ["nvidia-nccl-cu12>=2.18; extra == 'x'", "scipy"])
+    assert {
+        "nvidia-cublas-cu12==12.4.2.65",
+        "nvidia-nvjitlink-cu12==12.4.99",
+        "nvidia-cudnn-cu12==9.5.0.50",
+        "nvidia-nccl-cu12>=2.18",
+    } < lines
+    assert not warnings and "scipy" not in lines
+
+
+def test_the_wheels_own_limits_win_and_that_is_said():
+    lines, warnings = runtime("12.4.0", "9.5.0", ["nvidia-cudnn-cu12>=9.8"])
+    assert "nvidia-cudnn-cu12>=9.8" in lines and "9.5.0.50 is not used" in warnings
+
+
+def test_an_nvcc_that_old_jax_cannot_import_is_avoided():
+    assert "nvidia-cuda-nvcc-cu12<12.9" in runtime("12.9.1", None, jax="0.4.35")[0]
+    assert "nvidia-cuda-nvcc-cu12==12.9.86" in runtime("12.9.1", None, jax="0.4.36")[0]
+
+
+def test_other_majors_and_releases_without_a_record():
+    assert {"nvidia-cublas==13.0.0.19", "nvidia-nvvm==13.0.48"} < runtime("13.0.0", None)[0]
+    assert {"nvidia-cuda-runtime-cu11==11.8.*", "nvidia-cufft-cu11"} < runtime("11.8", "8.6")[0]
+    assert {"nvidia-cudnn-cu13==9.99.0.*", "nvidia-nvvm==13.9.*"} < runtime("13.9.0", "9.99.0")[0]
+    assert runtime("10.2", "8.2")[0] == set()

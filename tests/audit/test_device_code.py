@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jaxkiln.audit import cubin, device_code
-from jaxkiln.audit.refusal import DamagedError, OversizedError
+from jaxkiln.audit import device_code
+from jaxkiln.audit.archive import DamagedError, OversizedError
 from tests import rig
 from tests.support.made_wheels import make_fatbin
 from tests.support.project import REPOSITORY
@@ -84,11 +84,11 @@ def test_a_fatbin_that_is_cut_anywhere_is_refused(targets, data):
 
 @given(st.binary(max_size=200), st.integers(1, 100))
 def test_unpacking_any_bytes_stops_at_the_size(block, size):
-    assert len(cubin.lz4_start(block, size)) <= size
+    assert len(device_code.lz4_start(block, size)) <= size
 
 
 def test_lz4_repeats_what_it_has_just_written():
-    assert cubin.lz4_start(b"\x2fab\x02\x00\x01\x10c", 99) == b"ab" * 11 + b"c"
+    assert device_code.lz4_start(b"\x2fab\x02\x00\x01\x10c", 99) == b"ab" * 11 + b"c"
 
 
 def test_endless_empty_containers_are_refused(monkeypatch):

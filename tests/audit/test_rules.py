@@ -9,7 +9,7 @@ import pytest
 
 from jaxkiln.audit.run import audit_failure, audit_folder, audit_set
 from jaxkiln.config import paths
-from jaxkiln.model.common import Cuda
+from jaxkiln.model.machine import Cuda
 from jaxkiln.util.files import sha256_of
 from tests import rig
 from tests.support.made_wheels import (

@@ -4,7 +4,7 @@ import re
 import pytest
 
 from jaxkiln.bazel.binary import download_bazel, download_place, find_bazel
-from jaxkiln.bazel.progress import Meter
+from jaxkiln.bazel.watch import Meter
 from jaxkiln.util.errors import HostError, StepError
 from tests.support.project import write_script
 

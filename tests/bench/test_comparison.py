@@ -8,7 +8,7 @@ from random import Random
 import pytest
 from scipy import stats
 
-from jaxkiln.bench import intervals
+from jaxkiln.bench import comparison
 from jaxkiln.bench.comparison import alpha_for, compare, judge_paired
 from jaxkiln.bench.results import Timing
 from jaxkiln.util.errors import InputError
@@ -17,7 +17,7 @@ from tests.support.bench_results import TEMPLATE, first, interleaved, run_of, st
 
 def looks(timings, workloads=1):
     """The row after each process, as the sampler sees it."""
-    for count in range(intervals.FEWEST_PROCESSES, len(timings[0].processes) + 1):
+    for count in range(comparison.FEWEST_PROCESSES, len(timings[0].processes) + 1):
         yield judge_paired(*(first(timing, count) for timing in timings), alpha_for(workloads))
 
 
@@ -39,7 +39,7 @@ def apart(base, new, base_load=0.0, new_load=0.0):
 
 
 def test_the_looks_share_the_error_rate_between_them():
-    assert 0.999 < sum(map(intervals.share_of_look, range(3, 100_000))) <= 1
+    assert 0.999 < sum(map(comparison.share_of_look, range(3, 100_000))) <= 1
 
 
 def test_all_intervals_on_the_way_hold_at_once():
@@ -109,7 +109,7 @@ def test_without_drift_separate_runs_get_welchs_interval():
     base, new = [1.0, 1.3, 0.9, 1.1], [1.4, 2.0, 1.5, 1.2, 1.9, 1.6]
     logs = ([math.log(time) for time in side] for side in (new, base))
     welch = stats.ttest_ind(*logs, equal_var=False).confidence_interval(0.99)
-    ours = intervals.separate([[time] for time in base], [[9, time] for time in new], 0.01, (0, 0))
+    ours = comparison.separate([[time] for time in base], [[9, time] for time in new], 0.01, (0, 0))
     assert [ours.low, ours.high] == pytest.approx([math.exp(bound) for bound in welch])
 
 

@@ -13,11 +13,10 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from jaxkiln.bench.bench_files import add_to_history, read_history, read_run, write_run
-from jaxkiln.bench.results import Timing
+from jaxkiln.bench.results import Timing, add_to_history, read_history, read_run, write_run
 from jaxkiln.bench.run import judged
 from jaxkiln.cli.commands.speed import write_reports
-from jaxkiln.util import markdown
+from jaxkiln.util.text import markdown_escape, markdown_table
 from tests.support.bench_results import STORED, TEMPLATE, run_of, steady
 
 HOSTILE = "<script>x</script>|[a](b)$\\frac{$\"'\x1b[2J\n# 字"
@@ -43,18 +42,18 @@ class Page(HTMLParser):
 @example("1. __a__ ![b](c) `d` ~~e~~")
 def test_escaped_markdown_shows_as_the_text(text):
     for source, tags in (
-        (markdown.escape(text), ["p"]),
-        (f"- {markdown.escape(text)}", ["ul", "li"]),
-        (markdown.table([text], []), ["table", "thead", "tr", "th"]),
+        (markdown_escape(text), ["p"]),
+        (f"- {markdown_escape(text)}", ["ul", "li"]),
+        (markdown_table([text], []), ["table", "thead", "tr", "th"]),
     ):
         page = Page(GITHUB.render(source))
         assert (page.tags, page.text.replace("\u2060", "").split()) == (tags, text.split())
 
 
 def test_markdown_gives_github_nothing_to_link_and_leaves_names_readable():
-    shown = Page(GITHUB.render(markdown.escape("@you #12 https://a.test www.a.test :smile:"))).text
+    shown = Page(GITHUB.render(markdown_escape("@you #12 https://a.test www.a.test :smile:"))).text
     assert not re.search(r"[@#]\w|://|www\.|:\w+:", shown)
-    assert markdown.escape("0001-mlp_step.patch 0.4.35") == "0001-mlp_step.patch 0.4.35"
+    assert markdown_escape("0001-mlp_step.patch 0.4.35") == "0001-mlp_step.patch 0.4.35"
 
 
 def test_hostile_text_stays_text_and_the_trend_keeps_to_one_machine(tmp_path):

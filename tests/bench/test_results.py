@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from jaxkiln.bench.bench_files import add_to_history, read_history, read_run, run_data
+from jaxkiln.bench.results import add_to_history, read_history, read_run, run_data
 from jaxkiln.util.errors import InputError
 from tests.support.bench_results import STORED, TEMPLATE
 from tests.support.project import replace_in

@@ -8,12 +8,12 @@ import psutil
 import pytest
 
 from jaxkiln.bench import sampling
-from jaxkiln.bench.bench_files import read_history, read_run
 from jaxkiln.bench.comparison import compare
 from jaxkiln.bench.published_set import release_for
+from jaxkiln.bench.results import read_history, read_run
 from jaxkiln.bench.run import BenchRequest, benchmark, check_names
 from jaxkiln.index.settings import IndexSettings
-from jaxkiln.model.common import Python
+from jaxkiln.model.machine import Python
 from tests.support.bench_results import stand_in_set
 from tests.support.project import BIN, new_file
 

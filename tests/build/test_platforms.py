@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from jaxkiln.config import tables
-from jaxkiln.host import jetson, machine, rocm, traits
+from jaxkiln.host import jetson, machine, system, toolkits
 from jaxkiln.host.system import read_system
 from jaxkiln.model.machine import Driver
 from jaxkiln.util.errors import HostError
@@ -312,20 +312,20 @@ def test_rocm_and_its_gpus_are_found(tmp_path, monkeypatch):
     files = {f"opt/rocm-{v}/.info/version": f"{v}-66\n" for v in ("6.4.1", "7.0.2")}
     for node, number in enumerate((0, 90010, 110001)):
         files[f"{nodes}/{node}/properties"] = f"simd_count 4\ngfx_target_version {number}\n"
-    found = rocm.find_rocm("7", None, lay_out(tmp_path, files))
+    found = toolkits.find_rocm("7", None, lay_out(tmp_path, files))
     assert (found.version, found.gpus) == ("7.0.2", ("gfx90a", "gfx1101"))
     with pytest.raises(HostError, match="/dev/kfd"):
-        rocm.require_gpu(tmp_path)
+        toolkits.require_gpu(tmp_path)
 
 
 def test_the_links_of_cuda_on_macos_and_the_proxies(tmp_path):
     names = ("cuda/lib/libcudnn.5.dylib", "cuda/lib/libcuda.dylib", "lib/libcudnn.5.dylib")
     root = lay_out(tmp_path, {f"usr/local/{name}": "" for name in names})
     missing = "/usr/local/cuda/lib/libcudnn.5, /usr/local/lib/libcuda.1.dylib"
-    assert traits.missing_cuda_links(root) == missing
+    assert system.missing_cuda_links(root) == missing
     for value in ("proxy:8080", "http://me:p@ss@proxy:8080", "http://me:p#ss@proxy:8080"):
-        assert traits.bad_proxies({"https_proxy": value, "NO_PROXY": "x"}) == "https_proxy"
-    assert traits.bad_proxies({"HTTP_PROXY": "http://me:p%40ss@proxy:8080"}) == ""
+        assert system.bad_proxies({"https_proxy": value, "NO_PROXY": "x"}) == "https_proxy"
+    assert system.bad_proxies({"HTTP_PROXY": "http://me:p%40ss@proxy:8080"}) == ""
 
 
 def test_a_published_rocm_set_never_passes_gpu_smoke_without_an_amd_gpu(project):

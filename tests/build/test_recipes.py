@@ -7,7 +7,7 @@ import pytest
 from jaxkiln.build.recipes import RECIPES
 from jaxkiln.build.recipes.recipe import NativeBuild
 from jaxkiln.config import tables
-from jaxkiln.model.common import Compiler, Cuda, LocalToolkit, Python
+from jaxkiln.model.machine import Compiler, Cuda, LocalToolkit, Python
 from jaxkiln.model.plan import Jobs, Toolchain
 from jaxkiln.model.workdir import Workdir
 from jaxkiln.upstream.releases import known_release

@@ -5,7 +5,7 @@ import zipfile
 import pytest
 
 from jaxkiln.config import tables
-from jaxkiln.model.common import Rocm
+from jaxkiln.model.machine import Rocm
 from jaxkiln.upstream.releases import known_release
 from tests.doctor.test_examine import lay_out
 from tests.miniature.history import HERE

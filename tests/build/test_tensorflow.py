@@ -12,7 +12,7 @@ from jaxkiln.index.settings import read_settings
 from jaxkiln.model.checkout import Checkout
 from jaxkiln.smoke.checks import run_checks
 from jaxkiln.util.files import link_or_copy
-from jaxkiln.wheels.wheel_set import describe_set
+from jaxkiln.wheels.output_folder import describe_set
 from tests import rig
 from tests.miniature.tensorflow_history import make_tensorflow
 from tests.support.project import FOUR, edit, findings, replace_in, write_script

@@ -3,7 +3,7 @@
 import pytest
 
 from jaxkiln.build.toolkit import make_view
-from jaxkiln.model.common import LocalToolkit
+from jaxkiln.model.machine import LocalToolkit
 from tests.doctor.test_examine import lay_out
 
 MULTIARCH = "lib/x86_64-linux-gnu"

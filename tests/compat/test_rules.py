@@ -9,16 +9,13 @@ from hypothesis import strategies as st
 
 from jaxkiln.build.recipes import RECIPES
 from jaxkiln.compat import host_rules
-from jaxkiln.compat.choose import choose_cuda
-from jaxkiln.compat.combinations import check_versions
-from jaxkiln.compat.ground import Ground
-from jaxkiln.compat.python import choose_python
-from jaxkiln.compat.table import capabilities_of, combinations
+from jaxkiln.compat.choose import choose_cuda, choose_python
+from jaxkiln.compat.combinations import capabilities_of, check_versions, combinations
+from jaxkiln.compat.rules import Ground
 from jaxkiln.config import tables
 from jaxkiln.config.loading import load_request
-from jaxkiln.model.common import Compiler, Cuda, Python
-from jaxkiln.model.machine import Driver, Gpu, InstalledCudnn
-from jaxkiln.upstream.hermetic import read_lists
+from jaxkiln.model.machine import Compiler, Cuda, Driver, Gpu, InstalledCudnn, Python
+from jaxkiln.upstream.checkout import read_lists
 from jaxkiln.upstream.releases import known_release
 from jaxkiln.util.errors import InputError
 

@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 
 from jaxkiln.bundle.archive import Contents
-from jaxkiln.config import formats, tables
+from jaxkiln.config import formats, locks, tables
 from jaxkiln.host.host_file import read_host_file
 from jaxkiln.host.receipts import read_receipts
-from jaxkiln.store.stores import Entry
+from jaxkiln.store.entry import Entry
 from jaxkiln.upstream.releases import known_release
 from jaxkiln.util.errors import InputError
 from tests.support.project import REPOSITORY, replace_in
@@ -22,7 +22,7 @@ STORED = Path(__file__).parents[1] / "base/stored"
 @pytest.mark.parametrize("name", ["1.lock", "1-downloads.lock"])
 def test_a_format_1_lock_opens_whole(tmp_path, name):
     stored = STORED / name
-    formats.write_lock(tmp_path / name, formats.read_lock(stored), formats.read_downloads(stored))
+    locks.write_lock(tmp_path / name, locks.read_lock(stored), locks.read_downloads(stored))
     assert (tmp_path / name).read_text() == stored.read_text()
 
 
@@ -83,6 +83,6 @@ def test_a_lock_with_merge_markers(project):
 
 @pytest.mark.parametrize("name", ["default", "cpu", "quick"])
 def test_the_shipped_locks_agree_with_the_tables(name):
-    lock = formats.read_lock(REPOSITORY / f"configs/{name}.lock")
+    lock = locks.read_lock(REPOSITORY / f"configs/{name}.lock")
     known = known_release(tables.releases(), lock.ref)
     assert (lock.commit, lock.xla) == (known.commit, known.checkout.xla.pin)

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from jaxkiln.diagnose import explain
-from jaxkiln.diagnose.diagnosis import diagnose_log
+from jaxkiln.diagnose.examine import diagnose_log
 from jaxkiln.util.errors import InputError
 from tests.logs import FOLDER, diagnosed
 

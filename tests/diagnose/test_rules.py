@@ -3,8 +3,7 @@ import re
 import pytest
 
 from jaxkiln.config import paths
-from jaxkiln.diagnose.blocks import blocks
-from jaxkiln.diagnose.matching import Matcher
+from jaxkiln.diagnose.matching import Matcher, blocks
 from jaxkiln.diagnose.rules import ANY_CAUSE, Phrases, fold, load_rules, parse_rules
 from tests.logs import ALL, FOLDER, SAMPLES, diagnosed
 

@@ -2,7 +2,8 @@
 
 import pytest
 
-from jaxkiln.host import health, smi, toolkits
+from jaxkiln.host import gpu as host_gpu
+from jaxkiln.host import health, toolkits
 from jaxkiln.host.system import read_system
 from jaxkiln.model.machine import Driver, Resources
 from tests.support.nvidia.files import cudnn_header, nvcc_script
@@ -79,8 +80,8 @@ def test_a_host_with_no_gpu_can_still_build(project):
 )
 def test_an_nvidia_smi_that_fails_or_hangs(tmp_path, monkeypatch, script, cause, says):
     monkeypatch.setenv("PATH", str(write_script(tmp_path / "nvidia-smi", script).parent))
-    monkeypatch.setattr(smi, "_SECONDS", 1)
-    trouble = smi.read_driver().trouble
+    monkeypatch.setattr(host_gpu, "_SECONDS", 1)
+    trouble = host_gpu.read_driver().trouble
     assert trouble.cause == cause and says in trouble.evidence + trouble.remedy
 
 
@@ -99,7 +100,7 @@ def test_an_nvidia_smi_that_fails_or_hangs(tmp_path, monkeypatch, script, cause,
 )
 def test_what_nvidia_smi_prints(tmp_path, monkeypatch, script, version, capabilities):
     monkeypatch.setenv("PATH", str(write_script(tmp_path / "nvidia-smi", script).parent))
-    driver = smi.read_driver()
+    driver = host_gpu.read_driver()
     assert (driver.version, [gpu.capability for gpu in driver.gpus]) == (version, capabilities)
 
 

@@ -5,11 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from jaxkiln.compat.python import choose_python
+from jaxkiln.compat.choose import choose_python
 from jaxkiln.config import tables
 from jaxkiln.host.jobs import Tuning, choose_jobs, retuned
-from jaxkiln.model.common import Python
-from jaxkiln.model.machine import Resources
+from jaxkiln.model.machine import Python, Resources
 from jaxkiln.model.plan import Jobs, Toolchain
 from jaxkiln.upstream.native import is_native_in_jax as is_native
 from jaxkiln.upstream.releases import known_release

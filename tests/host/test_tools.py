@@ -6,7 +6,7 @@ import uv
 from jaxkiln.host.compiler import check_clangxx, named_compiler
 from jaxkiln.host.machine import resources
 from jaxkiln.host.python import find_interpreter
-from jaxkiln.model.common import Python
+from jaxkiln.model.machine import Python
 from jaxkiln.util.errors import HostError
 from tests import rig
 from tests.support.project import write_script

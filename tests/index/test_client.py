@@ -18,7 +18,7 @@ from jaxkiln.index import published
 from jaxkiln.index.client import Index
 from jaxkiln.index.settings import IndexSettings, read_settings
 from jaxkiln.model.checkout import Checkout
-from jaxkiln.model.common import Python
+from jaxkiln.model.machine import Python
 from jaxkiln.util.errors import HostError, InputError, StepError
 from jaxkiln.util.http import read_page
 from tests.support.file_server import FileServer, answer

@@ -9,7 +9,7 @@ import time
 
 import pytest
 
-from jaxkiln.install.structure import fault_in
+from jaxkiln.install.cache import fault_in
 from tests import rig
 from tests.support.nvidia.chroot import Chroot
 from tests.support.nvidia.files import CUDA_DEB, CUDNN_DEB

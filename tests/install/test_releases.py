@@ -6,9 +6,8 @@ import pytest
 
 from jaxkiln.config import tables
 from jaxkiln.config.loading import load_order
-from jaxkiln.install import urls
-from jaxkiln.install.apt_sources import contrib_source
-from jaxkiln.install.packages import Package, is_driver, removable
+from jaxkiln.install import releases
+from jaxkiln.install.packages import Package, contrib_source, is_driver, removable
 from jaxkiln.install.releases import choose_items, choose_platform, distro_of
 from jaxkiln.model.machine import System
 
@@ -39,7 +38,7 @@ WSL, JETSON = replace(UBUNTU, wsl=True), replace(UBUNTU, jetson=True, machine="a
 def test_the_name_of_an_installer(flags, system, name):
     order = load_order(dict(flag.split("=") for flag in flags.split()))
     (item,), _ = choose_items(order, tables.nvidia())
-    found = urls.repository("", item, choose_platform(order, system, tables.installers())).name
+    found = releases.repository("", item, choose_platform(order, system, tables.installers())).name
     assert found in (name, f"cuda-repo-{name}", f"cuda-{name}")
 
 

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from jaxkiln.cli.tasks import namespace
-from jaxkiln.config.formats import read_lock
+from jaxkiln.config.locks import read_lock
 from jaxkiln.util.files import sha256_of
 from tests import rig
 from tests.miniature.moving import add_workload, with_numerics, without_bazel

@@ -16,8 +16,8 @@ import pytest
 
 import jaxkiln
 from jaxkiln.bazel import leftovers, rehearsal
-from jaxkiln.model.common import Command
 from jaxkiln.util import files, process
+from jaxkiln.util.command import Command
 from jaxkiln.util.errors import HostError
 from jaxkiln.util.http import local_path
 

@@ -16,7 +16,7 @@ import pytest
 
 from jaxkiln.index.client import Index
 from jaxkiln.index.settings import IndexSettings
-from jaxkiln.publish.catalogue import CATALOGUE
+from jaxkiln.publish.pages import CATALOGUE
 from jaxkiln.publish.run import add_to_index, check_index
 from jaxkiln.publish.static_index import StaticIndex
 from jaxkiln.util.errors import InputError, StepError

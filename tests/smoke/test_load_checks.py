@@ -8,8 +8,9 @@ from pathlib import Path
 import pytest
 
 from jaxkiln.host.python import running_python
-from jaxkiln.model.common import Cuda, PatchState
+from jaxkiln.model.machine import Cuda
 from jaxkiln.model.manifest import PatchFile
+from jaxkiln.model.patch import PatchState
 from jaxkiln.patches.parse import parse_patch
 from jaxkiln.util.files import remove
 from tests.logs import FOLDER

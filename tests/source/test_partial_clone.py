@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from jaxkiln.source import clone, contents, history
+from jaxkiln.source import clone, contents
 from jaxkiln.util.errors import InputError
 from tests.miniature import git
 from tests.miniature.moving import without_bazel
@@ -126,11 +126,11 @@ def test_a_checkout_has_its_own_commit_and_a_full_source_adds_the_rest(ours, for
         contents.read_text(ours, old, "jax/version.py")
     if kind == "tree:0":
         with pytest.raises(InputError, match="lacks folders"):
-            history.first_parents(ours, newest, old)
+            contents.first_parents(ours, newest, old)
 
     clone.fetch(ours, str(fork.path), "main")
     assert "0.4.35" in contents.read_text(ours, old, "jax/version.py")
-    assert history.first_parents(ours, newest, old)[-1].id == newest
+    assert contents.first_parents(ours, newest, old)[-1].id == newest
 
 
 @pytest.mark.parametrize("kind", ["blob:none", "tree:0"])

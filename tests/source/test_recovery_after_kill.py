@@ -10,7 +10,7 @@ from jaxkiln.source import clone
 from jaxkiln.source.worktree import Record, WorkTree
 from jaxkiln.util.files import sha256_of, write_atomically
 from jaxkiln.util.git import Git
-from jaxkiln.wheels.publish import publish
+from jaxkiln.wheels.output_folder import publish
 from tests.speed._wholeness import half_written
 
 

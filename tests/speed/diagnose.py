@@ -14,7 +14,7 @@ from dataclasses import dataclass
 MB = 1_000_000
 MOST_MEGABYTES = 150
 MOST_GROWTH = 1.5
-READER = "from jaxkiln.diagnose.diagnosis import diagnose_log; print(diagnose_log('-')[0].cause)"
+READER = "from jaxkiln.diagnose.examine import diagnose_log; print(diagnose_log('-')[0].cause)"
 FAILURE = b"\ngcc: fatal error: Killed signal terminated program cc1plus\n"
 Log = Callable[[int], Iterator[bytes]]
 

@@ -21,8 +21,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from jaxkiln.config.formats import read_manifest
-from jaxkiln.model.common import PatchState
 from jaxkiln.model.manifest import Manifest, PatchFile
+from jaxkiln.model.patch import PatchState
 from jaxkiln.patches.parse import parse_patch
 from jaxkiln.smoke.checks import bytecode_folder, seal_bytecode
 from jaxkiln.smoke.load_checks import WholeSet

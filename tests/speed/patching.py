@@ -10,9 +10,8 @@ import tarfile
 import tempfile
 from pathlib import Path
 
-from jaxkiln.smoke.contents import Contents
-from jaxkiln.smoke.installed import records
-from jaxkiln.smoke.venv import site_packages
+from jaxkiln.smoke.loader import Contents
+from jaxkiln.smoke.venv import records, site_packages
 from tests.speed._race import BIN, ROOT, Contender, race, run
 
 

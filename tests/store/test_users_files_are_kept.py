@@ -7,8 +7,7 @@ import pytest
 from jaxkiln.bundle.archive import check_target
 from jaxkiln.config import paths
 from jaxkiln.install.redist import assemble, take_away
-from jaxkiln.store.clean import clean
-from jaxkiln.store.inventory import marked_as_ours
+from jaxkiln.store.clean import clean, marked_as_ours
 from jaxkiln.util.errors import InputError
 from tests.support.project import snapshot, write_script
 

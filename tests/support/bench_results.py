@@ -6,8 +6,7 @@ import zipfile
 from dataclasses import replace
 from pathlib import Path
 
-from jaxkiln.bench.bench_files import read_run
-from jaxkiln.bench.results import Timing
+from jaxkiln.bench.results import Timing, read_run
 from jaxkiln.config.formats import MANIFEST, manifest_text, read_manifest
 from jaxkiln.model.manifest import Wheel
 from jaxkiln.util.files import sha256_of

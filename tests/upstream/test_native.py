@@ -7,7 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jaxkiln.model.checkout import Checkout, Sources, XlaArchive, XlaPin
-from jaxkiln.model.common import Compiler, Cuda, Host, LocalToolkit, PatchResult, PatchState, Python
+from jaxkiln.model.machine import Compiler, Cuda, Host, LocalToolkit, Python
+from jaxkiln.model.patch import PatchResult, PatchState
 from jaxkiln.upstream import native
 
 WORD = st.text("abcdefgh_", min_size=1, max_size=6)

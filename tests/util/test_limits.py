@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 from jaxkiln.bundle import archive
-from jaxkiln.config.formats import read_lock, read_manifest
+from jaxkiln.config.formats import read_manifest
+from jaxkiln.config.locks import read_lock
 from jaxkiln.install.redist import assemble
 from jaxkiln.source.archives import import_archive
 from jaxkiln.source.clone import open_clone

@@ -1,7 +1,7 @@
 import sys
 
-from jaxkiln.model.common import Command
 from jaxkiln.util import process
+from jaxkiln.util.command import Command
 
 
 def test_a_programs_output_is_logged_without_queries(tmp_path):

@@ -2,8 +2,8 @@ import sys
 
 import psutil
 
-from jaxkiln.model.common import Command
 from jaxkiln.util import process
+from jaxkiln.util.command import Command
 
 
 def test_a_long_log_is_kept_whole_and_passed_on_by_line(tmp_path):

@@ -12,14 +12,14 @@ import psutil
 import pytest
 
 from jaxkiln.host import receipts
-from jaxkiln.util import files, orphans, scratch
+from jaxkiln.util import files, process_group
 
 PRELUDE = """\
 import sys, time
 from pathlib import Path
 from jaxkiln.host import receipts
 from jaxkiln.util import files, process
-from jaxkiln.model.common import Command
+from jaxkiln.util.command import Command
 folder = Path(sys.argv[1])
 def start_a_daemon():
     print(process.ask("sh", "-c", "sleep 100 > /dev/null 2>&1 & echo $!"), flush=True)
@@ -54,14 +54,16 @@ def test_the_next_holder_stops_the_orphans_of_that_run_alone_and_then_repairs(tm
         pass
     shutil.copy(tmp_path / "a.busy-by", tmp_path / "copy.busy-by")
     with files.locked(tmp_path / "copy"):
-        assert orphans.is_running(orphan)
+        assert process_group.is_running(orphan)
     killed.kill()
-    assert killed.wait() == -signal.SIGKILL and orphans.is_running(orphan)
+    assert killed.wait() == -signal.SIGKILL and process_group.is_running(orphan)
     seen = []
     for _ in range(2):
-        with files.locked(tmp_path / "a", repair=lambda: seen.append(orphans.is_running(orphan))):
+        with files.locked(
+            tmp_path / "a", repair=lambda: seen.append(process_group.is_running(orphan))
+        ):
             assert files.has_holder(tmp_path / "a")
-    assert seen == [False] and orphans.is_running(bystander)
+    assert seen == [False] and process_group.is_running(bystander)
 
 
 def test_a_repair_that_is_cut_short_is_made_again(tmp_path):
@@ -77,7 +79,7 @@ def test_a_package_manager_is_left_to_finish(start):
     killed.kill()
     killed.wait()
     with receipts.exclusive():
-        assert orphans.is_running(manager)
+        assert process_group.is_running(manager)
 
 
 def test_only_a_dead_runs_scratch_is_swept(tmp_path, start):
@@ -114,7 +116,7 @@ def test_another_hosts_scratch_is_swept_after_a_week(tmp_path, monkeypatch):
     now = time.time()
     for days, expected in ((6, []), (8, [file])):
         monkeypatch.setattr(time, "time", lambda days=days: now + days * 24 * 3600)
-        assert scratch.abandoned_in(tmp_path) == expected
+        assert files.abandoned_in(tmp_path) == expected
 
 
 def test_a_folder_is_never_seen_half_removed(tmp_path, monkeypatch):

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jaxkiln.cli import runner
-from jaxkiln.util.urls import without_credentials
+from jaxkiln.util.secrets import without_credentials
 from tests.support.file_server import answer
 from tests.support.project import REPOSITORY, write_script
 

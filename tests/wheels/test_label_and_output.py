@@ -14,7 +14,7 @@ from jaxkiln.model.plan import WheelSpec
 from jaxkiln.util.errors import InputError, StepError
 from jaxkiln.util.files import sha256_of
 from jaxkiln.wheels.label import declared_requirements, relabel
-from jaxkiln.wheels.publish import check_output, publish
+from jaxkiln.wheels.output_folder import check_output, publish
 
 PLUGIN, PJRT = (WheelSpec(f"jax-{name}", "1.0", "built", "k1.p2") for name in ("plugin", "pjrt"))
 
@@ -110,7 +110,7 @@ def test_builds_with_different_homes_take_turns_in_one_folder(tmp_path):
 import json, sys
 from pathlib import Path
 from jaxkiln.util.files import sha256_of
-from jaxkiln.wheels.publish import publish
+from jaxkiln.wheels.output_folder import publish
 out, home = map(Path, sys.argv[1:])
 home.mkdir()
 for number in range(60):

@@ -1,6 +1,6 @@
 from jaxkiln.config import tables
 from jaxkiln.model.checkout import Checkout
-from jaxkiln.model.common import Cuda
+from jaxkiln.model.machine import Cuda
 from jaxkiln.wheels.requirements import caps_for, cuda_runtime
 
 

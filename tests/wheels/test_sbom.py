@@ -6,8 +6,9 @@ from cyclonedx.schema import SchemaVersion
 from cyclonedx.validation.json import JsonStrictValidator
 from packageurl import PackageURL
 
-from jaxkiln.model.common import Cuda, PatchState
+from jaxkiln.model.machine import Cuda
 from jaxkiln.model.manifest import Archive
+from jaxkiln.model.patch import PatchState
 from jaxkiln.wheels.sbom import sbom_text
 from tests.support.made_wheels import stored_manifest
 

@@ -9,24 +9,35 @@ from itertools import chain
 from pathlib import Path
 
 from jaxkiln.audit import archive as zipped
-from jaxkiln.audit import device_code, dist_info, foreign
+from jaxkiln.audit import device_code
+from jaxkiln.audit.archive import (
+    DamagedError,
+    Row,
+    algorithm_for,
+    compare,
+    folder_of,
+    read_metadata,
+    read_record,
+)
 from jaxkiln.audit.inspection import Binary, Inspection, Metadata
-from jaxkiln.audit.refusal import DamagedError
 
 _ELF = b"\x7fELF"
 _IN_MEMORY = 16 << 20
 _LIBRARY = re.compile(r"\.(so(\.\d+)*|pyd|dll|dylib)$")
 _MIN_JAXLIB = re.compile(r"^_minimum_jaxlib_version\b[^=\n]*= *[\"']([\d.]{1,32})", re.MULTILINE)
+_MACH_O, _UNIVERSAL = b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe"
+_MACH_O_MACHINES = {0x01000007: "x86_64", 0x0100000C: "aarch64"}
+_PE_MACHINES = {0x8664: "x86_64", 0xAA64: "aarch64", 0x014C: "i686"}
 
 
 def inspect(wheel: Path, scratch: Path) -> Inspection:
     """Raises DamagedError. A large library is unpacked into a nameless file in `scratch`."""
     with zipped.opened(wheel) as archive:
-        metadata, listed = dist_info.read_metadata(archive), dist_info.read_record(archive)
+        metadata, listed = read_metadata(archive), read_record(archive)
         found, binaries, false_libraries = {}, [], []
         for member in (member for member in archive.infolist() if not member.is_dir()):
             path = member.filename
-            algorithm = dist_info.algorithm_for(listed.get(path))
+            algorithm = algorithm_for(listed.get(path))
             digest = hashlib.new(algorithm)
             chunks = _passing(zipped.chunks(archive, member), digest.update)
             if binary := _binary(path, chunks, scratch):
@@ -35,10 +46,10 @@ def inspect(wheel: Path, scratch: Path) -> Inspection:
                 false_libraries.append(path)
             for _ in chunks:
                 pass
-            found[path] = dist_info.Row.of(algorithm, digest.digest(), member.file_size)
+            found[path] = Row.of(algorithm, digest.digest(), member.file_size)
         return Inspection(
             metadata,
-            dist_info.compare(listed, found, dist_info.folder_of(archive)),
+            compare(listed, found, folder_of(archive)),
             tuple(binaries),
             tuple(false_libraries),
             _min_jaxlib(archive),
@@ -48,7 +59,7 @@ def inspect(wheel: Path, scratch: Path) -> Inspection:
 
 def metadata_of(wheel: Path) -> Metadata:
     with zipped.opened(wheel) as archive:
-        return dist_info.read_metadata(archive)
+        return read_metadata(archive)
 
 
 def _passing(chunks: Iterable[bytes], see: Callable[[bytes], None]) -> Iterator[bytes]:
@@ -60,16 +71,16 @@ def _passing(chunks: Iterable[bytes], see: Callable[[bytes], None]) -> Iterator[
 def _binary(path: str, chunks: Iterator[bytes], scratch: Path) -> Binary | None:
     head = next(chunks, b"")
     if not head.startswith((_ELF, device_code.MAGIC)) and not path.endswith(".fatbin"):
-        return foreign.identify(path, head) if _LIBRARY.search(path) else None
+        return identify_foreign(path, head) if _LIBRARY.search(path) else None
     scratch.mkdir(parents=True, exist_ok=True)
     with tempfile.SpooledTemporaryFile(_IN_MEMORY, dir=str(scratch)) as file:
         size = sum(map(file.write, chain([head], chunks)))
         try:
             if not head.startswith(_ELF):
                 return Binary(path, None, device=device_code.read(file, [(0, size)]))
-            from jaxkiln.audit import binaries  # slow to import, and the jax wheel has no ELF
+            from jaxkiln.audit.binaries import read_elf  # slow to import; jax has no ELF file
 
-            return binaries.read(path, file, size)
+            return read_elf(path, file, size)
         except DamagedError as error:
             raise type(error)(f"{path!r} is malformed: {error}") from error
 
@@ -79,3 +90,15 @@ def _min_jaxlib(archive: zipfile.ZipFile) -> str | None:
         return None
     match = _MIN_JAXLIB.search(zipped.text(archive, "jax/version.py"))
     return match[1] if match else None
+
+
+def identify_foreign(path: str, head: bytes) -> Binary | None:
+    def number(offset: int, size: int) -> int:
+        return int.from_bytes(head[offset : offset + size], "little")
+
+    if head.startswith((_MACH_O, _UNIVERSAL)):
+        machine = _MACH_O_MACHINES.get(number(4, 4)) if head.startswith(_MACH_O) else None
+        return Binary(path, "macos", machine, is_read=False)
+    if head.startswith(b"MZ") and head.startswith(b"PE\0\0", header := number(0x3C, 4)):
+        return Binary(path, "windows", _PE_MACHINES.get(number(header + 4, 2)), is_read=False)
+    return None

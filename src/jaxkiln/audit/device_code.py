@@ -1,27 +1,68 @@
-"""The targets in NVIDIA's fatbins. The layout is observed: NVIDIA does not publish it.
+"""Reading NVIDIA's fatbins and cubins. The layout is observed: NVIDIA does not document it.
 
 Containers lie back to back, perhaps with zeros between them. Each has a header and then entries,
 whose own headers are never compressed.
 """
 
+import re
 import struct
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import IO
 
-from jaxkiln.audit import cubin
+from jaxkiln.audit.archive import DamagedError, OversizedError
 from jaxkiln.audit.inspection import DeviceCode
-from jaxkiln.audit.refusal import DamagedError, OversizedError
 from jaxkiln.model.versions import target_order
 
+HEADER = 24
+NOTE_WITHIN = 1 << 16
+# Up to version 7 of NVIDIA's ELF ABI, e_version is the toolkit's release, such as 124.
+_OLD_ABI = re.compile(rb"\x7fELF\x02\x01\x01\x33\x07.{11}(.)\0\0\0", re.DOTALL)
+_NOTE = re.compile(rb"Cuda compilation tools, release (\d{1,3}\.\d{1,2}),")
 MAGIC = (0xBA55ED50).to_bytes(4, "little")
 MAX_HEADERS = 200_000
-
 _CONTAINER = struct.Struct("<4s2xHQ")  # magic, header size, size of the entries
 _ENTRY = struct.Struct("<H2xIQ12xI8xQ")  # kind, header size, payload size, architecture, flags
 _KINDS = {1: "compute", 2: "sm"}  # the others hold code that only a linker can use
 _LZ4, _ZSTD, _EXACT, _FAMILY = 0x2000, 0x8000, 0x100000, 0x200000
 _NOTES_TO_TRY = 8
+
+
+def release_in_header(start: bytes) -> str | None:
+    match = _OLD_ABI.match(start)
+    return "{}.{}".format(*divmod(ord(match[1]), 10)) if match and ord(match[1]) >= 70 else None
+
+
+def release_in_note(start: bytes) -> str | None:
+    match = _NOTE.search(start)
+    return match[1].decode() if match else None
+
+
+def lz4_start(block: bytes, size: int) -> bytes:
+    """Up to `size` bytes from the start of an LZ4 block, which libraries unpack only whole."""
+    out, at = bytearray(), 0
+
+    def length(nibble: int) -> int:
+        nonlocal at
+        more = nibble == 15
+        while more:
+            nibble, more, at = nibble + block[at], block[at] == 255, at + 1
+        return nibble
+
+    with suppress(IndexError):
+        while len(out) < size:
+            token, at = block[at], at + 1
+            literals = length(token >> 4)
+            out += block[at : at + literals]
+            at += literals + 2
+            distance = block[at - 2] | block[at - 1] << 8
+            if not 0 < distance <= len(out):
+                break
+            count = min(length(token & 15) + 4, size)
+            repeated = out[-distance:][:count]
+            out += (repeated * (count // len(repeated) + 1))[:count]
+    return bytes(out[:size])
 
 
 @dataclass(frozen=True)
@@ -46,9 +87,9 @@ def read(file: IO[bytes], spans: Iterable[tuple[int, int]]) -> DeviceCode:
             continue
         groups.setdefault(entry.container, set()).add(entry.target)
         if entry.target.startswith("sm_") and not entry.flags & _ZSTD:
-            release = cubin.release_in_header(_payload(file, entry, cubin.HEADER))
+            release = release_in_header(_payload(file, entry, HEADER))
             if not (release or compilers) and (tries := tries + 1) <= _NOTES_TO_TRY:
-                release = cubin.release_in_note(_payload(file, entry, cubin.NOTE_WITHIN))
+                release = release_in_note(_payload(file, entry, NOTE_WITHIN))
             compilers.update(filter(None, [release]))
     distinct = {tuple(sorted(group, key=target_order)) for group in groups.values()}
     return DeviceCode(tuple(sorted(distinct)), tuple(sorted(compilers)))
@@ -100,4 +141,4 @@ def _payload(file: IO[bytes], entry: _Entry, size: int) -> bytes:
     """Its first bytes, unpacked."""
     file.seek(entry.start)
     data = file.read(min(entry.size, 2 * size))
-    return cubin.lz4_start(data, size) if entry.flags & _LZ4 else data[:size]
+    return lz4_start(data, size) if entry.flags & _LZ4 else data[:size]

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from jaxkiln.audit.subject import Subject, shown, some
-from jaxkiln.model.common import Finding
-from jaxkiln.model.knowledge import Manylinux
+from jaxkiln.audit.inspection import Subject, shown, some
+from jaxkiln.model.findings import Finding
+from jaxkiln.model.table_rows import Manylinux
 from jaxkiln.model.versions import numbers
 
 _TAG = re.compile(r"((?:many|musl)?linux|macosx|win)(\d*(?:_\d+_\d+)?)_?(\w*)")

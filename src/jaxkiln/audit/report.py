@@ -1,15 +1,21 @@
-"""From the inspections of some wheels to their audit."""
+"""Applying the audit rules to inspected wheels, and showing the result as text."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from jaxkiln.audit import gpu_rules, gpus, integrity, platform_rules, set_rules
-from jaxkiln.audit.inspection import Audit, WheelReport
-from jaxkiln.audit.subject import Subject
-from jaxkiln.model.common import Finding
-from jaxkiln.model.findings import by_severity
-from jaxkiln.model.knowledge import Manylinux
+from jaxkiln.audit import gpu_rules, platform_rules, set_rules
+from jaxkiln.audit.inspection import Audit, GpuReport, Subject, WheelReport, shown
+from jaxkiln.model.findings import Finding, by_severity, errors, finding_text
 from jaxkiln.model.manifest import Manifest
+from jaxkiln.model.table_rows import Manylinux
 from jaxkiln.model.versions import capability_number
+from jaxkiln.util.text import labelled_rows
+
+_RUNS = {
+    "native": "runs native code",
+    "ptx": "runs, compiled from PTX at first use",
+    "unknown": "not known",
+    "no": "does not run",
+}
 
 
 def judge(
@@ -28,11 +34,11 @@ def judge(
         if w.role != "jax" and origins.get(w.file) in ("built", "cached", "partial")
     ]
     if manifest:
-        findings += integrity.check_listed(manifest, wheels, files.keys())
+        findings += set_rules.check_listed(manifest, wheels, files.keys())
     findings += set_rules.check_set(wheels)
     for wheel in wheels:
-        findings += integrity.check_name(wheel)
-        findings += integrity.check_contents(wheel)
+        findings += set_rules.check_name(wheel)
+        findings += set_rules.check_contents(wheel)
         findings += platform_rules.check_machine(wheel)
         findings += platform_rules.check_needs(wheel, policies, compiled_by_us=wheel in compiled)
     if manifest:
@@ -40,7 +46,7 @@ def judge(
 
     reports, ours = [], [wheel for wheel in wheels if wheel.role or wheel.groups]
     for gpu in dict.fromkeys(map(capability_number, compute)):
-        report, found = gpus.judge_gpu(gpu, ours, all_read=len(wheels) == len(files))
+        report, found = gpu_rules.judge_gpu(gpu, ours, all_read=len(wheels) == len(files))
         reports.append(report)
         findings += found
     return Audit(
@@ -57,7 +63,7 @@ def _against_manifest(
         yield from gpu_rules.check_compiled(manifest, wheel)
     listed = {wheel.file for wheel in manifest.wheels}
     if manifest.cuda and compiled and listed <= {wheel.file for wheel in wheels}:
-        yield from gpus.check_asked(manifest.cuda, compiled)
+        yield from gpu_rules.check_asked(manifest.cuda, compiled)
     published = [wheel for wheel in wheels if wheel.file in listed and wheel not in compiled]
     yield from gpu_rules.check_runtime(manifest, published)
 
@@ -88,3 +94,37 @@ def _report(wheel: Subject) -> WheelReport:
         glibcxx=need("GLIBCXX"),
         cxxabi=need("CXXABI"),
     )
+
+
+def audit(result: Audit) -> str:
+    count = len(errors(result.findings))
+    verdict = f"The audit failed, with {count} error{'s' * (count > 1)}."
+    parts = (
+        *map(_wheel, result.wheels),
+        "\n".join(map(_gpu, result.gpus)),
+        "\n".join(map(finding_text, result.findings)),
+        verdict if count else "The audit passed. It ran nothing; the task `verify` does.",
+    )
+    return "\n\n".join(filter(None, parts))
+
+
+def _wheel(wheel: WheelReport) -> str:
+    def targets(kind: str) -> str:
+        return " ".join(t.removeprefix(kind) for t in wheel.targets if t.startswith(kind))
+
+    needs = {"glibc ": wheel.glibc, "GLIBCXX_": wheel.glibcxx, "CXXABI_": wheel.cxxabi}
+    unknown = "cannot be read from this wheel" if wheel.targets else None
+    rows = {
+        "machine": " ".join(wheel.machines),
+        "needs": ", ".join(name + version for name, version in needs.items() if version),
+        "cubins": targets("sm_"),
+        "ptx": targets("compute_") or ("none" if wheel.targets else None),
+        "cuda": f"{wheel.cuda}, by {wheel.cuda_from}" if wheel.cuda else unknown,
+        "cudnn": f"{wheel.cudnn}, by {wheel.cudnn_from}" if wheel.cudnn else unknown,
+    }
+    return "\n  ".join([shown(wheel.file), *labelled_rows(rows).splitlines()])
+
+
+def _gpu(gpu: GpuReport) -> str:
+    used = f" ({', '.join(gpu.targets)})" if gpu.targets else ""
+    return f"Capability {gpu.compute}: {_RUNS[gpu.runs]}{used}"

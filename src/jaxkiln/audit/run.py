@@ -1,30 +1,30 @@
-"""audit: what is in some wheels, and whether they are whole and go together. None of it is run."""
+"""audit: inspecting wheels, with a cache by each wheel's sha256."""
 
 import json
 import logging
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
+import msgspec
 from packaging.utils import parse_wheel_filename
 
-from jaxkiln.audit import memory
-from jaxkiln.audit.inspection import Audit, Inspection
-from jaxkiln.audit.refusal import DamagedError
+import jaxkiln
+from jaxkiln.audit.archive import DamagedError
+from jaxkiln.audit.inspection import Audit, Inspection, Subject, shown
 from jaxkiln.audit.report import judge
-from jaxkiln.audit.subject import Subject, shown
 from jaxkiln.config import paths, tables
 from jaxkiln.config.formats import MANIFEST, read_manifest
-from jaxkiln.model.common import Finding
-from jaxkiln.model.findings import refusal
+from jaxkiln.model.findings import Finding, refusal
 from jaxkiln.model.manifest import Manifest
 from jaxkiln.util.errors import InputError, KilnError, StepError
-from jaxkiln.util.files import sha256_of
-
-__all__ = ["Audit", "audit_failure", "audit_folder", "audit_listed", "audit_set"]
+from jaxkiln.util.files import sha256_of, write_atomically
 
 log = logging.getLogger(__name__)
+
+__all__ = ["Audit", "audit_failure", "audit_folder", "audit_listed", "audit_set"]
+_READER = f"{jaxkiln.__version__}/1"  # raise the number when the same wheel would be read otherwise
 
 
 def audit_set(
@@ -106,11 +106,29 @@ def _is_wheel_name(name: str) -> bool:
 
 def _inspection(file: Path, key: str | None) -> Inspection:
     folder = paths.caches() / "audits"
-    if key and (known := memory.recall(folder, key)):
+    if key and (known := recall(folder, key)):
         return known
     from jaxkiln.audit.contents import inspect  # a repeated build has no time for it
 
     inside = inspect(file, folder)
     if key:
-        memory.keep(folder, key, inside)
+        keep(folder, key, inside)
     return inside
+
+
+@dataclass(frozen=True)
+class _Kept:
+    reader: str
+    inspection: Inspection
+
+
+def recall(folder: Path, sha256: str) -> Inspection | None:
+    try:
+        kept = msgspec.json.decode((folder / f"{sha256}.json").read_bytes(), type=_Kept)
+    except (OSError, ValueError, msgspec.DecodeError):
+        return None
+    return kept.inspection if kept.reader == _READER else None
+
+
+def keep(folder: Path, sha256: str, inspection: Inspection) -> None:
+    write_atomically(folder / f"{sha256}.json", msgspec.json.encode(_Kept(_READER, inspection)))

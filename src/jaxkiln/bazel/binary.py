@@ -8,17 +8,18 @@ import os
 import platform
 import re
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 from jaxkiln.config import paths, tables
-from jaxkiln.model.common import Command
-from jaxkiln.model.table_rows import Os
+from jaxkiln.model.machine import Os
 from jaxkiln.util import process
+from jaxkiln.util.command import Command
 from jaxkiln.util.download import Expected, download
 from jaxkiln.util.errors import HostError
 from jaxkiln.util.files import locked
 from jaxkiln.util.http import read_page
-from jaxkiln.util.urls import without_credentials
+from jaxkiln.util.secrets import without_credentials
 
 _RELEASES = "https://github.com/bazelbuild/bazel/releases/download"
 _MACHINES = {"amd64": "x86_64", "aarch64": "arm64"}
@@ -110,3 +111,11 @@ def _missing(version: str | None, reason: str) -> HostError:
         remedy=f"put {wanted} or Bazelisk on PATH, name it with --bazel=PATH, or set "
         "JAXKILN_BAZEL_MIRROR to a mirror of Bazel's releases.",
     )
+
+
+def chooses_its_root(bazel: Path) -> bool:
+    """conda's does, and its Bazel finds its libraries only from there."""
+    with suppress(OSError), bazel.open("rb") as file:
+        start = file.read(1 << 16)
+        return start.startswith(b"#!") and b"--output_user_root" in start
+    return False

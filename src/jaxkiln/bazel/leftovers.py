@@ -9,8 +9,8 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from jaxkiln.model.common import Command
-from jaxkiln.util.orphans import stop_marked
+from jaxkiln.util.command import Command
+from jaxkiln.util.process_group import stop_marked
 
 log = logging.getLogger(__name__)
 

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from jaxkiln.model.common import Project
+from jaxkiln.model.kinds import Project
 
 # JAX's wheel rules have aspects, through which every library would depend on every file.
 _USUAL = ("--include_commandline=false", "--include_aspects=false")

@@ -1,16 +1,22 @@
-"""From two runs to a verdict on each workload, and on the whole."""
+"""Comparing two runs: a confidence interval and a verdict for each workload. No I/O.
+
+Turns within a process share its memory layout and its threads' luck, so they are not independent.
+Each process therefore gives one number, and the interval comes from the spread between processes.
+"""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
-from statistics import geometric_mean
+from statistics import fmean, geometric_mean, median, variance
 from typing import Literal
 
-from jaxkiln.bench import intervals
-from jaxkiln.bench.intervals import FEWEST_PROCESSES, Interval
 from jaxkiln.bench.results import BenchRun, Timing
 from jaxkiln.util.errors import InputError
 
+FEWEST_PROCESSES = 3
+_FINEST = 0.002**2  # no clock or machine repeats better, whatever a few equal numbers suggest
+_WIDEST = 50.0  # keeps exp() finite
+Processes = Sequence[Sequence[float]]
 CONFIDENCE = 0.95  # that all intervals of a comparison hold at once
 MARGIN = 0.10  # "no change" rules out a change of this size
 THRESHOLD = 0.03  # a change counts if all of its interval is beyond this
@@ -19,10 +25,92 @@ DRIFT = 0.05  # between two such runs on a machine that seems the same in both
 LARGE = 1.25  # an inconclusive estimate of this ratio makes a large slowdown likely
 LARGE_UNBOUNDED = 1.5  # the same from one or two processes, which can differ by a quarter
 _BUSY = 0.1  # a load that is worth a warning
-
 Verdict = Literal["regression", "inconclusive", "improvement", "no-change"]
 _WORST_FIRST: tuple[Verdict, ...] = ("regression", "inconclusive", "improvement", "no-change")
 RowVerdict = Verdict | Literal["failed", "missing", "added", "reference"]
+
+
+@dataclass(frozen=True)
+class Interval:
+    """New time over base time. It has no bounds if there were too few processes."""
+
+    ratio: float
+    low: float | None = None
+    high: float | None = None
+
+
+def share_of_look(processes: int) -> float:
+    """The part of the error rate that the look after this many processes may spend.
+
+    The parts of all looks add up to 1. So every interval on the way holds at once, and sampling
+    may stop whenever it likes.
+    """
+    look = processes - FEWEST_PROCESSES
+    return 5 / ((look + 5) * (look + 6))
+
+
+def paired(
+    base: Processes, new: Processes, control: Processes, alpha: float
+) -> tuple[Interval, Interval]:
+    """New against base, and control against base, from turns that were taken side by side.
+
+    The control is the base's wheels again, so it halves the base's part of the noise. Its own
+    spread is noise for certain, and the interval is never narrower than that spread warrants.
+    """
+    changes, nulls = [], []
+    for ours, theirs, again in zip(base, new, control, strict=True):
+        changes.append((_shift(ours, theirs) + _shift(again, theirs)) / 2)
+        nulls.append(_shift(ours, again))
+    if (count := len(changes)) < FEWEST_PROCESSES:
+        return Interval(math.exp(fmean(changes))), Interval(math.exp(fmean(nulls)))
+
+    alpha *= share_of_look(count)
+    own, null = _variance(changes), _variance(nulls)
+    # With equal noise in each process, a change has 3/4 of the variance of a null.
+    parts = (own / 2, 0.75 * null / 2)
+    freedom = _freedom(parts, (count, count))
+    return (
+        _around(fmean(changes), _radius(max(own, sum(parts)) / count, freedom, alpha)),
+        _around(fmean(nulls), _radius(null / count, count - 1, alpha)),
+    )
+
+
+def separate(base: Processes, new: Processes, alpha: float, drift: tuple[float, float]) -> Interval:
+    """Welch's interval, widened downward and upward by `drift`.
+
+    With no neighbour to cancel the load, a process is best known by its faster turns.
+    """
+    sides = [[math.log(sorted(turns)[len(turns) // 10]) for turns in side] for side in (base, new)]
+    centre, counts = fmean(sides[1]) - fmean(sides[0]), [len(side) for side in sides]
+    if min(counts) < FEWEST_PROCESSES:
+        return Interval(math.exp(centre))
+    parts = [_variance(side) / len(side) for side in sides]
+    return _around(centre, _radius(sum(parts), _freedom(parts, counts), alpha), drift)
+
+
+def _shift(before: Sequence[float], after: Sequence[float]) -> float:
+    """A turn is held against its neighbour in time, which met the same load."""
+    return median(math.log(b / a) for a, b in zip(before, after, strict=True))
+
+
+def _variance(values: Sequence[float]) -> float:
+    return max(variance(values), _FINEST)
+
+
+def _freedom(parts: Sequence[float], counts: Sequence[int]) -> float:
+    """Satterthwaite's degrees of freedom for a sum of variances."""
+    return sum(parts) ** 2 / sum(p**2 / (n - 1) for p, n in zip(parts, counts, strict=True))
+
+
+def _radius(variance_of_mean: float, freedom: float, alpha: float) -> float:
+    from scipy.special import stdtrit  # Student's quantile; scipy.stats takes a second to import
+
+    return min(-float(stdtrit(freedom, alpha / 2)) * math.sqrt(variance_of_mean), _WIDEST)
+
+
+def _around(centre: float, radius: float, drift: tuple[float, float] = (0, 0)) -> Interval:
+    bounds = (centre, centre - radius - drift[0], centre + radius + drift[1])
+    return Interval(*map(math.exp, bounds))
 
 
 @dataclass(frozen=True)
@@ -99,7 +187,7 @@ def judge_paired(base: Timing, new: Timing, alpha: float) -> Row:
             f"The two results were measured in turns, but their turns of {new.name} do not match.",
             remedy="one of the files was changed; run `bench --against` again.",
         )
-    change, control = intervals.paired(*sides, alpha)
+    change, control = paired(*sides, alpha)
     if first is new:
         low, high = change.low, change.high
         change = Interval(1 / change.ratio, high and 1 / high, low and 1 / low)
@@ -121,7 +209,7 @@ def _judge_separate(base: Timing, new: Timing, alpha: float, loads: tuple[float,
         slower = math.log(geometric_mean(new.yardstick) / geometric_mean(base.yardstick))
     down = math.log1p(DRIFT) + max(slower, 0) - math.log1p(-loads[1])
     up = math.log1p(DRIFT) + max(-slower, 0) - math.log1p(-loads[0])
-    change = intervals.separate(base.processes, new.processes, alpha, (down, up))
+    change = separate(base.processes, new.processes, alpha, (down, up))
     if new.reference:
         return Row(new.name, "reference", change)
     return Row(new.name, _verdict(change, SEPARATE_THRESHOLD), change, note=_note(change))

@@ -12,12 +12,12 @@ from packaging.version import Version
 from jaxkiln.build.run import build
 from jaxkiln.config import paths
 from jaxkiln.config.loading import UPSTREAMS
-from jaxkiln.config.local_paths import looked_up
+from jaxkiln.config.paths import looked_up
 from jaxkiln.index import published
 from jaxkiln.index.client import Index, Link
 from jaxkiln.index.settings import IndexSettings, read_settings
 from jaxkiln.model.checkout import Checkout
-from jaxkiln.model.common import Python
+from jaxkiln.model.machine import Python
 from jaxkiln.model.manifest import Manifest
 from jaxkiln.model.request import Request, Target
 from jaxkiln.util.errors import InputError

@@ -1,35 +1,45 @@
-"""bench: the workloads on a wheel set in a fresh venv, alone or in turns with another set."""
+"""bench: running the workloads on a wheel set in a fresh venv, alone or against another set."""
 
 import logging
+import os
+import platform
+import re
+import sys
 import time
 import uuid
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal
 
+import psutil
+
 import jaxkiln
-from jaxkiln.bench import conditions, sampling, workloads
-from jaxkiln.bench.bench_files import BENCH_FORMAT
+from jaxkiln.bench import sampling, workloads
 from jaxkiln.bench.comparison import Comparison, compare
-from jaxkiln.bench.results import BenchRun, Subject
+from jaxkiln.bench.results import BENCH_FORMAT, BenchHost, BenchRun, Subject
 from jaxkiln.config import paths
-from jaxkiln.host import smi
-from jaxkiln.model.common import Command, MainProject, PatchState
+from jaxkiln.host import gpu
+from jaxkiln.model.kinds import MainProject
+from jaxkiln.model.machine import Driver
 from jaxkiln.model.manifest import Manifest
+from jaxkiln.model.patch import PatchState
 from jaxkiln.smoke.checks import Backend, script_command, seal_bytecode
 from jaxkiln.smoke.install_set import VenvRequest, check_set, install_set
+from jaxkiln.util.command import Command
 from jaxkiln.util.errors import InputError, KilnError, StepError
 from jaxkiln.util.files import locked, scratch_folder
-from jaxkiln.wheels.wheel_set import describe_set
+from jaxkiln.wheels.output_folder import describe_set
 
 log = logging.getLogger(__name__)
 
 DEFAULT_BUDGET = 600
 # Of one length, since the length of a path can move what lies behind it in memory.
 _VENVS = {"new": "a", "base": "b", "control": "c"}
+_SETTINGS = ("XLA_FLAGS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "CUDA_VISIBLE_DEVICES")
+_NOT_WORK = ("idle", "iowait", "guest", "guest_nice")  # a guest's time is in `user` as well
 
 
 @dataclass(frozen=True)
@@ -147,9 +157,9 @@ def _measure(
     log.info(
         "Sampling on the %s for up to %d s. Log: %s", request.backend.upper(), budget, log_file
     )
-    host = conditions.describe_host(smi.read_driver() if request.backend == "gpu" else None)
+    host = describe_host(gpu.read_driver() if request.backend == "gpu" else None)
     session, started = uuid.uuid4().hex, datetime.now(UTC)
-    start, meter = time.monotonic(), conditions.LoadMeter()
+    start, meter = time.monotonic(), LoadMeter()
     samples = sampling.sample(commands, workloads, budget, log_file)
     seconds, load = round(time.monotonic() - start, 1), meter.load()
 
@@ -196,3 +206,50 @@ def _failure(run: BenchRun, side: str, log_file: Path | None) -> KilnError:
         cause = "cpu-fallback"
         remedy = "JAX found no GPU that it can use; `verify --backend=gpu` looks for the cause."
     return StepError(cause, message, remedy=remedy)
+
+
+def describe_host(driver: Driver | None) -> BenchHost:
+    gpus = ", ".join(gpu.name for gpu in driver.gpus) if driver else ""
+    return BenchHost(
+        name=platform.node(),
+        system=f"{platform.system()} {platform.release()} {platform.machine()}",
+        cpu=_cpu(),
+        cores=len(_our_cores()),
+        gpu=f"{gpus}, driver {driver.version}" if driver and gpus else None,
+        settings=" ".join(f"{name}={os.environ[name]}" for name in _SETTINGS if name in os.environ),
+    )
+
+
+class LoadMeter:
+    """Our children's time counts as ours only once they have ended."""
+
+    def __init__(self) -> None:
+        self._start = self._read()
+
+    def load(self) -> float:
+        """The share of our cores that went to other work, or to other virtual machines."""
+        others, total = (now - then for now, then in zip(self._read(), self._start, strict=True))
+        return round(min(max(others / total, 0), 0.99), 3) if total > 0 else 0.0
+
+    @staticmethod
+    def _read() -> tuple[float, float]:
+        every = psutil.cpu_times(percpu=True)
+        cores = [every[number]._asdict() for number in _our_cores() if number < len(every)]
+        work = sum(time for core in cores for kind, time in core.items() if kind not in _NOT_WORK)
+        idle = sum(core["idle"] + core.get("iowait", 0) for core in cores)
+        return work - sum(os.times()[:4]), work + idle
+
+
+def _our_cores() -> set[int]:
+    if sys.platform == "linux":
+        return os.sched_getaffinity(0)
+    return set(range(os.cpu_count() or 1))
+
+
+def _cpu() -> str:
+    with suppress(OSError):
+        if model := re.search(
+            r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text("utf-8"), re.M
+        ):
+            return model[1]
+    return platform.processor() or platform.machine()

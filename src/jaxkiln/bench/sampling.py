@@ -1,26 +1,153 @@
-"""Generation after generation of processes, until each answer is clear or the time is up."""
+"""Taking samples from worker processes, in turns, until each comparison is decided."""
 
+import json
 import logging
 import random
 import time
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from subprocess import PIPE
+from threading import Event, Timer
+from typing import IO, Any, cast
 
-from jaxkiln.bench.comparison import alpha_for, judge_paired
-from jaxkiln.bench.generation import Generation, Visit
-from jaxkiln.bench.intervals import FEWEST_PROCESSES
-from jaxkiln.bench.results import Timing
+from jaxkiln.bench.comparison import FEWEST_PROCESSES, alpha_for, judge_paired
+from jaxkiln.bench.results import Status, Timing
 from jaxkiln.bench.workloads import Workload
-from jaxkiln.model.common import Command
+from jaxkiln.util import process
+from jaxkiln.util.command import Command
 
 log = logging.getLogger(__name__)
 
+_TURN_SECONDS = 0.005  # short, so that neighbours in time meet the same load
+_FEWEST_ROUNDS, _MOST_ROUNDS = 3, 40
 PROCESSES_ALONE = 10  # for a set that is held against no other
 _VISITS_PER_BUDGET = 20  # to each workload, if starting and setting up took no time
 _LONGEST_VISIT = 0.3  # seconds a side; more processes are worth more than longer turns
 _PATIENCE = 300.0
+
+
+class WorkerError(Exception):
+    def __init__(self, status: Status, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Worker:
+    """It ends with `stack`. If we are killed, it ends because its input does."""
+
+    def __init__(self, stack: ExitStack, command: Command, log: IO[bytes], patience: float) -> None:
+        self._group = stack.enter_context(process.started(command, PIPE, PIPE, log))
+        self._child = self._group.child
+        self._requests = cast(IO[bytes], self._child.stdin)
+        self._answers = cast(IO[bytes], self._child.stdout)
+        self._patience = patience
+        self._hung = Event()
+
+    def send(self, do: str, **arguments: object) -> None:
+        with suppress(OSError):  # `receive` will say how it died
+            self._requests.write(json.dumps({"do": do, **arguments}).encode() + b"\n")
+            self._requests.flush()
+
+    def receive(self) -> dict[str, Any]:
+        watchdog = Timer(self._patience, self._give_up)
+        watchdog.daemon = True
+        watchdog.start()
+        try:
+            line = self._answers.readline()
+            code = None if line.endswith(b"\n") else self._child.wait()
+        finally:
+            watchdog.cancel()
+        if self._hung.is_set():
+            raise WorkerError("hung", f"stopped after {self._patience:g} s without an answer")
+        if code is not None:
+            raise WorkerError("crashed", process.describe_exit(code))
+        answer: dict[str, Any] = json.loads(line)
+        if "error" in answer:
+            raise WorkerError("failed", answer["error"])
+        return answer
+
+    def _give_up(self) -> None:
+        self._hung.set()
+        self._group.kill()
+
+
+@dataclass
+class Visit:
+    """What one process made of one workload. `facts` is all else that it said."""
+
+    turns: list[float] = field(default_factory=list)
+    facts: dict[str, Any] = field(default_factory=dict)
+    error: WorkerError | None = None
+
+
+class Generation:
+    def __init__(
+        self, stack: ExitStack, commands: Mapping[str, Command], log: IO[bytes], patience: float
+    ) -> None:
+        self._stack, self._commands, self._log, self._patience = stack, commands, log, patience
+        self._workers: dict[str, Worker] = {}
+        self.facts: dict[str, dict[str, Any]] = {}  # what each side said when it started
+        self.broken: dict[str, WorkerError] = {}  # the sides that cannot import JAX
+
+    def visit(self, workload: Workload, sides: Iterable[str], seconds: float) -> dict[str, Visit]:
+        """Take turns for about `seconds` a side. Those that do not fail get equally many."""
+        self._log.write(f"== {workload.name}\n".encode(errors="replace"))
+        visits = {side: Visit() for side in _shuffled(sides)}
+        self._start([side for side in visits if side not in {*self._workers, *self.broken}])
+        for side, visit in visits.items():
+            visit.error = self.broken.get(side)
+        where = {"module": workload.module, "function": workload.function}
+        self._ask(visits, "load", **where, arguments=workload.arguments)
+
+        self._round(visits)  # warms up, and is not kept
+        end = time.monotonic() + seconds * len(visits)
+        for number in range(_MOST_ROUNDS):
+            if number >= _FEWEST_ROUNDS and time.monotonic() > end:
+                break
+            self._round(visits)
+            for visit in visits.values():
+                if not visit.error:
+                    visit.turns.append(visit.facts["seconds"])
+        for side, visit in visits.items():
+            self._ask({side: visit}, "finish")
+        return visits
+
+    def _round(self, visits: Mapping[str, Visit]) -> None:
+        for side in _shuffled(visits):
+            self._ask({side: visits[side]}, "sample", seconds=_TURN_SECONDS)
+
+    def _start(self, sides: list[str]) -> None:
+        for side in sides:
+            command = self._commands[side]
+            self._workers[side] = Worker(self._stack, command, self._log, self._patience)
+        starts = {side: Visit() for side in sides}
+        self._ask(starts, "start")
+        for side, start in starts.items():
+            self.facts[side] = start.facts
+            if start.error:
+                self.broken[side] = WorkerError(start.error.status, f"import jax: {start.error}")
+
+    def _ask(self, visits: Mapping[str, Visit], do: str, **arguments: object) -> None:
+        """All at once. A process that has died is replaced at the next workload."""
+        asked = [side for side, visit in visits.items() if not visit.error]
+        for side in asked:
+            self._workers[side].send(do, **arguments)
+        for side in asked:
+            try:
+                visits[side].facts |= self._workers[side].receive()
+            except WorkerError as error:
+                visits[side].error = error
+                if error.status != "failed":
+                    del self._workers[side]
+
+
+def _shuffled(sides: Iterable[str]) -> list[str]:
+    """Going first or last must not favour a side."""
+    order = list(sides)
+    random.shuffle(order)
+    return order
 
 
 @dataclass

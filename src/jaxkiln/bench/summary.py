@@ -1,11 +1,12 @@
-"""What every form of a benchmark's report says, as plain text."""
+"""What a benchmark's report says, as text for a terminal and as Markdown."""
 
+import textwrap
 from dataclasses import dataclass
 
-from jaxkiln.bench.comparison import Comparison, Row, RowVerdict
-from jaxkiln.bench.intervals import FEWEST_PROCESSES, Interval
+from jaxkiln.bench.comparison import FEWEST_PROCESSES, Comparison, Interval, Row, RowVerdict
 from jaxkiln.bench.results import BenchRun, Timing
 from jaxkiln.bench.run import Measured
+from jaxkiln.util import text
 
 _LONGEST_NOTE = 300
 _COUNTED: dict[RowVerdict, str] = {
@@ -164,3 +165,36 @@ def _host(run: BenchRun) -> str:
         f"{', '.join(filter(None, parts))}; {run.started:%Y-%m-%d %H:%M %Z} for "
         f"{run.seconds:.0f} s, with {run.load:.0%} of the cores taken by other work"
     )
+
+
+def as_text(summary: Summary) -> str:
+    """Without the warnings, which go to stderr."""
+    rows = [list(map(printable, row)) for row in (summary.header, *summary.rows)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    aligns = ["<", *">" * (len(widths) - 2), "<"]
+    table = (
+        "  ".join(f"{c:{a}{w}}" for c, a, w in zip(row, aligns, widths, strict=True)).rstrip()
+        for row in rows
+    )
+    parts = (
+        "\n".join(f"{name:<9} {printable(value)}" for name, value in summary.facts),
+        "\n".join(table),
+        "\n".join(map(printable, summary.notes)),
+        textwrap.fill(summary.legend, 100),
+        f"{summary.verdict.capitalize()}: {summary.headline}",
+    )
+    return "\n\n".join(filter(None, parts))
+
+
+def as_markdown(summary: Summary) -> str:
+    escape = text.markdown_escape
+    parts = (
+        f"### {summary.title}: {summary.verdict}",
+        escape(summary.headline),
+        *(f"> **Warning:** {escape(warning)}" for warning in summary.warnings),
+        "\n".join(f"- **{name}:** {escape(value)}" for name, value in summary.facts),
+        text.markdown_table(summary.header, summary.rows),
+        "\n".join(f"- {escape(note)}" for note in summary.notes),
+        escape(summary.legend),
+    )
+    return "\n\n".join(filter(None, parts)) + "\n"

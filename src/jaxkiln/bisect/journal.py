@@ -1,6 +1,7 @@
-"""The results of an unfinished bisection, from which the same command carries on."""
+"""The results of an unfinished bisection, from which the same command resumes."""
 
 import json
+import logging
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -9,6 +10,8 @@ from jaxkiln.bisect.strategy import Verdict
 from jaxkiln.config.formats import read_stored
 from jaxkiln.model.kinds import CommitId, ReleaseNumber
 from jaxkiln.util.files import write_atomically
+
+log = logging.getLogger(__name__)
 
 JOURNAL_FORMAT = 1
 

@@ -12,8 +12,8 @@ from jaxkiln.bench.run import BenchRequest, benchmark, check_names
 from jaxkiln.bisect.strategy import Verdict
 from jaxkiln.config import paths
 from jaxkiln.config.formats import read_manifest
-from jaxkiln.model.common import MainProject
-from jaxkiln.smoke import own_test, run
+from jaxkiln.model.kinds import MainProject
+from jaxkiln.smoke import proof, run
 from jaxkiln.smoke.checks import Backend
 from jaxkiln.smoke.install_set import VenvRequest, check_set, install_set
 from jaxkiln.util.errors import HostError, InputError, StepError
@@ -51,7 +51,7 @@ class Criterion:
     def needs_wheels(self) -> bool:
         """False for a command that only runs in the venv, and does not look at the set."""
         texts = [os.fsencode(self.command or ""), *map(Path.read_bytes, self._named_files())]
-        return not self.command or any(own_test.WHEELS_VARIABLE.encode() in text for text in texts)
+        return not self.command or any(proof.WHEELS_VARIABLE.encode() in text for text in texts)
 
     def _named_files(self) -> Iterator[Path]:
         with suppress(ValueError):
@@ -100,12 +100,10 @@ class Judge:
         env = {
             "JAXKILN_BISECT_COMMIT": commit,
             "JAXKILN_BISECT_TREE": str(self.tree),
-            **({own_test.WHEELS_VARIABLE: str(wheels)} if wheels else {}),
+            **({proof.WHEELS_VARIABLE: str(wheels)} if wheels else {}),
         }
         with locked(self.venv):
-            code, ending = own_test.run(
-                asked.command or "", self.venv, env, log_file, asked.timeout
-            )
+            code, ending = proof.run(asked.command or "", self.venv, env, log_file, asked.timeout)
         verdict: Verdict = "good" if code == 0 else "skip" if code == _UNTESTABLE else "bad"
         return Judgement(verdict, ending, str(log_file))
 

@@ -4,20 +4,20 @@ import logging
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
 
-from jaxkiln.bazel.progress import Progress
+from jaxkiln.bazel.watch import Progress
 from jaxkiln.bisect.journal import Journal, Point, Step
 from jaxkiln.bisect.judge import Criterion
 from jaxkiln.bisect.trials import Trials
 from jaxkiln.bisect.walk import Walk, WrongEndError, report
-from jaxkiln.compat.python import choose_python
+from jaxkiln.compat.choose import choose_python
 from jaxkiln.config import paths
 from jaxkiln.host.python import running_python
 from jaxkiln.model.checkout import XlaPin
-from jaxkiln.model.common import Finding
+from jaxkiln.model.findings import Finding
 from jaxkiln.model.request import Request
 from jaxkiln.patches import trees, xla
 from jaxkiln.source import clone, contents, pinning, revision
-from jaxkiln.source.history import Commit
+from jaxkiln.source.contents import Commit
 from jaxkiln.upstream import native
 from jaxkiln.util.errors import HostError, InputError
 from jaxkiln.util.files import locked, remove

@@ -1,37 +1,101 @@
-"""Building and judging one point of history."""
+"""Building and testing one commit of a bisection.
+
+With published native wheels, building and installing the jax wheel is most of a step's time. Where
+setuptools would plainly pack the same files, the changed ones are copied into the venv instead.
+"""
 
 import logging
+import shutil
+import tomllib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from packaging.utils import parse_wheel_filename
 from packaging.version import Version
 
-from jaxkiln.bazel.progress import Progress
+from jaxkiln.bazel.watch import Progress
 from jaxkiln.bisect.journal import Point, Step
 from jaxkiln.bisect.judge import Criterion, Judge, Judgement
-from jaxkiln.bisect.kept_venv import KeptVenv
-from jaxkiln.build import missing_files, run
+from jaxkiln.build import checks, run
 from jaxkiln.build.wheel_cache import Reuse
 from jaxkiln.config import paths
 from jaxkiln.diagnose.rules import load_rules
-from jaxkiln.model.plan import Plan
+from jaxkiln.model.plan import Plan, WheelSpec
 from jaxkiln.model.request import Request
+from jaxkiln.smoke.venv import site_packages
 from jaxkiln.source import clone, contents
-from jaxkiln.store.stores import Stored
+from jaxkiln.source.contents import list_entries, read_text
+from jaxkiln.store.entry import Stored
 from jaxkiln.util.errors import HostError, InputError, KilnError, StepError
+from jaxkiln.util.files import replacing
 from jaxkiln.util.git import Git
 
 log = logging.getLogger(__name__)
 
+_PACKAGING = ("setup.py", "setup.cfg", "MANIFEST.in", "jax/version.py")
+_REGULAR_FILE = "100"  # how the mode of one starts
 # These would be the same at every commit, so they stop the search and skip nothing.
 _NOT_THE_COMMITS = (
     *("bad-output-folder", "bad-setting", "bad-test-command", "disk-full", "git-failed"),
     *("malformed-patch", "unsaved-edits", "wheels-in-work-tree", "work-tree-damaged"),
     "source-damaged",
 )
+
+
+@dataclass
+class KeptVenv:
+    """`tree` is the patched tree whose jax is installed, beside `native_wheels`."""
+
+    folder: Path
+    tree: str | None = None
+    native_wheels: tuple[WheelSpec, ...] = ()
+
+    def move_to(self, git: Git, tree: str, files: Path) -> bool:
+        """`files` has `tree` checked out. False, with nothing changed, if it takes a new wheel."""
+        site = site_packages(self.folder)
+        if not (self.tree and site.is_dir()) or _packaging(git, self.tree) != _packaging(git, tree):
+            return False
+        old, new = list_entries(git, self.tree), list_entries(git, tree)
+        changed = [p for p in {*old, *new} if p.startswith("jax/") and old.get(p) != new.get(p)]
+        packed = []
+        for path in changed:
+            file = site / path
+            is_module = file.suffix == ".py" and file.name != "__init__.py"
+            if not new.get(path, _REGULAR_FILE).startswith(_REGULAR_FILE):
+                return False
+            if path in old and path in new:
+                packed += [path] if file.exists() else []
+            elif is_module and file.with_name("__init__.py").exists():
+                packed.append(path)
+            elif file.stem != "BUILD":  # a package or a data file comes or goes
+                return False
+
+        self.tree = None
+        for path in packed:
+            if path in new:
+                with replacing(site / path) as scratch:
+                    shutil.copyfile(files / path, scratch)
+            else:
+                (site / path).unlink(missing_ok=True)
+        self.tree = tree
+        return True
+
+
+def _packaging(git: Git, tree: str) -> list[object]:
+    """All that decides which files the wheel has and what it requires."""
+    entries, text = list_entries(git, tree), read_text(git, tree, "pyproject.toml")
+    try:
+        table = tomllib.loads(text)
+    except ValueError:
+        return [tree]
+    parts = [
+        table.get("build-system"),
+        table.get("project"),
+        table.get("tool", {}).get("setuptools"),
+    ]
+    return [*parts, *map(entries.get, _PACKAGING)]
 
 
 class Trials:
@@ -104,7 +168,7 @@ class Trials:
         plans.append(plan := planner.plan(None, has_jax_wheel=True))
         venv, tree = self._venv, patched.main.record.tree
         if venv.tree and venv.native_wheels == plan.native_wheels:
-            missing_files.check(patched, compiles=False)
+            checks.check(patched, compiles=False)
             with run.working(request, patched, "bisection"):
                 is_moved = venv.move_to(patched.main.git, tree, self._judge.tree)
             if is_moved:

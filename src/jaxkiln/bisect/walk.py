@@ -1,4 +1,4 @@
-"""Narrowing a range of commits down to one: along its first parents, and then into a merge."""
+"""Narrowing a range of commits down to one: along first parents, then into a merge."""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -8,10 +8,10 @@ from itertools import accumulate
 from jaxkiln.bisect.journal import Journal, Point, Step
 from jaxkiln.bisect.strategy import Search, Trial
 from jaxkiln.bisect.trials import Trials
-from jaxkiln.build.wheel_cache import native_store
-from jaxkiln.model.common import Finding
-from jaxkiln.source import clone, contents, history
-from jaxkiln.source.history import Commit
+from jaxkiln.model.findings import Finding
+from jaxkiln.source import clone, contents
+from jaxkiln.source.contents import Commit
+from jaxkiln.store.folder import native_store
 from jaxkiln.upstream import native
 from jaxkiln.util.git import Git
 
@@ -59,7 +59,7 @@ class Walk:
         if done := self.journal.find(point, lender):
             return done
         borrowing = f" on the native wheels of {lender:.9}" if lender else ""
-        subject = history.describe(self.git, commit).subject
+        subject = contents.describe(self.git, commit).subject
         log.info("Trying %s%.9s%s: %s", "XLA " * bool(point.xla), commit, borrowing, subject)
         self.journal.add(step := self.trials.run(point, lender))
         report(step)
@@ -69,8 +69,8 @@ class Walk:
         return Point(self.jax_commit, commit) if self.jax_commit else Point(commit)
 
     def _along(self, bad: str, goods: Sequence[str]) -> list[Commit]:
-        line = history.first_parents(self.git, bad, *goods)
-        line.insert(0, history.describe(self.git, (line[0].parents or goods)[0]))
+        line = contents.first_parents(self.git, bad, *goods)
+        line.insert(0, contents.describe(self.git, (line[0].parents or goods)[0]))
         is_native = self._native_test(line[0])
         groups = list(accumulate((int(is_native(commit)) for commit in line[1:]), initial=0))
         log.info("%d commits, %d of them with native changes", len(line) - 1, groups[-1])

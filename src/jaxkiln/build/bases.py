@@ -9,19 +9,20 @@ from packaging.utils import parse_wheel_filename
 from jaxkiln.audit.inspection import WheelReport
 from jaxkiln.audit.run import audit_set
 from jaxkiln.build.planning import Planner
-from jaxkiln.build.wheel_cache import native_store
 from jaxkiln.host.probes import Probe
 from jaxkiln.model.checkout import Sources
-from jaxkiln.model.common import Cuda, Finding
+from jaxkiln.model.findings import Finding
+from jaxkiln.model.machine import Cuda
 from jaxkiln.model.manifest import NativeBase
 from jaxkiln.model.request import Request
 from jaxkiln.model.versions import capability_number, numbers, serves, starts_with
 from jaxkiln.patches.trees import Patched
 from jaxkiln.source import prebuilt, revision
 from jaxkiln.source.contents import list_entries
+from jaxkiln.store.entry import BaseSet, Entry
+from jaxkiln.store.folder import native_store
 from jaxkiln.store.misses import describe_changes
 from jaxkiln.store.shared import SharedStore
-from jaxkiln.store.stores import BaseSet, Entry
 from jaxkiln.upstream import members, native
 from jaxkiln.util.errors import InputError
 from jaxkiln.wheels import label

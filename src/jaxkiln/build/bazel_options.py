@@ -5,13 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from jaxkiln.model.checkout import Checkout
-from jaxkiln.model.common import Host
+from jaxkiln.model.machine import Host
 from jaxkiln.model.plan import Toolchain
 from jaxkiln.model.request import Request
 from jaxkiln.model.versions import numbers
 from jaxkiln.model.workdir import Workdir
-from jaxkiln.util.secrets import is_secret, login_of, masked
-from jaxkiln.util.urls import without_credentials
+from jaxkiln.util.secrets import is_secret, login_of, masked, without_credentials
 
 # Bazel takes some of these only as arguments, and a log is full of such folders anyway.
 _STARTUP_PATH = re.compile(r"--(?:bazelrc|output_base|output_user_root|install_base)=")

@@ -10,14 +10,14 @@ from jaxkiln.bazel.watch import require_disk
 from jaxkiln.build.bazel_options import as_rc_file
 from jaxkiln.build.runner import CommandFailedError, Runner, explain_log
 from jaxkiln.build.toolkit import make_view
-from jaxkiln.model.common import Command
 from jaxkiln.model.plan import Compile, Plan
 from jaxkiln.model.workdir import Workdir
 from jaxkiln.upstream.checkout import has_hermetic_cuda
 from jaxkiln.util import process
+from jaxkiln.util.command import Command
 from jaxkiln.util.errors import StepError
 from jaxkiln.util.files import empty_folder, link_or_copy, write_atomically
-from jaxkiln.wheels import collect
+from jaxkiln.wheels import label
 
 _SHUTDOWN_SECONDS = 30
 
@@ -25,7 +25,7 @@ _SHUTDOWN_SECONDS = 30
 @contextmanager
 def bazel_session(plan: Plan, steps: Compile, work: Workdir, runner: Runner) -> Iterator[None]:
     require_disk(work.root)
-    collect.clear_the_way(work.source)
+    label.clear_the_way(work.source)
     if work.output_root:
         _note_output_root(work)
     if plan.toolchain and steps.configure:

@@ -1,4 +1,4 @@
-"""What a build proves of its wheels without a venv: their Python compiles, and no patch is lost."""
+"""Checks during a build: no needed source file is missing, Python compiles, no patch is lost."""
 
 import re
 from collections.abc import Collection, Mapping
@@ -7,10 +7,14 @@ from functools import cached_property
 from pathlib import Path
 
 from jaxkiln.host.python import find_interpreter
-from jaxkiln.model.common import Finding, Host, Python
+from jaxkiln.model.findings import Finding
+from jaxkiln.model.machine import Host, Python
 from jaxkiln.patches.trees import Patched
 from jaxkiln.source.contents import list_entries
 from jaxkiln.upstream import members, native
+from jaxkiln.upstream.members import is_jax_wheel_input
+from jaxkiln.upstream.native import is_native
+from jaxkiln.util import errors
 from jaxkiln.util.errors import HostError, StepError
 from jaxkiln.wheels import label
 from jaxkiln.wheels.syntax import syntax_errors
@@ -21,6 +25,23 @@ _NEVER_PACKED = re.compile(
     r"|.*/(tests|examples|g3doc)/.*"
 )
 _SHOWN = 10
+
+
+def check(patched: Patched, *, compiles: bool) -> list[Finding]:
+    """Raise if the build reads a missing file, and note the others. `compiles`: Bazel will run."""
+    checkout = patched.checkout
+    lacking = list(patched.main.git.missing_files(patched.main.record.tree))
+    xla = patched.trees.get("xla")
+    in_xla = [f"XLA's {path}" for path in xla.git.missing_files(xla.record.tree)] if xla else []
+
+    if checkout.project == "jax" and (needed := list(filter(is_jax_wheel_input, lacking))):
+        raise errors.MissingFilesError(needed, "the jax wheel")
+    if compiles and (needed := [path for path in lacking if is_native(path, checkout)] + in_xla):
+        raise errors.MissingFilesError(needed, "the compile")
+    if not (lacking or in_xla):
+        return []
+    notice = f"The source lacks {errors.listed(lacking + in_xla)}, which this build does not read."
+    return [Finding(errors.CAUSE, "note", notice, "nothing is needed for this build.")]
 
 
 @dataclass(frozen=True)

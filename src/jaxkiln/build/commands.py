@@ -6,11 +6,13 @@ from pathlib import Path
 
 from jaxkiln.build.recipes.recipe import AS_RELEASE, Call, NativeBuild, Recipe
 from jaxkiln.model.checkout import Checkout, Era
-from jaxkiln.model.common import Command, Host, Project, Python
-from jaxkiln.model.knowledge import Packages
+from jaxkiln.model.kinds import Project
+from jaxkiln.model.machine import Host, Python
 from jaxkiln.model.plan import Compile
+from jaxkiln.model.table_rows import Packages
 from jaxkiln.model.workdir import Workdir
 from jaxkiln.upstream.user_settings import NEUTRAL_VARIABLES
+from jaxkiln.util.command import Command
 from jaxkiln.wheels.requirements import caps_for, without_nvidia
 
 _OLDEST_FOR_UV = (3, 8)

@@ -8,8 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from jaxkiln.bazel import queries, rehearsal
-from jaxkiln.bazel.progress import Meter, Progress
-from jaxkiln.bazel.watch import Watch, require_disk
+from jaxkiln.bazel.watch import Meter, Progress, Watch, require_disk
 from jaxkiln.build.bazel_session import (
     bazel_command,
     bazel_session,
@@ -20,17 +19,18 @@ from jaxkiln.build.bazel_session import (
 from jaxkiln.build.planning import Planner
 from jaxkiln.build.runner import CommandFailedError, Runner
 from jaxkiln.config import paths
-from jaxkiln.host import machine, tuning
-from jaxkiln.host.jobs import Tuning, retuned
-from jaxkiln.model.common import Command, Finding
+from jaxkiln.host import machine
+from jaxkiln.host.jobs import Tuning, recall, remember, retuned
+from jaxkiln.model.findings import Finding
 from jaxkiln.model.plan import Compile, Plan, Toolchain
 from jaxkiln.patches.trees import Patched
 from jaxkiln.source.worktree import WorkTree
-from jaxkiln.store.stores import NewWheel
+from jaxkiln.store.entry import NewWheel
 from jaxkiln.upstream import native
+from jaxkiln.util.command import Command
 from jaxkiln.util.errors import StepError
 from jaxkiln.util.files import empty_folder
-from jaxkiln.wheels import collect, label
+from jaxkiln.wheels import label
 
 log = logging.getLogger(__name__)
 
@@ -83,9 +83,7 @@ class Compilation:
     def _finish(self) -> list[NewWheel]:
         plan, work = self._plan, self._work
         specs, log_file = plan.native_wheels, self._runner.log_file
-        raw = [
-            collect.pick(self._steps.wheel_folder, spec, plan.python, log_file) for spec in specs
-        ]
+        raw = [label.pick(self._steps.wheel_folder, spec, plan.python, log_file) for spec in specs]
         return [
             NewWheel(label.relabel(wheel, spec, specs, work.finished_wheels))
             for wheel, spec in zip(raw, specs, strict=True)
@@ -212,8 +210,8 @@ class Compilation:
             chosen.heap_mib,
         ) and not self._executes_remotely:
             has = machine.resources(paths.home())
-            jobs = now.jobs.count if now.jobs != chosen.jobs else tuning.recall(has).jobs
-            tuning.remember(has, Tuning(jobs, now.heap_mib))
+            jobs = now.jobs.count if now.jobs != chosen.jobs else recall(has).jobs
+            remember(has, Tuning(jobs, now.heap_mib))
 
     def _check_trees_unchanged(self) -> None:
         """Otherwise the store would hold other wheels than their key says."""

@@ -6,12 +6,12 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from jaxkiln.build import bases, missing_files, planning
+from jaxkiln.build import bases, checks, planning
 from jaxkiln.build.wheel_cache import Reuse
 from jaxkiln.config import tables
 from jaxkiln.host.probes import probe_for
 from jaxkiln.model.checkout import Checkout, Feature, Sources
-from jaxkiln.model.common import Finding
+from jaxkiln.model.findings import Finding
 from jaxkiln.model.manifest import Manifest
 from jaxkiln.model.patch import Patch
 from jaxkiln.model.plan import Plan
@@ -19,7 +19,7 @@ from jaxkiln.model.request import Request
 from jaxkiln.patches import trees, xla
 from jaxkiln.patches.on_prebuilt import WheelsNotAtHandError
 from jaxkiln.patches.states import NOT_TRIED, Circumstances, expected_state, suit_partial
-from jaxkiln.source import hermetic, pinning, revision
+from jaxkiln.source import pinning, revision
 from jaxkiln.store.misses import check_repeat
 from jaxkiln.upstream import native, releases
 from jaxkiln.util.errors import InputError
@@ -54,7 +54,7 @@ def dry_run(request: Request, original: Manifest | None = None) -> Plan:
     stored = reuse.native_wheels(offline=True)
     if patched:
         compiles = planner.facts.needs_bazel and stored is None
-        planner.findings += missing_files.check(patched, compiles=compiles)
+        planner.findings += checks.check(patched, compiles=compiles)
     return planner.plan(stored.entry if stored else None, has_jax_wheel=bool(reuse.jax_wheel()))
 
 
@@ -87,7 +87,7 @@ def _from_tables(request: Request, asked: pinning.Wanted, series: Sequence[Patch
     finding = Finding("planned-from-tables", "note", notice, "run `patch` first for an exact one.")
     commit = known.commit if known else asked.locked and asked.locked.commit
     touched = [path for patch in native.applied(results) for path in patch.files]
-    lists = hermetic.lists_for(request, checkout, touched=touched)
+    lists = revision.lists_for(request, checkout, touched=touched)
     inputs = f"{commit or ref} {patches}"
     return Sources(commit or None, checkout, results, inputs, None, lists, (finding,), is_archive)
 

@@ -8,10 +8,10 @@ from pathlib import Path
 from jaxkiln.build.bazel_options import joined
 from jaxkiln.config.formats import MANIFEST, read_manifest_file
 from jaxkiln.config.loading import load_request
-from jaxkiln.config.local_paths import looked_up
+from jaxkiln.config.paths import looked_up
 from jaxkiln.model.manifest import Flags, Manifest, PatchFile, Tools
 from jaxkiln.model.request import Request
-from jaxkiln.patches.listing import write_listing
+from jaxkiln.patches.folder import write_listing
 from jaxkiln.patches.parse import parse_patch
 from jaxkiln.patches.trees import patches_folder, series_of
 from jaxkiln.upstream import native

@@ -11,16 +11,15 @@ from packaging.utils import parse_wheel_filename
 import jaxkiln
 from jaxkiln.build.planning import Planner
 from jaxkiln.config import tables
-from jaxkiln.config.local_paths import recorded
-from jaxkiln.model.common import Finding
+from jaxkiln.config.paths import recorded
+from jaxkiln.model.findings import Finding
 from jaxkiln.model.manifest import Builder, Flags, Manifest, PatchFile, Tools, Wheel
 from jaxkiln.model.plan import Plan
 from jaxkiln.model.request import Request
 from jaxkiln.patches.trees import Patched, patches_folder
-from jaxkiln.store.stores import Entry
+from jaxkiln.store.entry import Entry
 from jaxkiln.upstream.native import changes_code, startup_changes_code
-from jaxkiln.util.secrets import is_secret, masked
-from jaxkiln.util.urls import without_credentials
+from jaxkiln.util.secrets import is_secret, masked, without_credentials
 from jaxkiln.wheels import label, requirements
 
 

@@ -6,14 +6,14 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from jaxkiln.bazel import queries, rehearsal
-from jaxkiln.bazel.progress import Meter
+from jaxkiln.bazel.watch import Meter
 from jaxkiln.build.bazel_session import bazel_command, no_build_started
 from jaxkiln.build.compilation import Compilation
-from jaxkiln.model.common import Finding
+from jaxkiln.model.findings import Finding
 from jaxkiln.model.plan import Plan
 from jaxkiln.model.workdir import Workdir
 from jaxkiln.patches.trees import Tree
-from jaxkiln.store.stores import BaseSet, NewWheel
+from jaxkiln.store.entry import BaseSet, NewWheel
 from jaxkiln.upstream import members
 from jaxkiln.util.errors import StepError
 from jaxkiln.util.files import replacing, write_atomically

@@ -9,15 +9,18 @@ from jaxkiln.build import commands, safe_paths
 from jaxkiln.build.bazel_options import choose_options
 from jaxkiln.build.recipes import RECIPES, tensorflow
 from jaxkiln.build.recipes.recipe import NativeBuild
-from jaxkiln.build.spelling import spelled
+from jaxkiln.build.safe_paths import spelled
 from jaxkiln.model.checkout import Era, Feature, Sources
-from jaxkiln.model.common import Command, Cuda, Finding, Host, Project, Python, Rocm
-from jaxkiln.model.knowledge import Packages
+from jaxkiln.model.findings import Finding
+from jaxkiln.model.kinds import Project
+from jaxkiln.model.machine import Cuda, Host, Python, Rocm
 from jaxkiln.model.plan import Compile, Plan, Toolchain, WheelSpec
 from jaxkiln.model.request import Request
+from jaxkiln.model.table_rows import Packages
 from jaxkiln.model.workdir import Workdir, suits_bazel
-from jaxkiln.store.stores import BaseSet, Entry
+from jaxkiln.store.entry import BaseSet, Entry
 from jaxkiln.upstream import members, native
+from jaxkiln.util.command import Command
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from itertools import filterfalse
 from pathlib import Path
 
 from jaxkiln.bazel import binary
-from jaxkiln.bazel.launcher import chooses_its_root
+from jaxkiln.bazel.binary import chooses_its_root
 from jaxkiln.bazel.watch import why_unreachable
 from jaxkiln.build import commands
 from jaxkiln.build.plan import Facts, plan_build
@@ -15,26 +15,24 @@ from jaxkiln.compat.choose import choose_cuda
 from jaxkiln.compat.combinations import check_versions
 from jaxkiln.compat.platform_rules import check_limits
 from jaxkiln.config import paths, tables
-from jaxkiln.host import jetson, tuning
+from jaxkiln.host import jetson, jobs
 from jaxkiln.host.health import check_disk
 from jaxkiln.host.jobs import Tuning, choose_jobs
 from jaxkiln.host.probes import Probe, check_kind
 from jaxkiln.model.checkout import Sources
-from jaxkiln.model.common import Finding
-from jaxkiln.model.findings import errors, refusal
+from jaxkiln.model.findings import Finding, errors, refusal
 from jaxkiln.model.patch import Patch
 from jaxkiln.model.plan import Compile, Plan, Toolchain
 from jaxkiln.model.request import Request
 from jaxkiln.patches.trees import Patched
-from jaxkiln.source import hermetic, revision
+from jaxkiln.source import revision
 from jaxkiln.source.contents import list_entries
-from jaxkiln.store.inventory import marked_as_ours
-from jaxkiln.store.stores import BaseSet, Entry
+from jaxkiln.store.clean import marked_as_ours
+from jaxkiln.store.entry import BaseSet, Entry
 from jaxkiln.upstream import checkout, native
 from jaxkiln.upstream.user_settings import OwnSettings
 from jaxkiln.util.errors import HostError
-from jaxkiln.util.secrets import is_masked, secret_values
-from jaxkiln.util.urls import without_credentials
+from jaxkiln.util.secrets import is_masked, secret_values, without_credentials
 
 
 def refuse_early(request: Request, series: Sequence[Patch], probe: Probe) -> None:
@@ -64,7 +62,7 @@ def sources_of(request: Request, patched: Patched, *, offline: bool = False) -> 
     inputs = native.tree_digest(list_entries(main.git, main.record.tree), described)
     lists = None
     if request.cuda:
-        lists = hermetic.lists_for(
+        lists = revision.lists_for(
             request,
             described,
             trees={name: (tree.git, tree.record.tree) for name, tree in patched.trees.items()},
@@ -218,7 +216,7 @@ class Planner:
     def _toolchain(self, *, compiles: bool) -> Toolchain:
         request, found, version = self._request, self.found, self.facts.sources.checkout.bazel
         probe, has, is_real = self.probe, self.probe.resources(), compiles and not self._dry_run
-        learnt = tuning.recall(has) if probe.is_live else Tuning()
+        learnt = jobs.recall(has) if probe.is_live else Tuning()
         if compiles:
             self._check_for_compiling(offline=self._dry_run)
         if is_real:

@@ -7,22 +7,20 @@ from typing import TypeVar
 
 from packaging.version import Version
 
-from jaxkiln.build import local_toolkit
 from jaxkiln.build.recipes import RECIPES
+from jaxkiln.build.toolkit import choose_cudnn, choose_rocm, choose_toolkit
 from jaxkiln.compat import host_rules, platform_rules
-from jaxkiln.compat.choose import as_installed, choose_cuda
+from jaxkiln.compat.choose import as_installed, choose_cuda, choose_python
 from jaxkiln.compat.combinations import check_versions
-from jaxkiln.compat.ground import Ground
-from jaxkiln.compat.python import choose_python
+from jaxkiln.compat.rules import Ground
 from jaxkiln.config import tables
 from jaxkiln.host import jetson
 from jaxkiln.host.compiler import check_clangxx
 from jaxkiln.host.host_values import check_recorded
 from jaxkiln.host.probes import Probe, check_kind
 from jaxkiln.model.checkout import Checkout, Feature
-from jaxkiln.model.common import Compiler, Cuda, Finding, LocalToolkit, Rocm
-from jaxkiln.model.findings import errors
-from jaxkiln.model.machine import Driver
+from jaxkiln.model.findings import Finding, errors
+from jaxkiln.model.machine import Compiler, Cuda, Driver, LocalToolkit, Rocm
 from jaxkiln.model.request import Request
 from jaxkiln.source.revision import Revision
 from jaxkiln.upstream import tensorflow
@@ -155,7 +153,7 @@ class Preflight:
         )
         if request.native == "prebuilt":
             return replace(usual, targets=())
-        found = self._need(lambda: local_toolkit.choose_rocm(request, self.probe))
+        found = self._need(lambda: choose_rocm(request, self.probe))
         if found is None:
             return usual
         return Rocm(found.version, found.path.as_posix(), request.amdgpu_targets or found.gpus)
@@ -165,8 +163,8 @@ class Preflight:
         usual = Path(self.host.os.cuda_place.format(series=cuda.series))
         self.toolkit = LocalToolkit(request.cuda_path or usual, request.cudnn_path)
         try:
-            toolkit = local_toolkit.choose_toolkit(request, cuda, self.probe)
-            cudnn = local_toolkit.choose_cudnn(request, cuda, toolkit, self.probe)
+            toolkit = choose_toolkit(request, cuda, self.probe)
+            cudnn = choose_cudnn(request, cuda, toolkit, self.probe)
         except HostError as error:
             self.of_host.append(Finding.of(error))
             return cuda

@@ -1,6 +1,7 @@
-"""build: every step, from a request to a wheel set in the output folder."""
+"""build: every stage, from a request to a wheel set in the output folder."""
 
 import logging
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager, nullcontext
@@ -10,35 +11,50 @@ from pathlib import Path
 
 from jaxkiln.audit.run import audit_failure, audit_set
 from jaxkiln.bazel.leftovers import none_left
-from jaxkiln.bazel.progress import Progress
-from jaxkiln.bazel.watch import require_disk
-from jaxkiln.build import bases, missing_files, planning
+from jaxkiln.bazel.watch import Progress, require_disk
+from jaxkiln.build import bases, checks, planning
 from jaxkiln.build.checks import Proofs
 from jaxkiln.build.compilation import Compilation
-from jaxkiln.build.jax_wheel import build_jax_wheel
 from jaxkiln.build.manifest import make_manifest
 from jaxkiln.build.partial import PartialCompilation, rework
 from jaxkiln.build.runner import Runner
-from jaxkiln.build.stopwatch import Stopwatch
-from jaxkiln.build.wheel_cache import Reuse, jax_store
+from jaxkiln.build.wheel_cache import Reuse
 from jaxkiln.config import paths
 from jaxkiln.host.probes import probe_for
-from jaxkiln.model.common import Finding
-from jaxkiln.model.findings import refusal
-from jaxkiln.model.manifest import Manifest
+from jaxkiln.model.findings import Finding, refusal
+from jaxkiln.model.manifest import Manifest, Timed
 from jaxkiln.model.plan import Plan
 from jaxkiln.model.request import Request
+from jaxkiln.model.workdir import Workdir
 from jaxkiln.patches import trees
-from jaxkiln.patches.trees import Patched
-from jaxkiln.source import pinning
+from jaxkiln.patches.trees import Patched, Tree
+from jaxkiln.source import contents, pinning
+from jaxkiln.store.entry import Stored
+from jaxkiln.store.folder import jax_store
 from jaxkiln.store.misses import check_repeat
-from jaxkiln.store.stores import Stored
-from jaxkiln.util.errors import StepError
+from jaxkiln.util.errors import KilnError, StepError
 from jaxkiln.util.files import empty_folder, locked
-from jaxkiln.wheels import publish
+from jaxkiln.wheels import label, output_folder
 from jaxkiln.wheels.output_folder import note_attempt, publish_set, with_times
 
 log = logging.getLogger(__name__)
+
+
+@dataclass
+class Stopwatch:
+    steps: list[Timed] = field(default_factory=list)
+
+    @contextmanager
+    def step(self, name: str) -> Iterator[None]:
+        """An error is marked with the step that it came from."""
+        start = time.monotonic()
+        try:
+            yield
+        except KilnError as error:
+            error.details.setdefault("step", name)
+            raise
+        finally:
+            self.steps.append(Timed(name, round(time.monotonic() - start, 3)))
 
 
 @dataclass(frozen=True)
@@ -88,7 +104,7 @@ def build(
 ) -> Built:
     """`original` is the build that is repeated; `borrowed` stands in for the native wheels."""
     note_attempt(request.out)
-    publish.check_output(request.out)
+    output_folder.check_output(request.out)
     watch = Stopwatch()
     with watch.step("prepare"):
         patched, planner = prepare(request)
@@ -96,7 +112,7 @@ def build(
         reuse = Reuse(planner)
         stored, jax = borrowed or reuse.native_wheels(), reuse.jax_wheel()
         compiles = planner.facts.needs_bazel and stored is None
-        planner.findings += missing_files.check(patched, compiles=compiles)
+        planner.findings += checks.check(patched, compiles=compiles)
         plan = planner.plan(stored.entry if stored else None, has_jax_wheel=bool(jax))
     if error := refusal(plan.findings):
         raise error
@@ -172,3 +188,14 @@ def _audit(
         message = f"{error.message}\nThe output folder is as it was. The wheels are:{kept}"
         raise StepError(error.cause, message, remedy=error.remedy, details=error.details)
     return tuple(finding for finding in found.findings if finding.severity != "note")
+
+
+def build_jax_wheel(plan: Plan, source: Tree, work: Workdir, runner: Runner) -> Path:
+    assert plan.jax_wheel
+    log.info("Building jax %s", label.full_version(plan.jax_wheel))
+    contents.export(source.git, source.record.tree, work.jax_source)
+    *preparing, packing = plan.build_jax
+    runner.make_venv(work.packer, preparing, "Building the jax wheel")
+    runner.run_uv([packing], "Building the jax wheel")
+    raw = label.pick(work.raw_jax_wheel, plan.jax_wheel, plan.python, runner.log_file)
+    return label.relabel(raw, plan.jax_wheel, (), work.finished_wheels)

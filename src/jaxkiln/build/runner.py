@@ -10,10 +10,10 @@ from threading import Event
 from typing import TYPE_CHECKING, TypeVar
 
 from jaxkiln.bazel.leftovers import marked
-from jaxkiln.index.settings import IndexSettings, read_settings
-from jaxkiln.model.common import Command
+from jaxkiln.index.settings import index_settings
 from jaxkiln.model.request import Request
 from jaxkiln.util import process
+from jaxkiln.util.command import Command
 from jaxkiln.util.errors import InterruptError, StepError
 from jaxkiln.util.files import remove
 
@@ -21,10 +21,6 @@ if TYPE_CHECKING:
     from jaxkiln.diagnose import Diagnosis
 
 _T = TypeVar("_T")
-
-
-def index_settings(request: Request) -> IndexSettings:
-    return IndexSettings.only(request.bundle.wheelhouse) if request.bundle else read_settings()
 
 
 class CommandFailedError(Exception):

@@ -1,17 +1,23 @@
-"""Whether Bazel and upstream's scripts can be given a build's paths."""
+"""Writing paths into a plan, and checking that Bazel and upstream's scripts can take them.
+
+Windows takes those too, and Bazel's rc files would read a backslash as an escape.
+"""
 
 import re
 from collections.abc import Iterator
-from pathlib import Path
+from dataclasses import fields, is_dataclass, replace
+from pathlib import Path, PurePath, PurePosixPath
+from typing import Any, TypeVar, cast
 
 from jaxkiln.model.checkout import Checkout
-from jaxkiln.model.common import Finding, Rocm
+from jaxkiln.model.findings import Finding
+from jaxkiln.model.machine import Os, Rocm
 from jaxkiln.model.plan import Toolchain
-from jaxkiln.model.table_rows import Os
 from jaxkiln.model.workdir import Workdir, suits_bazel
 from jaxkiln.util.errors import InputError
 
 _REMEDY = "set JAXKILN_HOME to a path without spaces or accents."
+_T = TypeVar("_T")
 
 
 def check_work(checkout: Checkout, work: Workdir, os: Os) -> Iterator[Finding]:
@@ -54,3 +60,13 @@ def unsafe(path: Path) -> InputError:
         f"Upstream would let a shell or Bazel interpret the special characters in {path}.",
         remedy="move it, or link to it, at a path without such characters.",
     )
+
+
+def spelled(value: _T) -> _T:
+    """The same value, with each path in it fit for printing and joining, and no longer for I/O."""
+    if isinstance(value, PurePath):
+        return cast(_T, PurePosixPath(value.as_posix()))
+    if is_dataclass(value) and not isinstance(value, type):
+        parts: dict[str, Any] = {f.name: spelled(getattr(value, f.name)) for f in fields(value)}
+        return cast(_T, replace(value, **parts))
+    return value

@@ -7,24 +7,15 @@ from pathlib import Path
 
 import jaxkiln
 from jaxkiln.build.planning import Planner
-from jaxkiln.config import paths
-from jaxkiln.model.common import Finding
+from jaxkiln.model.findings import Finding
 from jaxkiln.source.clone import clone_folder
-from jaxkiln.store.folder import FolderStore
+from jaxkiln.store.entry import Entry, NewWheel, Stored, StoredWheel
+from jaxkiln.store.folder import FolderStore, jax_store, native_store
 from jaxkiln.store.misses import explain_miss
 from jaxkiln.store.shared import SharedStore
-from jaxkiln.store.stores import Entry, NewWheel, Stored, StoredWheel
 from jaxkiln.upstream import native
 from jaxkiln.util.files import sha256_of
 from jaxkiln.util.git import Git
-
-
-def native_store() -> FolderStore:
-    return FolderStore(paths.home() / "store")
-
-
-def jax_store() -> FolderStore:
-    return FolderStore(paths.caches() / "jax")
 
 
 class Reuse:

@@ -1,9 +1,10 @@
-"""A bundle: a tar file of plain files, the first of which lists the others with their hashes."""
+"""A bundle's file: a tar of plain files, the first of which lists the others with their hashes."""
 
 import hashlib
 import io
 import json
 import lzma
+import os
 import tarfile
 import zlib
 from collections.abc import Iterator, Mapping
@@ -25,9 +26,26 @@ from jaxkiln.util.files import (
     sha256_of,
 )
 
+BAZEL = "tools/bazel"
+HOME = "home"  # what goes into JAXKILN_HOME, under the same names
+LOCKS = "configs"
+PATCHES = "patches"
+REPOSITORIES = "repositories"
+SOURCES = {"jax": "source/jax.git", "xla": "source/xla.git"}
+WHEELS = "wheels"
 BUNDLE_FORMAT = 1
 _INDEX = "bundle.json"
 _REMEDY = "copy the file again, or make it anew with `bundle`."
+
+
+def files_under(folder: Path, name: str) -> Iterator[tuple[str, Path]]:
+    """Each file, with its name in a bundle. A link gives way to what it leads to."""
+    for top, folders, files in os.walk(folder, followlinks=True):
+        here = Path(top).resolve()
+        folders[:] = sorted(f for f in folders if not here.is_relative_to((here / f).resolve()))
+        for file in (Path(top, file) for file in sorted(files)):
+            if file.is_file():
+                yield f"{name}/{file.relative_to(folder).as_posix()}", file
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,4 +1,4 @@
-"""bundle: all that a build and its smoke tests would take from the network, in one file."""
+"""bundle: packing all that a build and its smoke tests would take from the network."""
 
 import logging
 import zipfile
@@ -6,39 +6,46 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from packaging.requirements import Requirement
+
 import jaxkiln
 from jaxkiln.bazel import binary
-from jaxkiln.build import missing_files
-from jaxkiln.build.jax_wheel import build_jax_wheel
+from jaxkiln.build import checks, commands
 from jaxkiln.build.manifest import recorded_options
 from jaxkiln.build.plan import Facts
-from jaxkiln.build.run import prepare, working
-from jaxkiln.build.runner import index_settings
-from jaxkiln.bundle import layout, packages
+from jaxkiln.build.run import build_jax_wheel, prepare, working
+from jaxkiln.build.runner import Runner
+from jaxkiln.bundle import archive
 from jaxkiln.bundle.archive import Contents, check_target, pack
 from jaxkiln.bundle.repositories import Collector
 from jaxkiln.config import locks, paths, tables
-from jaxkiln.config.formats import write_lock
+from jaxkiln.config.locks import write_lock
 from jaxkiln.index import published
 from jaxkiln.index.client import Index
+from jaxkiln.index.settings import index_settings
 from jaxkiln.install import cache
 from jaxkiln.install.fetch import Fetcher, target_system
 from jaxkiln.install.releases import choose_items
-from jaxkiln.model.common import Cuda, Finding
-from jaxkiln.model.findings import refusal
+from jaxkiln.model.checkout import Feature
+from jaxkiln.model.findings import Finding, refusal
+from jaxkiln.model.machine import Cuda
 from jaxkiln.model.plan import Plan
 from jaxkiln.model.request import Order, Request
 from jaxkiln.patches import trees
-from jaxkiln.patches.folder import load_series
-from jaxkiln.patches.listing import write_listing
-from jaxkiln.patches.trees import Patched
-from jaxkiln.source import clone, pinned_archive
-from jaxkiln.store.inventory import marked_as_ours
+from jaxkiln.patches.folder import load_series, write_listing
+from jaxkiln.patches.trees import Patched, Tree
+from jaxkiln.smoke.venv import interpreter
+from jaxkiln.source import archives, clone, contents
+from jaxkiln.store.clean import marked_as_ours
+from jaxkiln.util.command import Command
 from jaxkiln.util.errors import HostError, InputError, KilnError
 from jaxkiln.util.files import empty_folder, link_or_copy, write_atomically
 from jaxkiln.util.secrets import is_masked, public_source
+from jaxkiln.wheels import label, requirements
 
 log = logging.getLogger(__name__)
+
+_PLUGIN_SETUP = ("jax_plugins/cuda/plugin_setup.py", "jaxlib/setup.py")
 
 
 @dataclass(frozen=True)
@@ -65,7 +72,7 @@ def make_bundle(request: Request, target: Path, *, with_nvidia: bool) -> Packed:
     if error := refusal(plan.findings):
         raise error
     findings, packed = list(plan.findings), work.stage / "bundle"
-    findings += missing_files.check(patched, compiles=bool(plan.compile))
+    findings += checks.check(patched, compiles=bool(plan.compile))
     if left_out := " ".join(filter(is_masked, recorded_options(request.bazel_options))):
         notice = f"The bundle does not hold the values of {left_out}."
         remedy = "give those to `build --bundle` again, with --bazel-options."
@@ -75,10 +82,8 @@ def make_bundle(request: Request, target: Path, *, with_nvidia: bool) -> Packed:
             _sources(request, patched, packed)
             wheels = [build_jax_wheel(plan, patched.trees["jax"], work, runner)]
             wheels += _published(request, planner.facts, patched, packed)
-            needed = packages.for_smoke_tests(
-                plan, patched.trees["jax"], wheels, with_nvidia=with_nvidia
-            )
-            packages.download(planner.facts, needed, packed / layout.WHEELS, runner)
+            needed = for_smoke_tests(plan, patched.trees["jax"], wheels, with_nvidia=with_nvidia)
+            download(planner.facts, needed, packed / archive.WHEELS, runner)
             repositories = []
             if plan.compile and plan.toolchain:
                 runner = replace(runner, secrets=planner.secrets(plan.compile))
@@ -94,7 +99,7 @@ def make_bundle(request: Request, target: Path, *, with_nvidia: bool) -> Packed:
                 repositories=tuple(repositories),
             )
             log.info("Writing %s", target)
-            files = {name.lstrip("/"): file for name, file in layout.files_under(packed, "")}
+            files = {name.lstrip("/"): file for name, file in archive.files_under(packed, "")}
             pack(contents, files, target)
         finally:
             empty_folder(work.stage)  # it holds two whole output bases
@@ -126,20 +131,20 @@ def _settings(request: Request, facts: Facts, cuda: Cuda | None) -> dict[str, st
 
 
 def _sources(request: Request, patched: Patched, packed: Path) -> None:
-    lock = packed / layout.LOCKS / f"{request.profile}.lock"
-    source = public_source(patched.pinned.lock.source) or layout.SOURCES["jax"]
+    lock = packed / archive.LOCKS / f"{request.profile}.lock"
+    source = public_source(patched.pinned.lock.source) or archive.SOURCES["jax"]
     pinned = replace(patched.pinned.lock, source=source, profile=None)
     write_lock(lock, pinned, locks.downloads(request.profile))
     folder = trees.patches_folder(request)
     series = {patch.path.relative_to(folder).as_posix(): patch for patch in load_series(folder)}
     for name, patch in series.items():
-        write_atomically(packed / layout.PATCHES / name, patch.content)
-    write_listing(packed / layout.PATCHES, ((name, p.listed_strip) for name, p in series.items()))
+        write_atomically(packed / archive.PATCHES / name, patch.content)
+    write_listing(packed / archive.PATCHES, ((name, p.listed_strip) for name, p in series.items()))
     for project, tree in patched.trees.items() if patched.pinned.lock.archive is None else ():
         if project == "jax" or request.xla_source or request.xla_commit:
-            clone.export(tree.git, tree.record.base, packed / layout.SOURCES[project])
-        elif (xla := patched.checkout.xla) and (file := pinned_archive.obtain(xla, offline=False)):
-            _into_home(file, pinned_archive.place(xla), packed)
+            clone.export(tree.git, tree.record.base, packed / archive.SOURCES[project])
+        elif (xla := patched.checkout.xla) and (file := archives.obtain(xla, offline=False)):
+            _into_home(file, archives.place(xla), packed)
 
 
 def _published(request: Request, facts: Facts, patched: Patched, packed: Path) -> list[Path]:
@@ -150,7 +155,7 @@ def _published(request: Request, facts: Facts, patched: Patched, packed: Path) -
         link = published.cached_archive(index, version) or published.source_archive(index, version)
         archives.append(index.fetch(replace(link, sha256=locked.sha256))[0])
     for file in (*archives, *wheels):
-        link_or_copy(file, packed / layout.WHEELS / file.name)
+        link_or_copy(file, packed / archive.WHEELS / file.name)
     return wheels
 
 
@@ -159,7 +164,7 @@ def _bazel(found: Path, version: str | None, packed: Path) -> list[Finding]:
     if not zipfile.is_zipfile(found):
         with suppress(HostError):
             found = marked_as_ours(binary.download_bazel(version))
-    link_or_copy(found.resolve(), packed / layout.BAZEL)
+    link_or_copy(found.resolve(), packed / archive.BAZEL)
     if zipfile.is_zipfile(found):
         return []
     notice = f"{found} only starts Bazel, and a release of Bazel {version} could not be downloaded."
@@ -190,4 +195,43 @@ def _toolkit(request: Request, cuda: Cuda, packed: Path) -> list[Finding]:
 
 
 def _into_home(file: Path, place: Path, packed: Path) -> None:
-    link_or_copy(file, packed / layout.HOME / place.relative_to(paths.home()))
+    link_or_copy(file, packed / archive.HOME / place.relative_to(paths.home()))
+
+
+def for_smoke_tests(
+    plan: Plan, source: Tree, wheels: list[Path], *, with_nvidia: bool
+) -> list[str]:
+    """`wheels` are those of the set that exist already; the others are known by their sources."""
+    declared = [line for wheel in wheels for line in label.declared_requirements(wheel)]
+    ours = {spec.name for spec in plan.wheels}
+    needed = [
+        str(requirement)
+        for requirement in map(Requirement, declared)
+        if requirement.name.replace("_", "-") not in ours and "extra" not in str(requirement.marker)
+    ]
+    caps = requirements.caps_for(plan.checkout, tables.packages().caps)
+    if plan.cuda and with_nvidia:
+        if len(wheels) == 1:
+            texts = (contents.read_text(source.git, source.record.tree, p) for p in _PLUGIN_SETUP)
+            declared += requirements.nvidia_named_in(next(filter(None, texts), ""), plan.cuda)
+        needed += requirements.cuda_runtime(plan.cuda, tables.nvidia(), declared, caps)[0]
+    return [*needed, *requirements.without_nvidia(caps)]
+
+
+def download(facts: Facts, for_tests: list[str], folder: Path, runner: Runner) -> None:
+    """With pip, since uv cannot save wheels."""
+    log.info("Downloading Python packages")
+    checkout, host, stage = facts.sources.checkout, facts.host, facts.work.stage
+    for_packer = [*facts.packages.wheel_builders, *checkout.build_requires]
+    groups = [(host.python, for_packer), (facts.python, for_tests)]
+    if facts.request.may_compile and Feature.HERMETIC_PYTHON not in checkout.features:
+        groups.append(
+            (facts.python, list(commands.build_python_requirements(checkout, facts.packages)))
+        )
+    venv = stage / "pip"
+    steps = list(commands.venv(venv, host.python, ["pip"], host, facts.work))
+    for python, names in (group for group in groups if group[1]):
+        target = (f"--python-version={'.'.join(map(str, python.numbers))}", f"--abi={python.abi}")
+        argv = ("-Im", "pip", "download", "--only-binary=:all:", f"--dest={folder}", *target)
+        steps.append(Command((str(interpreter(venv)), *argv, "--", *names), stage))
+    runner.run_uv(steps, "Downloading Python packages")

@@ -9,7 +9,7 @@ from pathlib import Path
 from jaxkiln.bazel.rehearsal import Call, by_configuration
 from jaxkiln.build.bazel_session import bazel_command, bazel_session, no_build_started, rehearse
 from jaxkiln.build.runner import CommandFailedError, Runner
-from jaxkiln.bundle import layout
+from jaxkiln.bundle import archive
 from jaxkiln.config import paths
 from jaxkiln.model.plan import Compile, Plan
 from jaxkiln.model.request import Unpacked
@@ -44,7 +44,7 @@ class Collector:
 
     @property
     def _cache(self) -> Path:
-        return self.packed / layout.HOME / self.work.repository_cache.relative_to(paths.home())
+        return self.packed / archive.HOME / self.work.repository_cache.relative_to(paths.home())
 
     def _fetch(self, calls: list[Call]) -> Path:
         """In a new output base, so that Bazel touches each file that it needs from its cache."""
@@ -55,13 +55,13 @@ class Collector:
             for part in file.parent.iterdir() if file.stat().st_mtime >= start else ():
                 link_or_copy(part, self._cache / part.relative_to(self.work.repository_cache))
         for wheel in base.glob("external/*/*.whl"):  # what pip has fetched for Bazel's Python rules
-            link_or_copy(wheel.resolve(), self.packed / layout.WHEELS / wheel.name)
+            link_or_copy(wheel.resolve(), self.packed / archive.WHEELS / wheel.name)
         return base / "external"
 
     def _prove(self, calls: list[Call], fetched: Path) -> list[str]:
         """A repository that cannot be made from the cache, as one with no checksum, is copied."""
         log.info("Checking that Bazel needs nothing else")
-        offline = Unpacked("", self.packed / layout.WHEELS, None, {})
+        offline = Unpacked("", self.packed / archive.WHEELS, None, {})
         runner = replace(self.runner, request=replace(self.runner.request, bundle=offline))
         copied: list[str] = []
         while True:
@@ -79,14 +79,14 @@ class Collector:
                 if not failed or not all((fetched / name).is_dir() for name in failed):
                     raise
             for name in sorted(failed):
-                for member, file in layout.files_under(
-                    fetched / name, f"{layout.REPOSITORIES}/{name}"
+                for member, file in archive.files_under(
+                    fetched / name, f"{archive.REPOSITORIES}/{name}"
                 ):
                     link_or_copy(file.resolve(), self.packed / member)
                 copied.append(name)
 
     def _copy_of(self, name: str) -> Path:
-        return self.packed / layout.REPOSITORIES / name
+        return self.packed / archive.REPOSITORIES / name
 
     def _analyse(
         self, calls: list[Call], base: Path, runner: Runner, lines: list[str], *options: str

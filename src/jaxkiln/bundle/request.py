@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from jaxkiln.build.bazel_options import joined
-from jaxkiln.bundle import layout
+from jaxkiln.bundle import archive
 from jaxkiln.bundle.archive import unpack
 from jaxkiln.config import paths
 from jaxkiln.config.loading import load_request
@@ -13,34 +13,34 @@ from jaxkiln.model.request import Request, Unpacked
 from jaxkiln.util.files import link_or_copy
 from jaxkiln.util.secrets import is_masked
 
-_CACHES = tuple(f"{layout.HOME}/{place}/" for place in ("cache/repository", "downloads"))
+_CACHES = tuple(f"{archive.HOME}/{place}/" for place in ("cache/repository", "downloads"))
 
 
 def request_from(file: Path, flags: Mapping[str, object]) -> Request:
     """The bundle's settings stand in for a profile, so flags and variables still outrank them."""
     contents, folder = unpack(file)
     for name in (name for name in contents.files if name.startswith(_CACHES)):
-        target = paths.home() / name.removeprefix(f"{layout.HOME}/")
+        target = paths.home() / name.removeprefix(f"{archive.HOME}/")
         if not (target.exists() and target.samefile(folder / name)):
             link_or_copy(folder / name, target)
-    for name in (layout.PATCHES, layout.WHEELS):
+    for name in (archive.PATCHES, archive.WHEELS):
         (folder / name).mkdir(exist_ok=True)
 
-    settings: dict[str, object] = {**contents.settings, "patches": str(folder / layout.PATCHES)}
-    if (folder / layout.SOURCES["xla"]).exists():
-        settings["xla_source"] = str(folder / layout.SOURCES["xla"])
+    settings: dict[str, object] = {**contents.settings, "patches": str(folder / archive.PATCHES)}
+    if (folder / archive.SOURCES["xla"]).exists():
+        settings["xla_source"] = str(folder / archive.SOURCES["xla"])
     request = load_request(flags, (contents.profile, settings))
     if any(map(is_masked, packed := contents.settings.get("bazel_options", ()))):
         request = replace(request, bazel_options=joined(packed, request.bazel_options))
-    bazel, source = folder / layout.BAZEL, folder / layout.SOURCES["jax"]
+    bazel, source = folder / archive.BAZEL, folder / archive.SOURCES["jax"]
     return replace(
         request,
         ref=request.ref or request.target.ref,  # so that no lock is read or written
         source=str(source) if source.exists() else None,
         bundle=Unpacked(
             source=contents.source,
-            wheelhouse=folder / layout.WHEELS,
+            wheelhouse=folder / archive.WHEELS,
             bazel=bazel if bazel.exists() else None,
-            repositories={n: folder / layout.REPOSITORIES / n for n in contents.repositories},
+            repositories={n: folder / archive.REPOSITORIES / n for n in contents.repositories},
         ),
     )

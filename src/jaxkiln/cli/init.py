@@ -8,7 +8,7 @@ from pathlib import Path
 
 from jaxkiln.config import paths
 from jaxkiln.util.files import replacing
-from jaxkiln.util.urls import without_credentials
+from jaxkiln.util.secrets import without_credentials
 
 _PROFILES = ("default", "cpu", "quick", "nightly")
 _AS_THEY_ARE = (

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from datetime import timedelta
 
-from jaxkiln.bazel.progress import Progress
+from jaxkiln.bazel.watch import Progress
 
 log = logging.getLogger(__name__)
 

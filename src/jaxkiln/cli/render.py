@@ -6,11 +6,14 @@ from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 from pathlib import Path
 
-from jaxkiln.config.formats import REQUIREMENTS, Lock
-from jaxkiln.model.common import Command, Finding
+from jaxkiln.config.formats import REQUIREMENTS
+from jaxkiln.config.locks import Lock
+from jaxkiln.model.findings import Finding, finding_text
 from jaxkiln.model.manifest import Manifest
 from jaxkiln.model.plan import Plan
 from jaxkiln.smoke.checks import Check
+from jaxkiln.util.command import Command
+from jaxkiln.util.text import labelled_rows
 
 log = logging.getLogger(__name__)
 
@@ -21,7 +24,7 @@ def lock(pinned: Lock) -> str:
         "xla": pinned.xla and f"{pinned.xla.repository} at {pinned.xla.commit}",
         "archive": pinned.archive and f"{pinned.archive.file}, sha256 {pinned.archive.sha256}",
     }
-    return table(rows)
+    return labelled_rows(rows)
 
 
 def plan_data(planned: Plan) -> dict[str, object]:
@@ -106,7 +109,7 @@ def _summary(planned: Plan) -> str:
         "jobs": steps and tools and f"{tools.jobs.count}, {tools.jobs.reason}",
         "first": steps and ", ".join(path for _, path in steps.first),
     }
-    return table(rows)
+    return labelled_rows(rows)
 
 
 def _origin(planned: Plan) -> str:
@@ -122,17 +125,7 @@ def _origin(planned: Plan) -> str:
     return f"{origin}, {'on ' if origin == 'partial' else ''}the published {base.release}"
 
 
-def table(rows: Mapping[str, object]) -> str:
-    return "\n".join(f"{name:<10} {value}" for name, value in rows.items() if value)
-
-
 def _command(command: Command) -> str:
     variables = [f"{name}={shlex.quote(value)}" for name, value in command.env.items()]
     line = " ".join([*variables, shlex.join(command.argv)])
     return f"cd {shlex.quote(str(command.cwd))} && {line}"
-
-
-def finding_text(finding: Finding) -> str:
-    remedy = f"\n  {finding.remedy[:1].upper()}{finding.remedy[1:]}" if finding.remedy else ""
-    evidence = finding.evidence.replace("\n", "\n    ")
-    return f"{finding.severity} [{finding.cause}]: {evidence}{remedy}"

@@ -2,7 +2,6 @@
 
 import gc
 import io
-import json
 import logging
 import signal
 import sys
@@ -12,7 +11,7 @@ from dataclasses import dataclass
 
 from jaxkiln.cli.usage import drop_output
 from jaxkiln.util.errors import InputError, InterruptError, KilnError, from_os_error
-from jaxkiln.util.urls import without_credentials
+from jaxkiln.util.secrets import to_json, without_credentials
 
 Flags = Mapping[str, object]
 
@@ -76,18 +75,6 @@ def _show(result: str) -> None:
         print(result, flush=True)
     except BrokenPipeError:
         drop_output()
-
-
-def to_json(data: Mapping[str, object]) -> str:
-    return json.dumps(_cleaned(data), indent=2, default=lambda value: _cleaned(str(value)))
-
-
-def _cleaned(value: object) -> object:
-    if isinstance(value, Mapping):
-        return {_cleaned(key): _cleaned(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return list(map(_cleaned, value))
-    return without_credentials(value) if isinstance(value, str) else value
 
 
 def _as_kiln_error(error: BaseException) -> KilnError:

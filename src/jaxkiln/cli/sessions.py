@@ -41,7 +41,7 @@ def _verify(session: nox.Session, backend: str) -> None:
 
 def _run_task(session: nox.Session, task: str, backend: str, *flags: str) -> None:
     if any(argument.startswith("--backend") for argument in session.posargs):
-        from jaxkiln.smoke.reports import clear_after_usage_error
+        from jaxkiln.cli.stale_reports import clear_after_usage_error
 
         clear_after_usage_error([task, *session.posargs, f"--backend={backend}"])
         session.error(f"{session.name} always tests the {backend}; drop --backend.")

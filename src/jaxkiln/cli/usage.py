@@ -25,7 +25,7 @@ def give_usage_errors_their_exit_code() -> None:
             parse_tasks(self)
         except ParseError as error:
             from jaxkiln.cli.runner import fail
-            from jaxkiln.smoke.reports import clear_after_usage_error
+            from jaxkiln.cli.stale_reports import clear_after_usage_error
             from jaxkiln.util.errors import InputError
 
             clear_after_usage_error(self.core.unparsed)

@@ -1,14 +1,15 @@
-"""From the CUDA that was asked for to the one that upstream's build is told."""
+"""Choosing the CUDA, cuDNN and Python of a build from what was asked for."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
-from jaxkiln.compat.ground import Ground
-from jaxkiln.model.checkout import CudaDefaults
-from jaxkiln.model.common import Cuda, Finding, ToolkitKind
-from jaxkiln.model.knowledge import Nvidia, NvidiaRelease
-from jaxkiln.model.machine import InstalledCuda, InstalledCudnn
+from jaxkiln.compat.rules import Ground
+from jaxkiln.model.checkout import Checkout, CudaDefaults
+from jaxkiln.model.findings import Finding
+from jaxkiln.model.kinds import ToolkitKind
+from jaxkiln.model.machine import Cuda, InstalledCuda, InstalledCudnn, Python
 from jaxkiln.model.request import Request
+from jaxkiln.model.table_rows import Nvidia, NvidiaRelease
 from jaxkiln.model.versions import capability_number, like, numbers, resolve, spelling
 from jaxkiln.upstream.checkout import has_hermetic_cuda
 
@@ -89,3 +90,24 @@ def _narrowed(upstream: tuple[str, ...], targets: Sequence[int]) -> tuple[str, .
         return upstream
     *rest, highest = sorted(map(capability_number, kept))
     return (*(f"sm_{number}" for number in rest), f"compute_{highest}")
+
+
+def choose_python(
+    asked: Python | None, running: Python, checkout: Checkout
+) -> tuple[Python, tuple[Finding, ...]]:
+    """The Python that was asked for; else ours; else the nearest that the tree supports."""
+    wanted = asked or running
+    floor = Python(checkout.python_min or "3.0")
+    listed = [p for p in map(Python, checkout.pythons) if p.numbers >= floor.numbers]
+    if wanted.numbers >= floor.numbers and (not listed or Python(wanted.version) in listed):
+        return wanted, ()
+
+    choices = sorted(listed or [floor], key=lambda python: (python.numbers, python.version))
+    supported = ", ".join(p.version for p in choices) if listed else f"{floor.version} or newer"
+    problem = f"{checkout.title} needs Python {supported}, not {wanted.version}."
+    nearest = min(choices, key=lambda python: abs(python.numbers[1] - wanted.numbers[1]))
+    if asked:
+        remedy = f"pass --python={nearest.version}, or choose another --ref."
+        return asked, (Finding("python-version-unsupported", "error", problem, remedy),)
+    notice = f"{problem} The wheels will be for Python {nearest.version}."
+    return nearest, (Finding("python-chosen", "warning", notice, "choose with --python."),)

@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Sequence
 
 from jaxkiln.compat.combinations import valid
-from jaxkiln.compat.ground import Ground
+from jaxkiln.compat.rules import Ground
 from jaxkiln.model.checkout import Feature
-from jaxkiln.model.common import Compiler, Cuda, Finding
-from jaxkiln.model.knowledge import Nvidia
-from jaxkiln.model.machine import Driver, InstalledCudnn
+from jaxkiln.model.findings import Finding
+from jaxkiln.model.machine import Compiler, Cuda, Driver, InstalledCudnn
+from jaxkiln.model.table_rows import Nvidia
 from jaxkiln.model.versions import (
     capability_number,
     dotted,

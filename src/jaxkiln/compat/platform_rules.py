@@ -6,7 +6,8 @@ from fnmatch import fnmatchcase
 from packaging.specifiers import SpecifierSet
 
 from jaxkiln.model.checkout import Checkout, Feature
-from jaxkiln.model.common import Cuda, Finding, Rocm
+from jaxkiln.model.findings import Finding
+from jaxkiln.model.machine import Cuda, Rocm
 from jaxkiln.model.request import Request
 from jaxkiln.model.table_rows import Limit, TraitCheck
 

@@ -1,13 +1,13 @@
-"""The rules over JAX revision, CUDA, cuDNN and compute capability. None looks at a host."""
+"""The rules between JAX revision, CUDA, cuDNN and compute capability."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from jaxkiln.compat.ground import Ground
-from jaxkiln.model.checkout import Checkout, Era, Feature
-from jaxkiln.model.common import Cuda, Severity
-from jaxkiln.model.knowledge import NvidiaRelease
+from jaxkiln.model.checkout import Checkout, Era, Feature, HermeticLists
+from jaxkiln.model.kinds import Severity
+from jaxkiln.model.machine import Cuda
+from jaxkiln.model.table_rows import Nvidia, NvidiaRelease, Support
 from jaxkiln.model.versions import capability_number, dotted, find_release, is_older, like, numbers
 from jaxkiln.upstream.checkout import has_hermetic_cuda
 
@@ -17,6 +17,31 @@ _OLDEST_MAJOR = {"cuda": 7, "cudnn": 4}
 _TABLE_HAS_EVERY_SERIES_FROM = {"cuda": 8, "cudnn": 9}
 _FIRST_WITH_SUFFIX = 90
 _OR_LOCAL = "or build against an installed one with --toolkit=local"
+
+
+@dataclass(frozen=True)
+class Ground:
+    """With no `checkout`, only the rules that hold for every JAX revision apply."""
+
+    nvidia: Nvidia
+    support: tuple[Support, ...] = ()
+    checkout: Checkout | None = None
+    lists: HermeticLists | None = None
+    gpus: tuple[str, ...] = ()  # the capabilities that the wheels must serve
+    gpus_are_hosts: bool = False
+    has_own_toolkit: bool = False  # JetPack's, which is then the default
+
+    @property
+    def capabilities(self) -> list[int]:
+        return sorted(set(map(capability_number, self.gpus)))
+
+    def floor(self, major: int | None = None) -> Support | None:
+        """Upstream's oldest supported versions for this revision, with that CUDA major."""
+        if self.checkout is None or self.checkout.project != "jax":
+            return None
+        version = numbers(self.checkout.version)
+        rows = [r for r in self.support if numbers(r.since) <= version and r.major in (None, major)]
+        return max(rows, key=lambda row: (row.major or 0, numbers(row.since)), default=None)
 
 
 @dataclass(frozen=True)
@@ -206,10 +231,14 @@ def _cudnn_fits_gpus(cuda: Cuda, ground: Ground) -> Iterator[Objection]:
 
 
 _Rule = Callable[[Cuda, Ground], Iterator[Objection]]
+
+
 _ON_ITS_OWN: dict[Product, tuple[_Rule, ...]] = {
     "cuda": (_cuda_exists, _cuda_major, _cuda_listed),
     "cudnn": (_cudnn_exists, _cudnn_listed, _cudnn_supported),
 }
+
+
 _WITH_THE_REST: dict[Product, tuple[_Rule, ...]] = {
     "cuda": (_toolkit_kind, _targets, _target_suffixes),
     "cudnn": (_cudnn_fits_cuda, _cudnn_fits_gpus),

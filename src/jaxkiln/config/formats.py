@@ -1,80 +1,23 @@
 """The stored formats: locks and manifests. docs/formats.md describes them."""
 
 import json
-import tomllib
-from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass, field
+from collections.abc import Callable
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
-import tomli_w
 
-from jaxkiln.model.checkout import XlaPin
-from jaxkiln.model.kinds import CommitId, FileName, ReleaseNumber, Sha256, in_words
-from jaxkiln.model.manifest import MANIFEST_FORMAT, Archive, Manifest
-from jaxkiln.model.request import Target
+from jaxkiln.model.kinds import in_words
+from jaxkiln.model.manifest import MANIFEST_FORMAT, Manifest
 from jaxkiln.util import limits
 from jaxkiln.util.errors import InputError
-from jaxkiln.util.files import write_atomically
 from jaxkiln.util.text import decoded
 
-LOCK_FORMAT = 1
 MANIFEST = "manifest.json"
 REQUIREMENTS = "requirements.txt"
 SBOM = "sbom.cdx.json"
 _T = TypeVar("_T")
-
-
-@dataclass(frozen=True, kw_only=True)
-class Lock:
-    """Exact inputs. `commit` is None only for a source archive whose commit is on no record."""
-
-    format: int = LOCK_FORMAT
-    ref: str
-    source: str
-    commit: CommitId | None = None
-    version: ReleaseNumber
-    xla: XlaPin | None = None
-    archive: Archive | None = None
-    profile: Target | None = None
-
-
-@dataclass(frozen=True)
-class _Downloads:
-    """The part of a lock that `fetch` writes. It is all of one that has not been pinned yet."""
-
-    ref: str | None = None
-    downloads: dict[FileName, Sha256] = field(default_factory=dict)
-
-
-def read_lock(path: Path) -> Lock | None:
-    """None if nothing is pinned there."""
-    if not path.exists():
-        return None
-    part = _read_lock_as(_Downloads, path)
-    return None if part.downloads and part.ref is None else _read_lock_as(Lock, path)
-
-
-def read_downloads(path: Path) -> dict[str, str]:
-    """The sha256 of each file that NVIDIA publishes no checksum for."""
-    return _read_lock_as(_Downloads, path).downloads if path.exists() else {}
-
-
-def write_lock(path: Path, lock: Lock | None, downloads: Mapping[str, str] | None = None) -> None:
-    table: dict[str, object] = {"format": LOCK_FORMAT}
-    if lock:
-        table = asdict(lock, dict_factory=lambda items: {k: v for k, v in items if v is not None})
-    if downloads:
-        table["downloads"] = dict(sorted(downloads.items()))
-    write_atomically(path, "# Written by `jaxkiln pin`. Commit it.\n" + tomli_w.dumps(table))
-
-
-def _read_lock_as(kind: type[_T], path: Path) -> _T:
-    remedy = f"restore it from git, or make it anew with `pin --profile={path.stem}`."
-    return read_stored(
-        path, kind, tomllib.loads, LOCK_FORMAT, "bad-lock", remedy, limit=limits.PROFILE
-    )
 
 
 def read_manifest(folder: Path) -> Manifest:

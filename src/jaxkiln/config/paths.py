@@ -1,6 +1,8 @@
-"""Where the project's files and jaxkiln's own state live."""
+"""Where the project's files and jaxkiln's own state are kept."""
 
+import hashlib
 import os
+import re
 import sys
 import time
 from contextlib import suppress
@@ -13,10 +15,13 @@ from jaxkiln.config import fallback_workdir
 from jaxkiln.model.request import Request
 from jaxkiln.model.workdir import HomeLink, Workdir, suits_bazel
 from jaxkiln.util.errors import InputError
+from jaxkiln.util.files import write_atomically
+from jaxkiln.util.secrets import is_system_path
 from jaxkiln.util.text import composed
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 _ENCODED = "+"  # no profile's name starts with it
+_HASHED = re.compile(r"local:([0-9a-f]{16})(?:/.*)?")
 
 
 def home() -> Path:
@@ -109,3 +114,22 @@ def writable(folder: str) -> Path:
     """Where new files of configs/ or patches/ go: never into an installed package."""
     own = Path.cwd() / folder
     return own if own.is_dir() else (checkout() or Path.cwd()) / folder
+
+
+def recorded(path: Path | str, *, is_program: bool = False) -> str:
+    """A system's path as it is. Any other is noted under JAXKILN_HOME, and named by its hash."""
+    if is_system_path(text := str(path)):
+        return text
+    name = hashlib.sha256(os.fsencode(text)).hexdigest()[:16]
+    if not (note := home() / "paths" / name).exists():
+        write_atomically(note, os.fsencode(text))
+    return f"local:{name}/{Path(text).name}" if is_program else f"local:{name}"
+
+
+def looked_up(text: str | None) -> str | None:
+    """The path that `recorded` was given. None if that was on another machine."""
+    if not (text and (match := _HASHED.fullmatch(text))):
+        return text
+    with suppress(OSError):
+        return os.fsdecode((home() / "paths" / match[1]).read_bytes())
+    return None

@@ -15,25 +15,23 @@ from jaxkiln.model.checkout import (
     XlaArchive,
     XlaPin,
 )
-from jaxkiln.model.knowledge import (
+from jaxkiln.model.machine import Os
+from jaxkiln.model.table_rows import (
     Cap,
     Capability,
     Family,
     Installers,
-    Manylinux,
-    Nvidia,
-    NvidiaRelease,
-    Packages,
-    Release,
-    Support,
-)
-from jaxkiln.model.table_rows import (
     JetPack,
     JetsonModule,
     Jetsons,
     Limit,
-    Os,
+    Manylinux,
+    Nvidia,
+    NvidiaRelease,
+    Packages,
     Platforms,
+    Release,
+    Support,
     Tested,
     TraitCheck,
 )

@@ -1,16 +1,20 @@
-"""Reading a log through, and putting what was found in order, the root cause first."""
+"""diagnose: the findings in a log, the root cause first, and the error for a failed command."""
 
+import sys
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from textwrap import indent
 from typing import IO, get_args
 
-from jaxkiln.diagnose.blocks import Block, blocks
-from jaxkiln.diagnose.matching import Hit, Matcher, fits
+from jaxkiln import diagnose
+from jaxkiln.diagnose.matching import Block, Hit, Matcher, blocks, fits
 from jaxkiln.diagnose.reading import read_lines
 from jaxkiln.diagnose.rules import ANY_CAUSE, Phrases, Retry, Rule, load_rules
 from jaxkiln.diagnose.unknown import Error, ErrorFinder, Kind, last_lines
-from jaxkiln.model.common import Finding, Severity
+from jaxkiln.model.findings import Finding
+from jaxkiln.model.kinds import Severity
+from jaxkiln.util.errors import InputError, StepError
 
 UNKNOWN = "unknown"
 NONE = "none"
@@ -18,6 +22,7 @@ _UNKNOWN_REMEDY = "no known cause fits; start from this error, and look at your 
 _NOTHING = Finding(NONE, "note", "The log shows no error.", "nothing needs doing.")
 (_SUCCESS,) = Phrases.of("Build completed successfully").wordings
 _SEVERITIES = get_args(Severity)
+_REMEDY = "name a readable file with --log=FILE, or pipe the log in with --log=-."
 
 
 @dataclass(frozen=True)
@@ -124,3 +129,43 @@ def _listed(findings: Sequence[Finding]) -> tuple[Finding, ...]:
     if others and others[0].severity != "note":
         return tuple(others)
     return (next((finding for finding in findings if finding.cause == NONE), _NOTHING), *others)
+
+
+def explain(
+    log: Path,
+    *,
+    summary: str,
+    cause: str,
+    remedy: str,
+    start: int = 0,
+    guess: bool = True,
+    use_rules: bool = True,
+) -> StepError:
+    """The error to raise, from the log's text after byte `start`.
+
+    If no rule recognises it, `cause` and `remedy` stand; `guess` then quotes the likeliest lines.
+    """
+    diagnosis = examine(log, start, use_rules=use_rules)
+    findings = [finding for finding in diagnosis.findings if finding.cause != NONE]
+    if not findings or findings[0].severity != "error":
+        findings.insert(0, unknown(diagnosis.ending))
+    root = findings[0]
+    if root.cause != UNKNOWN:
+        cause, remedy = root.cause, root.remedy
+    evidence = indent(root.evidence, "  ") if guess or root.cause != UNKNOWN else ""
+    message = "\n".join(filter(None, [summary, evidence, f"The whole log: {log}"]))
+    details = {"log": str(log), "findings": [asdict(finding) for finding in findings]}
+    return StepError(cause, message, remedy=remedy, details=details)
+
+
+def diagnose_log(source: str) -> tuple[Finding, ...]:
+    """`source` is a path, or `-` for standard input."""
+    if source == "-" and sys.stdin is None:
+        raise InputError("bad-log", "Standard input is closed.", remedy=_REMEDY)
+    try:
+        if source == "-":
+            return diagnose.examine_stream(sys.stdin.buffer).findings
+        return diagnose.examine(Path(source).expanduser()).findings
+    except (OSError, RuntimeError) as error:  # RuntimeError: a ~user that does not exist
+        problem = f"Cannot read the log {source}: {getattr(error, 'strerror', None) or error}."
+        raise InputError("bad-log", problem, remedy=_REMEDY) from error

@@ -13,7 +13,7 @@ from string import ascii_lowercase, ascii_uppercase
 from typing import Any, Literal, get_args
 
 from jaxkiln.config import paths
-from jaxkiln.model.common import Severity
+from jaxkiln.model.kinds import Severity
 
 Retry = Literal["fewer-jobs", "more-heap", "less-heap", "again"]
 

@@ -7,9 +7,8 @@ from enum import Enum, auto
 from functools import partial
 from itertools import filterfalse, islice, takewhile
 
-from jaxkiln.diagnose.blocks import MARGIN, Block
-from jaxkiln.diagnose.lines import quoted
-from jaxkiln.diagnose.matching import fits
+from jaxkiln.diagnose.matching import MARGIN, Block, fits
+from jaxkiln.diagnose.reading import quoted
 from jaxkiln.diagnose.rules import Phrases, Rule
 
 _CONTEXT = 3

@@ -1,12 +1,15 @@
-"""versions: the valid combinations for one JAX revision, and their range for every release."""
+"""versions: the valid combinations of JAX, CUDA and cuDNN."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby
 
-from jaxkiln.compat.ground import Ground
-from jaxkiln.compat.table import Combination, capabilities_of, combinations
+from jaxkiln.compat.combinations import Combination, capabilities_of, combinations
+from jaxkiln.compat.rules import Ground
 from jaxkiln.config import tables
 from jaxkiln.model.request import Request
-from jaxkiln.source import hermetic, pinning, revision
+from jaxkiln.model.versions import capability_number, dotted, numbers
+from jaxkiln.source import pinning, revision
 
 
 @dataclass(frozen=True)
@@ -30,8 +33,50 @@ def list_versions(request: Request, gpu: str | None, *, every_release: bool) -> 
     for release in (
         r for r in tables.releases() if r.tag and every_release and request.project == "jax"
     ):
-        lists = hermetic.lists_for(request, release.checkout)
+        lists = revision.lists_for(request, release.checkout)
         found = combinations(replace(ground, checkout=release.checkout, lists=lists))
         releases += [(release.checkout.version, found)] if found else []
     own = combinations(replace(ground, checkout=known.checkout, lists=known.lists))
     return Listing(known, gpus, own, releases)
+
+
+def ranges(combinations: Sequence[Combination]) -> dict[str, list[str]]:
+    cudnn = {version for combination in combinations for version in combination.cudnn}
+    return {"cuda": [c.cuda for c in combinations], "cudnn": sorted(cudnn, key=numbers)}
+
+
+def text(listing: Listing) -> str:
+    checkout, lists = listing.known.checkout, listing.known.lists
+    pythons = ", ".join(checkout.pythons) or f"{checkout.python_min} or newer"
+    gpus = ", ".join(dotted(capability_number(gpu)) for gpu in listing.gpus)
+    lines = [
+        checkout.title + (f" at {listing.known.commit}" if listing.known.commit else ""),
+        f"Python {pythons}; Bazel {checkout.bazel}" + (f"; for capability {gpus}" if gpus else ""),
+    ]
+    for (cudnn, driver, compute), group in groupby(
+        listing.combinations, key=lambda c: (c.cudnn, c.driver, c.compute)
+    ):
+        rows = list(group)
+        lines += ["", f"CUDA     {', '.join(row.cuda for row in rows)} ({rows[0].toolkit})"]
+        lines += [f"cuDNN    {', '.join(cudnn)}"]
+        lines += [f"driver   {driver} or newer"] if driver else []
+        lines += [f"compute  {', '.join(map(dotted, compute))}"] if compute else []
+    if not listing.combinations:
+        lines += ["", "No CUDA and cuDNN of this JAX serve that GPU."]
+    elif listing.combinations[0].toolkit == "hermetic" and not (lists and lists.exact):
+        lines += ["", "These are likely, not certain: a build reads this commit's own lists."]
+    if listing.releases:
+        lines += ["", "JAX releases (`versions --ref=VERSION` has the details):"]
+    spans = ((version, _spans(combinations)) for version, combinations in listing.releases)
+    for span, releases in groupby(spans, key=lambda release: release[1]):
+        lines.append(f"  {_span([version for version, _ in releases]):<18} {span}")
+    return "\n".join(lines)
+
+
+def _spans(combinations: Sequence[Combination]) -> str:
+    found = ranges(combinations)
+    return f"CUDA {_span(found['cuda']):<20} cuDNN {_span(found['cudnn'])}"
+
+
+def _span(versions: Sequence[str]) -> str:
+    return versions[0] if len(versions) == 1 else f"{versions[0]} to {versions[-1]}"

@@ -5,8 +5,8 @@ import re
 import shutil
 from pathlib import Path
 
-from jaxkiln.model.common import Compiler
-from jaxkiln.model.table_rows import CompilerFamily, Os
+from jaxkiln.model.kinds import CompilerFamily
+from jaxkiln.model.machine import Compiler, Os
 from jaxkiln.util import process
 from jaxkiln.util.errors import HostError
 

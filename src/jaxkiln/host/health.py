@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from jaxkiln.host.jobs import DISK_GIB, GIB_FOR_ONE_JOB, LEAST_DISK_GIB
-from jaxkiln.model.common import Finding
+from jaxkiln.bazel.watch import LEAST_DISK_GIB
+from jaxkiln.host.jobs import DISK_GIB, GIB_FOR_ONE_JOB
+from jaxkiln.model.findings import Finding
 from jaxkiln.model.machine import Driver, InstalledCuda, Resources, System
 
 

@@ -5,12 +5,13 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from jaxkiln.config.formats import read_stored
-from jaxkiln.model.common import Compiler, Python
 from jaxkiln.model.machine import (
+    Compiler,
     Gpu,
     InstalledCuda,
     InstalledCudnn,
     InstalledRocm,
+    Python,
     Resources,
     System,
 )

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from jaxkiln.model.checkout import Checkout, Feature
-from jaxkiln.model.common import Cuda, Finding
-from jaxkiln.model.machine import Driver, Gpu, Resources, System
+from jaxkiln.model.findings import Finding
+from jaxkiln.model.machine import Cuda, Driver, Gpu, Resources, System
 from jaxkiln.model.table_rows import JetPack, Jetsons
 from jaxkiln.model.versions import is_older, numbers
 

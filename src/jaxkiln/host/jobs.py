@@ -1,9 +1,17 @@
-"""How many compilers to run at once, and what to change when a build has run out of memory."""
+"""How many compilers to run at once, and what to change after running out of memory."""
 
+import json
+import platform
+import time
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
 
+from jaxkiln.config import paths
 from jaxkiln.model.machine import Resources
 from jaxkiln.model.plan import Jobs, Toolchain
+from jaxkiln.upstream.native import digest
+from jaxkiln.util.files import write_atomically
 
 # Estimates, not measurements: XLA's larger files take a few GiB each, and most take far less.
 _GIB_PER_JOB = 2.0
@@ -11,9 +19,9 @@ _GIB_PER_JETSON_JOB = 3.0  # its GPU and its desktop draw on the same memory
 _GIB_FOR_BAZEL = 3.0
 GIB_FOR_ONE_JOB = _GIB_FOR_BAZEL + _GIB_PER_JOB
 DISK_GIB = 30
-LEAST_DISK_GIB = 0.25
 _REMOTE_JOBS = 50
 _LEAST_HEAP_MIB = 256
+_KEPT_SECONDS = 30 * 86400  # another program may have been to blame
 
 
 @dataclass(frozen=True)
@@ -58,3 +66,21 @@ def retuned(toolchain: Toolchain, retry: str, has: Resources) -> Toolchain | Non
     if retry == "less-heap" and (size := (heap or memory // 4) // 2) >= _LEAST_HEAP_MIB:
         return replace(toolchain, heap_mib=size)
     return None
+
+
+def recall(has: Resources) -> Tuning:
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        if time.time() - _file(has).stat().st_mtime < _KEPT_SECONDS:
+            known = json.loads(_file(has).read_text("utf-8"))
+            return Tuning(*(known[name] and int(known[name]) for name in ("jobs", "heap_mib")))
+    return Tuning()
+
+
+def remember(has: Resources, tuning: Tuning) -> None:
+    write_atomically(_file(has), json.dumps({"jobs": tuning.jobs, "heap_mib": tuning.heap_mib}))
+
+
+def _file(has: Resources) -> Path:
+    """By its size rather than its name, which changes with each container."""
+    machine = [platform.machine(), has.cores, round(has.limit_gib or has.memory_gib)]
+    return paths.caches() / "tuning" / f"{digest(machine)[:16]}.json"

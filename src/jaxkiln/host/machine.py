@@ -1,4 +1,4 @@
-"""The platform, its cores, its memory and its disk."""
+"""The platform, its CPU, its memory and its disk."""
 
 import os
 import platform
@@ -16,13 +16,17 @@ from jaxkiln.config import tables
 from jaxkiln.host.jobs import DISK_GIB
 from jaxkiln.host.python import running_python
 from jaxkiln.host.system import glibc
-from jaxkiln.model.common import Host
-from jaxkiln.model.machine import Resources
+from jaxkiln.model.machine import Host, Resources
+from jaxkiln.util import process
 from jaxkiln.util.files import existing_parent
 
 _GIB = 2**30
 _TOOLS = ("ar", "as", "bash", "g++", "gcc", "ld", "ld.lld")  # what compilers and actions start
 _HELPERS = ("git", "patch")  # what repository rules start, beside python3
+_FIELDS = re.compile(
+    r"^(?:vendor_id|cpu family|model|flags|Features|CPU (?:implementer|part)|cpu|isa)\s*:.*",
+    re.MULTILINE,
+)
 
 
 def probe_host() -> Host:
@@ -136,3 +140,12 @@ def _cgroups(root: Path) -> Iterator[tuple[int, int]]:
 
 def _text(file: Path) -> str:
     return file.read_text("utf-8") if file.exists() else ""
+
+
+def describe_cpu() -> list[str]:
+    """The model and features of each kind of core."""
+    if sys.platform == "linux":
+        return sorted(set(_FIELDS.findall(Path("/proc/cpuinfo").read_text("utf-8", "replace"))))
+    if sys.platform == "darwin":
+        return [process.ask("/usr/sbin/sysctl", "-n", "machdep.cpu.brand_string") or ""]
+    return [platform.processor()]

@@ -10,21 +10,24 @@ from typing import Protocol
 from jaxkiln.bazel import binary
 from jaxkiln.bazel.user_rc import user_rc_text
 from jaxkiln.config import paths, tables
-from jaxkiln.host import compiler, jetson, machine, python, receipts, rocm, smi, toolkits, traits
-from jaxkiln.host.cpu import describe_cpu
+from jaxkiln.host import compiler, gpu, jetson, machine, python, receipts, toolkits
 from jaxkiln.host.host_file import HostFile, read_host_file
-from jaxkiln.host.system import read_system
-from jaxkiln.model.common import Compiler, Finding, Host, Python
+from jaxkiln.host.machine import describe_cpu
+from jaxkiln.host.system import Traits, read_system, read_traits
+from jaxkiln.model.findings import Finding
+from jaxkiln.model.kinds import CompilerFamily
 from jaxkiln.model.machine import (
+    Compiler,
     Driver,
+    Host,
     InstalledCuda,
     InstalledCudnn,
     InstalledRocm,
+    Python,
     Resources,
     System,
 )
 from jaxkiln.model.request import Request
-from jaxkiln.model.table_rows import CompilerFamily
 from jaxkiln.upstream import native
 from jaxkiln.upstream.bazelrc import rc_options
 from jaxkiln.upstream.user_settings import INPUT_NAMES, OwnSettings, own_settings
@@ -41,7 +44,7 @@ class Probe(Protocol):
 
     @property
     def driver(self) -> Driver: ...
-    def traits(self) -> traits.Traits: ...
+    def traits(self) -> Traits: ...
     def resources(self) -> Resources: ...
     def toolkits(self, named: Path | None) -> Iterable[InstalledCuda]: ...
     def cudnns(
@@ -65,13 +68,13 @@ class Live:
     @cached_property
     def driver(self) -> Driver:
         return (
-            jetson.driver_of(self.system, tables.jetsons(), smi.read_driver())
+            jetson.driver_of(self.system, tables.jetsons(), gpu.read_driver())
             if self.system.jetson
-            else smi.read_driver()
+            else gpu.read_driver()
         )
 
-    def traits(self) -> traits.Traits:
-        return traits.read_traits()
+    def traits(self) -> Traits:
+        return read_traits()
 
     def resources(self) -> Resources:
         return machine.resources(self.home)
@@ -89,7 +92,7 @@ class Live:
         return toolkits.cudnns([*receipts.assembled("cudnn", major), *beside])
 
     def rocm(self, version: str | None, named: Path | None) -> InstalledRocm | None:
-        return rocm.find_rocm(version, named)
+        return toolkits.find_rocm(version, named)
 
     def compiler(self, family: CompilerFamily, named: str | None) -> Compiler:
         if named:
@@ -134,7 +137,7 @@ class Recorded:
             os=tables.platforms().os(has.platform),
         )
 
-    def traits(self) -> traits.Traits:
+    def traits(self) -> Traits:
         return self._has.traits
 
     def resources(self) -> Resources:

@@ -7,7 +7,7 @@ import sysconfig
 from collections.abc import Iterator
 from pathlib import Path
 
-from jaxkiln.model.common import Python
+from jaxkiln.model.machine import Python
 from jaxkiln.util import process
 from jaxkiln.util.errors import HostError
 

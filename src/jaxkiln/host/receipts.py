@@ -9,7 +9,7 @@ from typing import Literal
 
 from jaxkiln.config import paths
 from jaxkiln.config.formats import read_stored
-from jaxkiln.model.common import Method
+from jaxkiln.model.kinds import Method
 from jaxkiln.util.files import locked, write_atomically
 
 RECEIPTS_FORMAT = 1

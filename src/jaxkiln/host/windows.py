@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from jaxkiln.model.common import Command
 from jaxkiln.util import process
+from jaxkiln.util.command import Command
 from jaxkiln.util.errors import HostError
 
 _MSYS2_BASH = Path(r"C:\msys64\usr\bin\bash.exe")

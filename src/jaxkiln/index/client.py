@@ -13,14 +13,13 @@ from pathlib import Path
 import msgspec
 
 from jaxkiln.config import paths
-from jaxkiln.index.link import Link
+from jaxkiln.index.remote import Link
 from jaxkiln.index.settings import BEST_MATCH, PYPI, IndexSettings
 from jaxkiln.util import http
-from jaxkiln.util.digests import CHUNK
-from jaxkiln.util.download import Expected, download
+from jaxkiln.util.download import CHUNK, Expected, download
 from jaxkiln.util.errors import HostError
 from jaxkiln.util.files import locked, write_atomically
-from jaxkiln.util.urls import without_logins
+from jaxkiln.util.secrets import without_logins
 
 __all__ = ["Index", "Link"]
 

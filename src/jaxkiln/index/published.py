@@ -12,7 +12,7 @@ from packaging.version import Version
 
 from jaxkiln.index.client import Index, Link
 from jaxkiln.model.checkout import Checkout
-from jaxkiln.model.common import Python
+from jaxkiln.model.machine import Python
 from jaxkiln.util.errors import InputError
 
 

@@ -1,4 +1,4 @@
-"""Reading an index's pages and logging in, both by unearth, which is slow to import.
+"""Reading an index's pages and logging in, both through unearth.
 
 unearth's own finder is not used, as it takes an index that fails for an empty one.
 """
@@ -6,6 +6,7 @@ unearth's own finder is not used, as it takes an index that fails for an empty o
 import hashlib
 import logging
 import re
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from urllib.parse import unquote, urljoin, urlsplit
@@ -14,14 +15,24 @@ import msgspec
 import unearth
 from unearth import auth, collector
 
-from jaxkiln.index.link import Link
 from jaxkiln.index.settings import IndexSettings
 from jaxkiln.util import http
 from jaxkiln.util.errors import HostError
-from jaxkiln.util.urls import without_credentials
+from jaxkiln.util.secrets import without_credentials
 
 _ACCEPT = "application/vnd.pypi.simple.v1+json, text/html;q=0.5"
 _HASHES = {name for name in hashlib.algorithms_guaranteed if not name.startswith("shake")}
+
+
+@dataclass(frozen=True)
+class Link:
+    name: str
+    url: str = field(repr=False)
+    sha256: str | None = None
+    requires_python: str | None = None
+    yanked: bool = False
+    other_hashes: dict[str, str] = field(default_factory=dict, hash=False)
+
 
 logging.getLogger("unearth").addHandler(logging.NullHandler())  # it quotes URLs and netrc
 

@@ -8,9 +8,10 @@ from pathlib import Path
 
 from jaxkiln.index import tool_settings
 from jaxkiln.index.tool_settings import UvIndex, UvTable
+from jaxkiln.model.request import Request
 from jaxkiln.util.errors import InputError
 from jaxkiln.util.http import local_path
-from jaxkiln.util.urls import ENCODE_REMEDY, is_well_formed, without_credentials
+from jaxkiln.util.secrets import ENCODE_REMEDY, is_well_formed, without_credentials
 
 PYPI = "https://pypi.org/simple"
 FIRST_INDEX, BEST_MATCH = "first-index", "unsafe-best-match"
@@ -143,3 +144,7 @@ def _as_url(location: str) -> str:
         )
         raise InputError("bad-setting", problem, remedy=f"correct it, and {ENCODE_REMEDY}")
     return location
+
+
+def index_settings(request: Request) -> IndexSettings:
+    return IndexSettings.only(request.bundle.wheelhouse) if request.bundle else read_settings()

@@ -10,20 +10,52 @@ from pathlib import Path, PurePosixPath
 from typing import ClassVar
 
 from jaxkiln.host.receipts import Ledger
-from jaxkiln.install import dpkg
-from jaxkiln.install.apt_sources import contrib_source
-from jaxkiln.install.manager import Preview, Repository
-from jaxkiln.install.packages import Package
-from jaxkiln.install.target import Step, Target
+from jaxkiln.install.packages import Package, contrib_source
+from jaxkiln.install.target import Preview, Repository, Step, Target
 from jaxkiln.util.errors import StepError
 
 log = logging.getLogger(__name__)
 
+_DATABASE = "var/lib/dpkg"
 PIN_FILE = "/etc/apt/preferences.d/cuda-repository-pin-600"
 _SOURCES = "/etc/apt/sources.list.d"
 _KEYRINGS = "/usr/share/keyrings"
 # confmiss brings back a source list that was deleted by hand.
 _DPKG_INSTALL = ("dpkg", "--force-confmiss", "--force-confdef", "--force-confold", "-i")
+
+
+def installed(root: Path) -> dict[str, Package]:
+    """The journal outranks the status file, which dpkg rewrites only when it ends well."""
+    stanzas = {}
+    for file in (root / _DATABASE / "status", *_journal(root)):
+        for stanza in file.read_text(errors="replace").split("\n\n") if file.exists() else ():
+            fields = dict(re.findall(r"^([\w-]+): *(.*)", stanza, re.MULTILINE))
+            stanzas[fields.get("Package"), fields.get("Architecture")] = fields
+    return {
+        fields["Package"]: Package(
+            version=fields.get("Version", ""),
+            ready=state == "installed",
+            needs=_relations(f"{fields.get('Depends', '')},{fields.get('Pre-Depends', '')}"),
+            provides=tuple(names[0] for names in _relations(fields.get("Provides", ""))),
+        )
+        for fields in stanzas.values()
+        if (state := fields.get("Status", "").rpartition(" ")[2]) not in ("", "not-installed")
+    }
+
+
+def was_interrupted(root: Path) -> bool:
+    status = (root / _DATABASE / "status").read_text(errors="replace")
+    half_done = r"^Status: .* (half-\w+|unpacked|triggers-\w+)$"
+    return bool(_journal(root) or re.search(half_done, status, re.MULTILINE))
+
+
+def _journal(root: Path) -> list[Path]:
+    return sorted(file for file in (root / _DATABASE).glob("updates/*") if file.name.isdecimal())
+
+
+def _relations(text: str) -> tuple[tuple[str, ...], ...]:
+    clauses = (re.findall(r"(?:^|\|)\s*([\w.+-]+)", clause) for clause in text.split(","))
+    return tuple(tuple(names) for names in clauses if names)
 
 
 class Apt:
@@ -41,7 +73,7 @@ class Apt:
         self._is_updated = False
 
     def installed(self) -> Mapping[str, Package]:
-        return dpkg.installed(self._target.root)
+        return installed(self._target.root)
 
     def repository_steps(self, repository: Repository) -> list[Step]:
         return [
@@ -114,12 +146,12 @@ class Apt:
 
     def _install(self, wanted: Mapping[str, str | None], *options: str) -> tuple[str, ...]:
         names = [f"{name}={version}" if version else name for name, version in wanted.items()]
-        mend = ["--fix-broken"] if dpkg.was_interrupted(self._target.root) else []
+        mend = ["--fix-broken"] if was_interrupted(self._target.root) else []
         return (*self.install_argv, "--allow-downgrades", *mend, *options, *names)
 
     def _add(self, repository: Repository) -> None:
         target, file = self._target, repository.file()
-        if dpkg.was_interrupted(target.root):
+        if was_interrupted(target.root):
             log.info("Finishing the work of an interrupted dpkg")
             target.run("dpkg", "--configure", "-a", may_fail=True)
         repository.ledger.add(files=list(filter(None, [target.scratch_name(file)])))

@@ -6,9 +6,8 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import ClassVar
 
-from jaxkiln.install.manager import Preview, Repository
 from jaxkiln.install.packages import Package
-from jaxkiln.install.target import Step, Target
+from jaxkiln.install.target import Preview, Repository, Step, Target
 from jaxkiln.util.errors import StepError
 
 _ROW = "%{NAME}\t%{VERSION}-%{RELEASE}\t[%{REQUIRENAME} ]\t[%{PROVIDENAME} ]\n"

@@ -4,7 +4,7 @@ from functools import partial
 from pathlib import Path
 
 from jaxkiln.config import tables
-from jaxkiln.host import smi
+from jaxkiln.host import gpu
 from jaxkiln.host.health import check_driver_obstacles
 from jaxkiln.host.receipts import Ledger, Receipt
 from jaxkiln.install import packages
@@ -12,7 +12,7 @@ from jaxkiln.install.fetch import Fetcher
 from jaxkiln.install.local_repositories import Packaged
 from jaxkiln.install.releases import Item
 from jaxkiln.install.target import Step
-from jaxkiln.model.common import Finding
+from jaxkiln.model.findings import Finding
 from jaxkiln.model.machine import System
 from jaxkiln.model.request import Order
 from jaxkiln.model.versions import like, numbers
@@ -135,4 +135,4 @@ def _branch(cuda: Item) -> int:
 
 
 def _is_before_turing(system: System) -> bool:
-    return packages.is_before_turing(system, smi.read_driver())
+    return packages.is_before_turing(system, gpu.read_driver())

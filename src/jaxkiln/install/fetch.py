@@ -5,12 +5,17 @@ from pathlib import Path
 
 from jaxkiln.config import locks, tables
 from jaxkiln.host.system import is_jetson, os_release, read_system
-from jaxkiln.install import cache, urls
+from jaxkiln.install import cache, releases
 from jaxkiln.install.cache import Fetched
-from jaxkiln.install.releases import Item, Platform, check_item, choose_items, choose_platform
-from jaxkiln.install.urls import Remote
-from jaxkiln.model.common import Finding
-from jaxkiln.model.findings import refusal
+from jaxkiln.install.releases import (
+    Item,
+    Platform,
+    Remote,
+    check_item,
+    choose_items,
+    choose_platform,
+)
+from jaxkiln.model.findings import Finding, refusal
 from jaxkiln.model.machine import System
 from jaxkiln.model.request import Order
 from jaxkiln.util.download import OnProgress
@@ -50,13 +55,13 @@ class Fetcher:
     def planned(self, item: Item) -> list[Remote]:
         """What can be named without the network."""
         if self.platform.method != "redist":
-            remote = urls.repository(self._base, item, self.platform)
+            remote = releases.repository(self._base, item, self.platform)
             if remote.is_guess:
                 self._note(
                     "name-unknown", f"A real run reads {item.title}'s driver from md5sum.txt."
                 )
             return [remote]
-        manifest = urls.manifest(self._base, item)
+        manifest = releases.manifest(self._base, item)
         if kept := cache.cached(manifest):
             return [manifest, *self._archives(manifest, kept, item)]
         self._note(
@@ -71,25 +76,27 @@ class Fetcher:
         return [self._repository(item)]
 
     def pin_file(self) -> Path:
-        return self._obtain(urls.pin_file(self._base, self.platform)).path
+        return self._obtain(releases.pin_file(self._base, self.platform)).path
 
     @property
     def _base(self) -> str:
-        return urls.base_url(tables.installers(), self.order.request.mirror)
+        return releases.base_url(tables.installers(), self.order.request.mirror)
 
     def _repository(self, item: Item) -> Path:
         remote, profile = (
-            urls.repository(self._base, item, self.platform),
+            releases.repository(self._base, item, self.platform),
             self.order.request.profile,
         )
         known = {} if self.order.request.bundle else locks.downloads(profile)
         with locked(cache.place(remote)):
             if (file := cache.cached(remote, known.get(remote.name))) is None:
-                listing = urls.md5_list(self._base, item)
+                listing = releases.md5_list(self._base, item)
                 page = read_page(listing) if listing else None
-                entries = urls.md5_entries(page.text) if page else {}
-                remote = urls.as_listed(remote, entries)
-                file = self._download(remote, known.get(remote.name), urls.distros_listed(entries))
+                entries = releases.md5_entries(page.text) if page else {}
+                remote = releases.as_listed(remote, entries)
+                file = self._download(
+                    remote, known.get(remote.name), releases.distros_listed(entries)
+                )
         self.files.append(file)
         is_new = remote.name not in known and not self.order.request.bundle
         if is_new and file.verified in ("structure", "lock"):
@@ -120,7 +127,7 @@ class Fetcher:
             raise StepError(error.cause, error.message, remedy=remedy) from error
 
     def _redistributables(self, item: Item) -> list[Path]:
-        manifest = urls.manifest(self._base, item)
+        manifest = releases.manifest(self._base, item)
         file = self._obtain(manifest)
         if item.release and item.release.manifest_sha256 not in (None, file.sha256):
             notice = f"{manifest.name} differs from the one that jaxkiln has on record."
@@ -137,7 +144,7 @@ class Fetcher:
 
     def _archives(self, manifest: Remote, file: Fetched, item: Item) -> list[Remote]:
         text = file.path.read_text("utf-8", errors="replace")
-        return urls.archives(manifest, text, item, self.platform, tables.installers())
+        return releases.archives(manifest, text, item, self.platform, tables.installers())
 
     def _obtain(self, remote: Remote) -> Fetched:
         with locked(cache.place(remote)):

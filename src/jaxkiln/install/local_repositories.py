@@ -7,14 +7,13 @@ from pathlib import Path
 from jaxkiln.compat.host_rules import cudnn_serves
 from jaxkiln.host import toolkits
 from jaxkiln.host.receipts import Ledger, Receipt, read_receipts
-from jaxkiln.install import checks, packages
+from jaxkiln.install import packages, procedure
 from jaxkiln.install.apt import Apt
 from jaxkiln.install.fetch import Fetcher
-from jaxkiln.install.manager import Repository
 from jaxkiln.install.procedure import Procedure, manager_for
 from jaxkiln.install.releases import Item
-from jaxkiln.install.target import Step
-from jaxkiln.model.common import Finding
+from jaxkiln.install.target import Repository, Step
+from jaxkiln.model.findings import Finding
 from jaxkiln.model.machine import System
 from jaxkiln.model.versions import series_of
 from jaxkiln.util.errors import StepError
@@ -98,7 +97,7 @@ class Packaged:
         self.procedure.changed += [*preview.new, *preview.replaced]
         now = self.manager.installed()
         if unready := [name for name in wanted if name in self.offers and not _ready(name, now)]:
-            raise checks.failed(
+            raise procedure.failed(
                 f"The package manager ended well, but {unready[0]} is not installed."
             )
 
@@ -172,10 +171,12 @@ class Packaged:
         if item.product == "cuda":
             folder = toolkits.usual_place(item.series)
             banner = self.target.ask(str(folder / "bin/nvcc"), "--version").text
-            checks.require_nvcc(item, self.target.path(str(folder)), toolkits.nvcc_version(banner))
+            procedure.require_nvcc(
+                item, self.target.path(str(folder)), toolkits.nvcc_version(banner)
+            )
         else:
             found = toolkits.inspect_cudnn(self.target.path("/usr"))
-            self.procedure.findings += checks.check_cudnn(item, found)
+            self.procedure.findings += procedure.check_cudnn(item, found)
         if ledger.receipt.packages or ledger.receipt.files:
             ledger.complete()
 

@@ -7,11 +7,10 @@ from pathlib import Path
 from jaxkiln.config import tables
 from jaxkiln.host.receipts import Ledger, Receipt, read_receipts
 from jaxkiln.install import redist
-from jaxkiln.install.manager import Manager
 from jaxkiln.install.packages import removable
 from jaxkiln.install.procedure import Procedure, manager_for, open_target
-from jaxkiln.install.target import Step
-from jaxkiln.model.common import Finding
+from jaxkiln.install.target import Manager, Step
+from jaxkiln.model.findings import Finding
 from jaxkiln.model.request import Order
 from jaxkiln.model.versions import find_release, starts_with
 from jaxkiln.util.errors import StepError

@@ -6,15 +6,20 @@ from pathlib import Path
 from jaxkiln.config import paths, tables
 from jaxkiln.host import toolkits
 from jaxkiln.host.receipts import Ledger, Receipt
-from jaxkiln.install import checks, redist
+from jaxkiln.install import redist
 from jaxkiln.install.driver import check_driver_order, driver_steps
 from jaxkiln.install.fetch import Fetcher, target_system
 from jaxkiln.install.local_repositories import Packaged
-from jaxkiln.install.procedure import Procedure, missing_manager, open_target
+from jaxkiln.install.procedure import (
+    Procedure,
+    check_cudnn,
+    missing_manager,
+    open_target,
+    require_nvcc,
+)
 from jaxkiln.install.releases import Item, distro_of
 from jaxkiln.install.target import Step
-from jaxkiln.model.common import Finding
-from jaxkiln.model.findings import refusal
+from jaxkiln.model.findings import Finding, refusal
 from jaxkiln.model.request import Order
 from jaxkiln.util.errors import InputError
 from jaxkiln.util.files import require_space
@@ -75,9 +80,9 @@ def _assemble(procedure: Procedure, fetcher: Fetcher, item: Item, parent: Path) 
     def check() -> None:
         if item.product == "cuda":
             toolkit = toolkits.inspect_cuda(folder)
-            checks.require_nvcc(item, folder, toolkit.nvcc if toolkit else None)
+            require_nvcc(item, folder, toolkit.nvcc if toolkit else None)
         else:
-            procedure.findings += checks.check_cudnn(item, toolkits.inspect_cudnn(folder))
+            procedure.findings += check_cudnn(item, toolkits.inspect_cudnn(folder))
         ledger.complete()
 
     procedure.checks.append(Step(f"Check {item.title} in {folder}", check))

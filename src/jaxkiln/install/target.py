@@ -1,17 +1,20 @@
-"""Running a package manager's commands on this system or in a chroot, as root only where needed."""
+"""The system or chroot to install into, and the interface of its package manager."""
 
 import logging
 import os
 import re
 import shutil
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import ClassVar, Protocol
 
-from jaxkiln.model.common import Command
+from jaxkiln.host.receipts import Ledger
+from jaxkiln.install.packages import Package
 from jaxkiln.util import process
+from jaxkiln.util.command import Command
 from jaxkiln.util.errors import HostError, KilnError
 
 log = logging.getLogger(__name__)
@@ -138,3 +141,42 @@ class Target:
             proxies = ",".join(name for name in _PROXIES if name in os.environ)
             argv = ("sudo", *([f"--preserve-env={proxies}"] if proxies else []), *argv)
         return Command(argv, Path("/"), unset=("TMPDIR",), needs_terminal=with_sudo)
+
+
+@dataclass
+class Repository:
+    """One of NVIDIA's local repositories. The steps that add it fill in the rest."""
+
+    name: str
+    file: Callable[[], Path]  # known once it is fetched
+    ledger: Ledger
+    contents: list[str] = field(default_factory=list)
+    offers: dict[str, str] = field(default_factory=dict)  # each package's version
+
+
+@dataclass(frozen=True)
+class Preview:
+    new: tuple[str, ...]
+    replaced: tuple[str, ...]
+
+
+class Manager(Protocol):
+    install_argv: ClassVar[tuple[str, ...]]
+    remove_argv: ClassVar[tuple[str, ...]]
+
+    def installed(self) -> Mapping[str, Package]:
+        """Also those that are half installed. Empty if that cannot be read without root."""
+
+    def repository_steps(self, repository: Repository) -> list[Step]:
+        """Add the repository, trust its key, and learn what it offers."""
+
+    def for_driver(self, package: str) -> list[str]:
+        """Prepare for that package, and name the kernel headers that it needs."""
+
+    def preview(self, wanted: Mapping[str, str | None]) -> Preview:
+        """What `install` would do. `wanted` maps each package to its version, or None for any."""
+
+    def install(self, wanted: Mapping[str, str | None]) -> None: ...
+
+    def remove(self, packages: Sequence[str]) -> None:
+        """Exactly those: this fails rather than take a package that depends on them."""

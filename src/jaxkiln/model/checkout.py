@@ -3,7 +3,10 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
-from jaxkiln.model.common import TITLES, Finding, MainProject, PatchResult, Rocm
+from jaxkiln.model.findings import Finding
+from jaxkiln.model.kinds import TITLES, MainProject
+from jaxkiln.model.machine import Rocm
+from jaxkiln.model.patch import PatchResult
 
 
 class Era(StrEnum):

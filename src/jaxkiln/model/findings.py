@@ -1,12 +1,24 @@
-"""From all that a check has found to the one error that reports it."""
+"""Findings: what a check has to say, and the one error that reports all of them."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 
-from jaxkiln.model.common import Finding
+from jaxkiln.model.kinds import Severity
 from jaxkiln.util.errors import HostError, InputError, KilnError
 
 _ORDER = ("error", "warning", "note")
+
+
+@dataclass(frozen=True)
+class Finding:
+    cause: str
+    severity: Severity
+    evidence: str
+    remedy: str
+
+    @classmethod
+    def of(cls, error: KilnError) -> "Finding":
+        return cls(error.cause, "error", error.message, error.remedy)
 
 
 def by_severity(findings: Sequence[Finding]) -> list[Finding]:
@@ -34,3 +46,9 @@ def refusal(of_request: Sequence[Finding], of_host: Sequence[Finding] = ()) -> K
     kind = InputError if errors(of_request) else HostError
     details = {"findings": [asdict(finding) for finding in findings]}
     return kind(problems[0].cause, message, remedy=remedy, details=details)
+
+
+def finding_text(finding: Finding) -> str:
+    remedy = f"\n  {finding.remedy[:1].upper()}{finding.remedy[1:]}" if finding.remedy else ""
+    evidence = finding.evidence.replace("\n", "\n    ")
+    return f"{finding.severity} [{finding.cause}]: {evidence}{remedy}"

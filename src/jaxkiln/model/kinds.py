@@ -1,8 +1,18 @@
-"""Kinds of text in stored files, which are checked on reading."""
+"""The words and kinds of text that settings and stored files may hold. Reading checks them."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta
+
+Severity = Literal["error", "warning", "note"]
+CompilerFamily = Literal["clang", "gcc", "msvc"]
+MainProject = Literal["jax", "tensorflow"]
+Project = Literal["jax", "xla", "tensorflow"]
+Native = Literal["source", "prebuilt", "partial"]
+ToolkitKind = Literal["hermetic", "local"]
+Method = Literal["deb", "rpm", "redist"]
+Origin = Literal["built", "cached", "prebuilt", "partial"]
+TITLES = {"jax": "JAX", "xla": "XLA", "tensorflow": "TensorFlow"}
 
 _DESCRIPTIONS: dict[str, str] = {}
 _PART = r"(?!\.\.?(?:/|\Z))[^/\\\0]+"

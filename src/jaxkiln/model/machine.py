@@ -1,9 +1,13 @@
-"""What has been found on a machine, as values."""
+"""A machine and its tools: what was found there, and what a build will use."""
 
-from dataclasses import dataclass
+import re
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from jaxkiln.model.common import Finding
+from jaxkiln.model.findings import Finding
+from jaxkiln.model.kinds import CompilerFamily, ToolkitKind
 
 
 @dataclass(frozen=True)
@@ -81,3 +85,118 @@ class Resources:
     disk_free_gib: float
     zram_gib: float = 0
     roomier_disk: str | None = None  # looked for only if ours is short of space
+
+
+@dataclass(frozen=True)
+class Os:
+    title: str = "this system"
+    system_compiler: CompilerFamily = "gcc"  # for a project that asks for no clang
+    program_suffix: str = ""
+    script_suffix: str = ""
+    venv_python: str = "bin/python"
+    path_separator: str = ":"
+    quote: str = "'"
+    bash: tuple[str, ...] = ()  # what starts a shell script, if it does not start itself
+    output_root: str | None = None
+    action_folders: tuple[str, ...] = ()  # the PATH of Bazel's actions; none: the user's
+    cuda_place: str = "/usr/local/cuda"
+    cuda_places: tuple[str, ...] = ()  # patterns, below the root of the file system
+    clang_places: tuple[str, ...] = ()
+    runtime_packages: bool = False  # whether CUDA comes from NVIDIA's Python packages
+    environment: Mapping[str, str] = field(default_factory=dict)
+    answers: Mapping[str, str] = field(default_factory=dict)  # to TensorFlow's configure
+    tensorflow_options: tuple[str, ...] = ()
+    tensorflow_clang_options: tuple[str, ...] = ()
+
+    def quoted(self, word: str) -> str:
+        """For this system's shell. Bazel reads an rc file's quotes alike."""
+        if self.quote == "'":
+            return shlex.quote(word)
+        return word if re.fullmatch(r"[\w@+=:,./~-]+", word) else f'"{word}"'
+
+
+@dataclass(frozen=True)
+class Python:
+    """The Python that the wheels are for. `version` is like 3.12, or 3.13-ft if free-threaded."""
+
+    version: str
+    executable: Path | None = None
+
+    @property
+    def numbers(self) -> tuple[int, int]:
+        major, minor = self.version.removesuffix("-ft").split(".")
+        return int(major), int(minor)
+
+    @property
+    def abi(self) -> str:
+        suffix = "t" if self.version.endswith("-ft") else "m" if self.numbers < (3, 8) else ""
+        return "cp{}{}{}".format(*self.numbers, suffix)
+
+
+@dataclass(frozen=True)
+class Host:
+    """What every plan needs to know of the machine."""
+
+    platform: str  # such as linux-x86_64
+    python: Python  # the one that runs jaxkiln
+    uv: Path
+    search_path: str
+    glibc: str | None = None
+    tool_folders: tuple[str, ...] = ()  # beyond the system's, where PATH leads to a linker or such
+    python_folder: Path | None = None  # has a `python`; None if the system's own folders have one
+    fallback_folders: tuple[str, ...] = ()  # for python3, git or patch, if the system has none
+    library_folders: tuple[str, ...] = ()  # those of LD_LIBRARY_PATH
+    os: Os = field(default_factory=Os)
+    cpu: str | None = None  # a digest, and only for a build that is tuned to this CPU
+
+
+@dataclass(frozen=True)
+class Compiler:
+    family: CompilerFamily
+    path: Path
+    version: str
+
+
+@dataclass(frozen=True)
+class LocalToolkit:
+    """An installed CUDA toolkit. `cudnn` is None if no cuDNN was found."""
+
+    cuda: Path
+    cudnn: Path | None
+    nvcc: str | None = None
+
+
+@dataclass(frozen=True)
+class Cuda:
+    """The CUDA side of a build, with versions spelled as upstream wants them."""
+
+    version: str
+    cudnn: str | None = None
+    compute: tuple[str, ...] = ()
+    compute_is_default: bool = False
+    toolkit: ToolkitKind | None = None
+
+    @property
+    def major(self) -> int:
+        return int(self.version.partition(".")[0])
+
+    @property
+    def series(self) -> str:
+        """X.Y"""
+        return ".".join(self.version.split(".")[:2])
+
+
+@dataclass(frozen=True)
+class Rocm:
+    version: str
+    path: str
+    targets: tuple[str, ...] = ()  # none: upstream's list
+
+    @property
+    def major(self) -> str:
+        return self.version.partition(".")[0]
+
+    @property
+    def tag(self) -> str:
+        """In the published wheels' names. All of ROCm 6 is 60."""
+        return f"{self.major}0" if int(self.major) < 7 else self.major

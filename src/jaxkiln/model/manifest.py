@@ -4,16 +4,19 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from jaxkiln.model.checkout import Era, XlaPin
-from jaxkiln.model.common import Cuda, MainProject, Native, Origin, PatchResult, Rocm
 from jaxkiln.model.kinds import (
     CommitId,
     FileName,
+    MainProject,
+    Native,
+    Origin,
     PythonVersion,
     RelativePath,
     ReleaseNumber,
     Sha256,
 )
-from jaxkiln.model.patch import Patch
+from jaxkiln.model.machine import Cuda, Rocm
+from jaxkiln.model.patch import Patch, PatchResult
 from jaxkiln.util.secrets import is_system_path, masked, public_source
 
 MANIFEST_FORMAT = 1

@@ -3,15 +3,38 @@
 import hashlib
 import re
 from dataclasses import dataclass
+from enum import StrEnum
 from pathlib import Path
 
 from packaging.specifiers import SpecifierSet
 
-from jaxkiln.model.common import PatchResult, PatchState, Project
+from jaxkiln.model.kinds import Project
 
 PATCH_FORMAT = 1  # of the header lines
 # What moves the cursor, starts a line or turns the direction of text.
 CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+
+
+class PatchState(StrEnum):
+    APPLIED = "applied"
+    ALREADY_UPSTREAM = "already-upstream"
+    NOT_APPLICABLE = "not-applicable"
+    CONFLICT = "conflict"
+
+
+@dataclass(frozen=True)
+class PatchResult:
+    name: str
+    state: PatchState
+    project: Project
+    reason: str
+    sha256: str  # of the diff alone, so that rewording a header changes no wheel
+    files: tuple[str, ...]
+    build_fix: bool = False
+
+    @property
+    def label(self) -> str:
+        return self.name if self.project != "xla" else f"xla/{self.name}"
 
 
 def shown(text: object) -> str:

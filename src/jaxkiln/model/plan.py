@@ -4,19 +4,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from jaxkiln.model.checkout import Checkout
-from jaxkiln.model.common import (
-    Command,
-    Compiler,
-    Cuda,
-    Finding,
-    LocalToolkit,
-    Origin,
-    PatchResult,
-    Project,
-    Python,
-    Rocm,
-)
+from jaxkiln.model.findings import Finding
+from jaxkiln.model.kinds import Origin, Project
+from jaxkiln.model.machine import Compiler, Cuda, LocalToolkit, Python, Rocm
 from jaxkiln.model.manifest import NativeBase
+from jaxkiln.model.patch import PatchResult
+from jaxkiln.util.command import Command
 
 
 @dataclass(frozen=True)

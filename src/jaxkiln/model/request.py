@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from jaxkiln.model.common import MainProject, Method, Native, ToolkitKind
+from jaxkiln.model.kinds import MainProject, Method, Native, ToolkitKind
 
 
 @dataclass(frozen=True)

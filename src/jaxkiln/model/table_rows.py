@@ -1,41 +1,12 @@
-"""The platforms in configs/data/, as values. The files there explain the fields."""
+"""The rows of the tables in configs/data/. The files there explain the fields."""
 
-import re
-import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-Severity = Literal["error", "warning", "note"]
-CompilerFamily = Literal["clang", "gcc", "msvc"]
-
-
-@dataclass(frozen=True)
-class Os:
-    title: str = "this system"
-    system_compiler: CompilerFamily = "gcc"  # for a project that asks for no clang
-    program_suffix: str = ""
-    script_suffix: str = ""
-    venv_python: str = "bin/python"
-    path_separator: str = ":"
-    quote: str = "'"
-    bash: tuple[str, ...] = ()  # what starts a shell script, if it does not start itself
-    output_root: str | None = None
-    action_folders: tuple[str, ...] = ()  # the PATH of Bazel's actions; none: the user's
-    cuda_place: str = "/usr/local/cuda"
-    cuda_places: tuple[str, ...] = ()  # patterns, below the root of the file system
-    clang_places: tuple[str, ...] = ()
-    runtime_packages: bool = False  # whether CUDA comes from NVIDIA's Python packages
-    environment: Mapping[str, str] = field(default_factory=dict)
-    answers: Mapping[str, str] = field(default_factory=dict)  # to TensorFlow's configure
-    tensorflow_options: tuple[str, ...] = ()
-    tensorflow_clang_options: tuple[str, ...] = ()
-
-    def quoted(self, word: str) -> str:
-        """For this system's shell. Bazel reads an rc file's quotes alike."""
-        if self.quote == "'":
-            return shlex.quote(word)
-        return word if re.fullmatch(r"[\w@+=:,./~-]+", word) else f'"{word}"'
+from jaxkiln.model.checkout import Checkout
+from jaxkiln.model.kinds import CompilerFamily, Severity
+from jaxkiln.model.machine import Os
 
 
 @dataclass(frozen=True)
@@ -109,3 +80,110 @@ class Tested:
     bazel: str | None = None
     cuda: str | None = None
     cudnn: str | None = None
+
+
+@dataclass(frozen=True)
+class Release:
+    """A known revision. `contains` holds the commits of note that it is known to include."""
+
+    tag: str | None
+    commit: str | None
+    checkout: Checkout
+    contains: frozenset[str]
+
+
+@dataclass(frozen=True)
+class NvidiaRelease:
+    """A release of CUDA or of cuDNN."""
+
+    version: str
+    hermetic: str | None = None
+    manifest: str | None = None
+    manifest_sha256: str | None = None
+    unconfirmed: tuple[str, ...] = ()
+    # CUDA
+    compute: tuple[int, ...] = ()
+    driver: str | None = None
+    branch: int | None = None
+    max_gcc: int | None = None
+    max_clang: int | None = None
+    distros: tuple[str, ...] = ()
+    wheels: Mapping[str, str] = field(default_factory=dict)
+    # cuDNN
+    full: str | None = None
+    cuda_majors: tuple[int, ...] = ()
+    min_compute: int | None = None
+
+
+@dataclass(frozen=True)
+class Capability:
+    number: int
+    architecture: str
+    gpus: tuple[str, ...] = ()
+    last_branch: int | None = None
+    first_cudnn: str | None = None
+
+
+@dataclass(frozen=True)
+class Nvidia:
+    cuda: tuple[NvidiaRelease, ...]
+    cudnn: tuple[NvidiaRelease, ...]
+    driver_floors: Mapping[int, str]
+    glibc_clashes: Mapping[str, str]
+    capabilities: Mapping[int, Capability]
+
+
+@dataclass(frozen=True)
+class Support:
+    """The oldest CUDA and cuDNN that upstream supports, from a JAX version on."""
+
+    since: str
+    cuda: str
+    cudnn: str
+    major: int | None = None
+
+
+@dataclass(frozen=True)
+class Family:
+    """Linux distributions that share NVIDIA's installers."""
+
+    name: str
+    method: Literal["deb", "rpm"]
+    ids: tuple[str, ...]
+    digits: int
+
+
+@dataclass(frozen=True)
+class Installers:
+    base_url: str
+    components: tuple[str, ...]
+    licences: Mapping[str, str]
+    families: tuple[Family, ...]
+    codenames: Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class Cap:
+    """A limit on a dependency that some versions of a project need and do not declare."""
+
+    versions: str
+    requirement: str
+    project: str = "jax"
+
+
+@dataclass(frozen=True)
+class Packages:
+    wheel_builders: tuple[str, ...]
+    build_python: Mapping[str, list[str]]  # by project
+    caps: tuple[Cap, ...]
+
+
+@dataclass(frozen=True)
+class Manylinux:
+    """The newest symbol versions that a wheel with this glibc in its tag may need."""
+
+    glibc: str
+    glibcxx: str | None = None
+    cxxabi: str | None = None
+    alias: str | None = None
+    backports: Mapping[str, str] = field(default_factory=dict)

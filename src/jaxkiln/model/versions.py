@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from functools import cache
 
-from jaxkiln.model.knowledge import NvidiaRelease
+from jaxkiln.model.table_rows import NvidiaRelease
 
 _TEGRA = {32, 53, 62, 72, 87, 101, 110}
 

@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from jaxkiln.model.common import MainProject, Native, Project
+from jaxkiln.model.kinds import MainProject, Native, Project
 
 
 def suits_bazel(path: Path) -> bool:

@@ -1,11 +1,64 @@
-"""A night in Markdown, for a CI summary. Text from commits, patches and logs stays text."""
+"""The record of one nightly run, and its Markdown summary for CI."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Literal
 
-from jaxkiln.model.common import PatchState
-from jaxkiln.nightly.nights import Night, Obsolete
+from jaxkiln.model.findings import Finding
+from jaxkiln.model.kinds import CommitId
+from jaxkiln.model.manifest import Wheel
+from jaxkiln.model.patch import PatchResult, PatchState
 from jaxkiln.util.errors import KilnError
-from jaxkiln.util.markdown import escape, table
+from jaxkiln.util.text import markdown_escape, markdown_table
+
+NIGHT_FORMAT = 1
+Status = Literal["passed", "failed", "skipped", "not-run"]
+
+
+@dataclass(frozen=True)
+class NightStep:
+    name: str
+    status: Status
+    seconds: float = 0.0
+    message: str = ""
+
+
+@dataclass(frozen=True)
+class Obsolete:
+    """A patch that has gone upstream. `needed_by` are the profiles that pin a commit without it."""
+
+    name: str
+    needed_by: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Change:
+    commit: CommitId
+    subject: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Night:
+    """`changes` are the newest of the `commits` since `previous`, the baseline's commit."""
+
+    format: int = NIGHT_FORMAT
+    profile: str
+    started: str
+    good: bool = False
+    commit: CommitId | None = None
+    version: str | None = None
+    previous: CommitId | None = None
+    commits: int = 0
+    changes: tuple[Change, ...] = ()
+    steps: tuple[NightStep, ...] = ()
+    patches: tuple[PatchResult, ...] = ()
+    upstream: tuple[Obsolete, ...] = ()
+    conflicts: tuple[str, ...] = ()
+    wheels: tuple[Wheel, ...] = ()
+    findings: tuple[Finding, ...] = ()
+    speed: str | None = None  # the verdict against the baseline
+    tests: dict[str, int] | None = None  # how many of JAX's own passed, failed and were skipped
+    is_baseline: bool = False  # whether later nights are compared with this set
 
 
 def summary(night: Night, error: KilnError | None, benchmarks: str) -> str:
@@ -14,9 +67,9 @@ def summary(night: Night, error: KilnError | None, benchmarks: str) -> str:
 
 def _parts(night: Night, error: KilnError | None) -> Iterator[str]:
     outcome = "good" if night.good else "failed" if error else "built, but not proven"
-    yield f"# {escape(night.profile)}, {night.started[:10]}: {outcome}"
+    yield f"# {markdown_escape(night.profile)}, {night.started[:10]}: {outcome}"
     rows = ((s.name, s.status, f"{s.seconds:.0f} s", s.message) for s in night.steps)
-    yield table(("Step", "Result", "Time", "Note"), rows)
+    yield markdown_table(("Step", "Result", "Time", "Note"), rows)
     if error:
         yield f"## Failure: {error.cause}"
         yield "\n".join(f"    {line}" for line in str(error).splitlines())
@@ -29,15 +82,19 @@ def _parts(night: Night, error: KilnError | None) -> Iterator[str]:
         ("Patches that do not apply to this version", PatchState.NOT_APPLICABLE),
     ):
         yield _section(
-            title, (escape(f"{p.label}: {p.reason}") for p in night.patches if p.state is state)
+            title,
+            (markdown_escape(f"{p.label}: {p.reason}") for p in night.patches if p.state is state),
         )
     serious = (finding for finding in night.findings if finding.severity != "note")
-    yield _section("Findings", (escape(f"{f.severity} [{f.cause}]: {f.evidence}") for f in serious))
     yield _section(
-        "Wheels", (escape(f"{w.file} ({w.origin}), sha256 {w.sha256}") for w in night.wheels)
+        "Findings", (markdown_escape(f"{f.severity} [{f.cause}]: {f.evidence}") for f in serious)
+    )
+    yield _section(
+        "Wheels",
+        (markdown_escape(f"{w.file} ({w.origin}), sha256 {w.sha256}") for w in night.wheels),
     )
 
-    changes = [f"{change.commit:.9} {escape(change.subject)}" for change in night.changes]
+    changes = [f"{change.commit:.9} {markdown_escape(change.subject)}" for change in night.changes]
     if earlier := night.commits - len(changes):
         changes.append(f"and {earlier} earlier ones")
     yield _section(f"Commits since the last good night: {night.commits}", changes)
@@ -53,7 +110,7 @@ def _section(title: str, items: Iterable[str]) -> str:
 
 def _obsolete(patch: Obsolete) -> str:
     if not patch.needed_by:
-        return escape(patch.name)
-    return escape(
+        return markdown_escape(patch.name)
+    return markdown_escape(
         f"{patch.name}, once these profiles move past it too: {', '.join(patch.needed_by)}"
     )

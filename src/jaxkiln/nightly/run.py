@@ -9,28 +9,27 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from jaxkiln.audit import run
-from jaxkiln.bazel.progress import Progress
+from jaxkiln.bazel.watch import Progress
 from jaxkiln.bench.run import BenchRequest, Measured, benchmark, check_names
 from jaxkiln.build.run import build
 from jaxkiln.config import paths
 from jaxkiln.config.formats import MANIFEST, read_manifest
-from jaxkiln.host import smi
-from jaxkiln.model.common import PatchState
+from jaxkiln.host import gpu
 from jaxkiln.model.manifest import Manifest
+from jaxkiln.model.patch import PatchState
 from jaxkiln.model.plan import Plan
 from jaxkiln.model.request import Request
-from jaxkiln.nightly.nights import Change, Night, NightStep, Obsolete
+from jaxkiln.nightly.report import Change, Night, NightStep, Obsolete
 from jaxkiln.patches import patch_check, trees
 from jaxkiln.publish.run import add_to_index, check_index
 from jaxkiln.smoke import venv
 from jaxkiln.smoke.checks import Backend
 from jaxkiln.smoke.proof import Proof, private_copy, run_tests
 from jaxkiln.smoke.run import SmokeRequest, verify
-from jaxkiln.source import clone, history, pinning
+from jaxkiln.source import clone, contents, pinning
 from jaxkiln.util.errors import InputError, KilnError, StepError, from_os_error
 from jaxkiln.util.files import locked
-from jaxkiln.wheels.output_folder import note_attempt, publish_set
-from jaxkiln.wheels.publish import check_output
+from jaxkiln.wheels.output_folder import check_output, note_attempt, publish_set
 
 log = logging.getLogger(__name__)
 
@@ -155,7 +154,7 @@ class Nightly:
         git = clone.open_clone(self._build.project)
         ends = [commit for commit in (lock.commit, previous) if commit]
         if len(ends) == 2 and all(git.resolve(f"{commit}^{{commit}}") for commit in ends):
-            line = history.first_parents(git, *ends)[::-1]
+            line = contents.first_parents(git, *ends)[::-1]
             changes = tuple(Change(c.id, c.subject) for c in line[:_CHANGES_KEPT])
             self.night = replace(self.night, commits=len(line), changes=changes)
         return f"version {lock.version}" + (f" at {lock.commit:.9}" if lock.commit else "")
@@ -190,7 +189,7 @@ class Nightly:
 
     def _audit(self) -> str:
         """The build has audited the set itself; this adds whether this host's GPUs can run it."""
-        gpus = smi.read_driver().capabilities if self._request.backend == "gpu" else ()
+        gpus = gpu.read_driver().capabilities if self._request.backend == "gpu" else ()
         found = run.audit_set(self._files, self._manifest, gpus, remember=True)
         findings = tuple(dict.fromkeys((*self.night.findings, *found.findings)))
         self.night = replace(self.night, findings=findings)

@@ -4,9 +4,9 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from jaxkiln.model.common import TITLES, PatchResult, PatchState
-from jaxkiln.model.patch import FileChange, Patch
-from jaxkiln.patches import links
+from jaxkiln.model.kinds import TITLES
+from jaxkiln.model.patch import FileChange, Patch, PatchResult, PatchState
+from jaxkiln.patches import staging
 from jaxkiln.patches.parse import malformed
 from jaxkiln.patches.staging import Staged
 from jaxkiln.patches.states import (
@@ -18,9 +18,8 @@ from jaxkiln.patches.states import (
     upstream_result,
 )
 from jaxkiln.upstream.checkout import BUILD_PY
-from jaxkiln.util.errors import StepError
+from jaxkiln.util.errors import MissingFilesError, StepError
 from jaxkiln.util.git import Git
-from jaxkiln.util.missing import MissingFilesError
 
 _NOT_IN_ARCHIVE = "the source archive has no"
 
@@ -56,14 +55,14 @@ def apply_series(
     """With `keep_going`, a patch in conflict is left out, and the rest are still tried."""
     results: list[PatchResult] = []
     with git.staging(tree) as index:
-        staged, known_links = Staged(index), links.links_in(index)
+        staged, known_links = Staged(index), staging.links_in(index)
         lacking = set(git.missing_files(staged.tree)) if patches else set()
         for each in patches:
             patch = placed(each, staged.entries)
             result = _settle(staged, patch, given, lacking)
             if result.state is PatchState.APPLIED:
                 staged.keep()
-                if links.MODE.encode() in patch.diff or known_links.keys() & patch.files:
+                if staging.MODE.encode() in patch.diff or known_links.keys() & patch.files:
                     known_links = checked_links(index, patch, known_links)
             results.append(result)
             if result.state is PatchState.CONFLICT and not keep_going:
@@ -79,8 +78,8 @@ def refuse_missing(patch: Patch, lacking: Collection[str]) -> None:
 
 def checked_links(index: Git, patch: Patch, before: Mapping[str, str]) -> dict[str, str]:
     """The links of an index that has just taken the patch."""
-    after = links.links_in(index)
-    if path := links.new_way_out(index, before, after):
+    after = staging.links_in(index)
+    if path := staging.new_way_out(index, before, after):
         raise malformed(patch.path, f"the link {path!r} would lead out of the source tree")
     return after
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from jaxkiln.config import paths
-from jaxkiln.model.common import MainProject, Project
+from jaxkiln.model.kinds import MainProject, Project
 from jaxkiln.model.patch import PATCH_FORMAT, Patch, shown
 from jaxkiln.model.request import Request
 from jaxkiln.model.workdir import Workdir
@@ -18,10 +18,9 @@ from jaxkiln.patches.parse import parse_patch
 from jaxkiln.source import pinning
 from jaxkiln.source.contents import list_entries
 from jaxkiln.source.worktree import Edits, Record, WorkTree
-from jaxkiln.util.errors import InputError, KilnError, StepError
+from jaxkiln.util.errors import InputError, KilnError, StepError, listed
 from jaxkiln.util.files import locked, scratch_folder, write_atomically
 from jaxkiln.util.git import Git
-from jaxkiln.util.missing import listed
 
 log = logging.getLogger(__name__)
 

@@ -7,8 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import accumulate
 
-from jaxkiln.model.common import PatchResult
-from jaxkiln.model.patch import Patch
+from jaxkiln.model.patch import Patch, PatchResult
 from jaxkiln.patches.apply import ConflictError, Series, apply_series
 from jaxkiln.patches.states import Circumstances
 from jaxkiln.upstream.checkout import BUILD_PY

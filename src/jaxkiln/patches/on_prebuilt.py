@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import accumulate
 
-from jaxkiln.compat.python import choose_python
+from jaxkiln.compat.choose import choose_python
 from jaxkiln.host.python import identify, running_python
 from jaxkiln.model.patch import Patch
 from jaxkiln.model.request import Request
@@ -17,7 +17,7 @@ from jaxkiln.model.versions import numbers
 from jaxkiln.patches.states import Circumstances, is_for, native_paths, suit_partial
 from jaxkiln.source import clone, contents, prebuilt, revision
 from jaxkiln.source.pinning import Pinned
-from jaxkiln.store.stores import BaseSet, PackedFile
+from jaxkiln.store.entry import BaseSet, PackedFile
 from jaxkiln.upstream import members
 from jaxkiln.util.git import Git
 from jaxkiln.wheels import label

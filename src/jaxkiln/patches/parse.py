@@ -1,14 +1,14 @@
-"""From a file's bytes to a Patch."""
+"""From a file's bytes to a Patch, undoing what editors, shells and mail programs do to a diff."""
 
+import codecs
 import re
 from pathlib import Path
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
-from jaxkiln.model.common import Project
+from jaxkiln.model.kinds import Project
 from jaxkiln.model.patch import CONTROL, PATCH_FORMAT, FileChange, Headers, Patch, shown
 from jaxkiln.patches.diff import GIT_PREFIXES, MalformedError, parse_diff
-from jaxkiln.patches.saving import as_made
 from jaxkiln.util.errors import InputError
 
 # `git show` indents a commit's message.
@@ -16,6 +16,13 @@ _HEADER = re.compile(
     r"^(?:# ?| {4})?(Patch-Format|Applies-To|Applies-If|Upstream|Purpose):(.*)",
     re.IGNORECASE | re.MULTILINE,
 )
+_MARK = re.compile(rb"^\xef\xbb\xbf(?=diff |--- |From )", re.MULTILINE)  # in joined files
+_COLOURED = re.compile(rb"^\x1b\[[\d;]*m(?:diff |--- )", re.MULTILINE)
+_COLOUR = re.compile(rb"\x1b\[[\d;]*m")
+_CRLF = re.compile(rb"^(?:diff --git|\+\+\+) [^\n]*\r$", re.MULTILINE)
+_MAIL = re.compile(rb"From |[\w-]+: ")
+_ENCODED = re.compile(rb"^Content-Transfer-Encoding: *(?:quoted-printable|base64)", re.I | re.M)
+_NEXT_MAIL = re.compile(rb"^(?=From \S+ +\w{3} \w{3} )", re.MULTILINE)
 
 
 def parse_patch(path: Path, project: Project, content: bytes) -> Patch:
@@ -97,3 +104,33 @@ def _is_prefixed(change: FileChange) -> bool:
         return True
     # `diff -ru before/ after/`
     return bool(old and new and old != new and old.partition("/")[2] == new.partition("/")[2] != "")
+
+
+def as_made(content: bytes) -> bytes:
+    """What the diff program wrote. A diff of files with CRLF keeps its own."""
+    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        try:
+            content = content.decode("utf-16").encode()
+        except UnicodeError:
+            raise MalformedError("its UTF-16 is damaged or cut short") from None
+    content = _MARK.sub(b"", content.removeprefix(codecs.BOM_UTF8))
+    if _MAIL.match(content) and _ENCODED.search(content):
+        content = b"".join(map(_from_mail, _NEXT_MAIL.split(content)))
+    if _COLOURED.search(content):
+        content = _COLOUR.sub(b"", content)
+    if _CRLF.search(content):
+        content = content.replace(b"\r\n", b"\n").removesuffix(b"\r")
+    return content
+
+
+def _from_mail(mail: bytes) -> bytes:
+    """The text and the attachments. Left encoded, each = of an added line would become =3D."""
+    import email
+
+    if not _ENCODED.search(mail):
+        return mail
+    try:
+        parts = [part.get_payload(decode=True) for part in email.message_from_bytes(mail).walk()]
+    except RecursionError:
+        raise MalformedError("its attachments are nested too deeply") from None
+    return b"\n".join(part for part in parts if isinstance(part, bytes))

@@ -7,8 +7,7 @@ from functools import partial
 
 from jaxkiln.config import locks, paths, tables
 from jaxkiln.config.loading import load_request
-from jaxkiln.model.common import PatchResult, PatchState
-from jaxkiln.model.patch import Patch
+from jaxkiln.model.patch import Patch, PatchResult, PatchState
 from jaxkiln.model.request import Request
 from jaxkiln.patches import trees
 from jaxkiln.patches.apply import apply_series

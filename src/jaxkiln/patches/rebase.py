@@ -7,8 +7,7 @@ from pathlib import Path
 from jaxkiln.model.patch import FileChange, Patch
 from jaxkiln.patches.apply import checked_links, refuse_missing
 from jaxkiln.patches.hunk_placement import Text, with_context
-from jaxkiln.patches.links import links_in
-from jaxkiln.patches.staging import Commit, Staged, git_apply, has_context
+from jaxkiln.patches.staging import Commit, Staged, git_apply, has_context, links_in
 from jaxkiln.util.git import Git
 
 _HELD_BACK = "unplaced.rej"

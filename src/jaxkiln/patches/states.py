@@ -3,8 +3,7 @@
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 
-from jaxkiln.model.common import PatchResult, PatchState
-from jaxkiln.model.patch import Patch
+from jaxkiln.model.patch import Patch, PatchResult, PatchState
 from jaxkiln.upstream import members
 from jaxkiln.upstream.native import native_files
 from jaxkiln.util.errors import InputError

@@ -8,8 +8,9 @@ from pathlib import Path
 
 from jaxkiln.config import paths, tables
 from jaxkiln.model.checkout import Checkout
-from jaxkiln.model.common import Finding, PatchResult, Project
-from jaxkiln.model.patch import Patch, shown
+from jaxkiln.model.findings import Finding
+from jaxkiln.model.kinds import Project
+from jaxkiln.model.patch import Patch, PatchResult, shown
 from jaxkiln.model.request import Request
 from jaxkiln.patches import xla
 from jaxkiln.patches.apply import ConflictError

@@ -9,13 +9,13 @@ from pathlib import Path
 from jaxkiln.bazel.user_rc import user_rc_text
 from jaxkiln.config import paths
 from jaxkiln.model.checkout import Checkout, XlaArchive, XlaPin
-from jaxkiln.model.common import Finding, PatchState
-from jaxkiln.model.patch import Headers
+from jaxkiln.model.findings import Finding
+from jaxkiln.model.patch import Headers, PatchState
 from jaxkiln.model.request import Request
 from jaxkiln.patches.apply import apply_series
 from jaxkiln.patches.parse import parse_patch
 from jaxkiln.patches.states import Circumstances
-from jaxkiln.source import archives, clone, contents, pinned_archive
+from jaxkiln.source import archives, clone, contents
 from jaxkiln.upstream import xla_pin
 from jaxkiln.util.errors import HostError, InputError, StepError
 from jaxkiln.util.files import sha256_of
@@ -75,7 +75,7 @@ def pinned_commit(git: Git, xla: XlaArchive, source: str | None, *, offline: boo
     if xla.pin.sha256 and (commit := archives.imported(git, xla.pin.sha256)):
         return commit
     try:
-        file = pinned_archive.obtain(xla, offline=offline)
+        file = archives.obtain(xla, offline=offline)
     except HostError as error:
         raise HostError(
             "source-unreachable",

@@ -1,16 +1,47 @@
-"""What a static package index (PEP 503) says: its pages, and which of its files are current."""
+"""The record and the pages (PEP 503) of a static package index. No I/O."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from html import escape
 from itertools import count
 from urllib.parse import quote
 
+from jaxkiln.model.kinds import FileName, Sha256
 from jaxkiln.model.manifest import Manifest
-from jaxkiln.publish.catalogue import PAGE_MARK, REQUIREMENTS_MARK, Listed, PublishedSet
 from jaxkiln.upstream.native import digest
 from jaxkiln.wheels.requirements import exact_pin
 
+CATALOGUE = "jaxkiln-index.json"
+CATALOGUE_FORMAT = 1
+REQUIREMENTS_MARK = "# Published by jaxkiln."
+PAGE_MARK = "<!DOCTYPE html>\n<!-- Published by jaxkiln. -->"
 PAGE = "index.html"
+
+
+@dataclass(frozen=True)
+class Listed:
+    """`file` is its name in the index, which may have a build tag that the manifest's has not."""
+
+    name: FileName
+    version: str
+    file: FileName
+    sha256: Sha256
+    requires_python: str | None = None
+
+
+@dataclass(frozen=True)
+class PublishedSet:
+    id: FileName
+    published: str
+    python: str
+    platform: str
+    wheels: tuple[Listed, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Catalogue:
+    format: int
+    sets: tuple[PublishedSet, ...]
 
 
 def set_id(manifest: Manifest) -> str:

@@ -8,15 +8,15 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
+from jaxkiln.audit.archive import DamagedError
 from jaxkiln.audit.contents import metadata_of
-from jaxkiln.audit.refusal import DamagedError
 from jaxkiln.audit.run import Audit, audit_failure, audit_listed
 from jaxkiln.config.formats import MANIFEST, REQUIREMENTS, SBOM, manifest_text, read_manifest
 from jaxkiln.config.loading import required_tests
 from jaxkiln.model.manifest import Manifest, for_publishing
 from jaxkiln.model.request import Tests
 from jaxkiln.publish import pages
-from jaxkiln.publish.catalogue import Listed, PublishedSet
+from jaxkiln.publish.pages import Listed, PublishedSet
 from jaxkiln.publish.static_index import StaticIndex
 from jaxkiln.smoke.proof import Proof, private_copy, prove
 from jaxkiln.smoke.run import SmokeRequest

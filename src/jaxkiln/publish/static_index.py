@@ -10,15 +10,16 @@ from pathlib import Path
 
 from jaxkiln.config.formats import REQUIREMENTS, read_stored
 from jaxkiln.model.manifest import Wheel
-from jaxkiln.publish.catalogue import (
+from jaxkiln.publish.pages import (
     CATALOGUE,
     CATALOGUE_FORMAT,
+    PAGE,
     PAGE_MARK,
     REQUIREMENTS_MARK,
     Catalogue,
     PublishedSet,
+    names_for,
 )
-from jaxkiln.publish.pages import PAGE, names_for
 from jaxkiln.util.errors import InputError, StepError
 from jaxkiln.util.files import (
     existing_parent,

@@ -7,17 +7,18 @@ from pathlib import Path
 
 from jaxkiln import diagnose
 from jaxkiln.compat.host_rules import check_runtime_cudnn
-from jaxkiln.config.local_paths import looked_up
-from jaxkiln.host import gpu, machine, rocm, toolkits
+from jaxkiln.config.paths import looked_up
+from jaxkiln.host import gpu, machine, toolkits
 from jaxkiln.host.python import find_interpreter, identify
 from jaxkiln.index.settings import IndexSettings, read_settings
-from jaxkiln.model.common import Command, Python
 from jaxkiln.model.findings import refusal
+from jaxkiln.model.machine import Python
 from jaxkiln.model.manifest import Manifest
 from jaxkiln.model.versions import numbers
-from jaxkiln.smoke import installed, venv
+from jaxkiln.smoke import venv
 from jaxkiln.smoke.checks import Backend
 from jaxkiln.util import process
+from jaxkiln.util.command import Command
 from jaxkiln.util.errors import InputError, KilnError, StepError
 
 log = logging.getLogger(__name__)
@@ -70,13 +71,13 @@ def install_set(
             )
 
     venv.require_ours(request.venv)
-    with installed.keeping_nvidia(request.venv, [*runtime, *others] if runtime else []) as restore:
+    with venv.keeping_nvidia(request.venv, [*runtime, *others] if runtime else []) as restore:
         venv.clear(request.venv)
         run(installer.create(executable))
         kept = restore()
         listing = venv.write_listing(request.venv, request.wheels, manifest, (*runtime, *others))
         run(installer.install("-r", listing))
-        if altered := installed.altered(venv.site_packages(request.venv), skip=kept):
+        if altered := venv.altered(venv.site_packages(request.venv), skip=kept):
             log.info(
                 "uv's cache has altered files of %s: installing without it", ", ".join(altered)
             )
@@ -104,7 +105,7 @@ def _installer(request: VenvRequest, manifest: Manifest) -> venv.Installer:
 def _require_gpu(manifest: Manifest) -> None:
     """Before gigabytes of NVIDIA's packages are installed. The checks assert the device anyway."""
     if manifest.rocm:
-        rocm.require_gpu()
+        toolkits.require_gpu()
         return
     if manifest.cuda:
         gpu.require_gpu(manifest.cuda.major)

@@ -10,8 +10,7 @@ from pathlib import Path
 import msgspec
 
 from jaxkiln.smoke.checks import Backend, Check, bytecode_folder
-from jaxkiln.smoke.contents import is_extension, read_contents
-from jaxkiln.smoke.loader import Attempt, Attempts, Loader
+from jaxkiln.smoke.loader import Attempt, Attempts, Loader, is_extension, read_contents
 from jaxkiln.smoke.unpatched import Patched
 from jaxkiln.smoke.venv import site_packages
 from jaxkiln.upstream.native import digest

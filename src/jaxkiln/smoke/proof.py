@@ -1,9 +1,11 @@
-"""Testing one exact wheel set: the smoke test, then JAX's tests, then the user's own."""
+"""Testing one exact wheel set: the smoke test, then JAX's tests, then the user's command."""
 
 import logging
+import os
 import shutil
+import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -12,16 +14,21 @@ from jaxkiln.config import paths
 from jaxkiln.config.formats import MANIFEST, manifest_text
 from jaxkiln.model.manifest import Manifest
 from jaxkiln.model.request import Tests
-from jaxkiln.smoke import own_test, pytest_run
-from jaxkiln.smoke.checks import Check
+from jaxkiln.smoke import pytest_run
+from jaxkiln.smoke.checks import Check, bytecode_folder, seal_bytecode
 from jaxkiln.smoke.install_set import install_set
 from jaxkiln.smoke.run import SmokeRequest, Verdict, verify
-from jaxkiln.smoke.venv import check_wheels
-from jaxkiln.util.errors import KilnError, StepError
+from jaxkiln.smoke.venv import check_wheels, interpreter
+from jaxkiln.util import process
+from jaxkiln.util.command import Command
+from jaxkiln.util.errors import InputError, KilnError, StepError
 from jaxkiln.util.files import locked, scratch_folder
-from jaxkiln.wheels.wheel_set import describe_set
+from jaxkiln.wheels.output_folder import describe_set
 
 log = logging.getLogger(__name__)
+
+WHEELS_VARIABLE = "JAXKILN_WHEELS"
+_NOT_STARTED = (126, 127)
 
 
 @dataclass(frozen=True)
@@ -113,8 +120,8 @@ def _own(proof: Proof, manifest: Manifest, tests: Tests) -> tuple[Proof, str]:
     with locked(request.venv):
         install_set(request, manifest, log_file, tests.packages)
         log.info("Running your test command. Log: %s", log_file)
-        variables = {own_test.WHEELS_VARIABLE: str(request.wheels)}
-        code, ending = own_test.run(command, request.venv, variables, log_file, tests.timeout)
+        variables = {WHEELS_VARIABLE: str(request.wheels)}
+        code, ending = run(command, request.venv, variables, log_file, tests.timeout)
     if code != 0:
         raise StepError(
             "tests-failed",
@@ -122,3 +129,30 @@ def _own(proof: Proof, manifest: Manifest, tests: Tests) -> tuple[Proof, str]:
             remedy="read the command's output in the log, and look at your patches first.",
         )
     return proof, ending
+
+
+def run(
+    command: str, venv: Path, variables: Mapping[str, str], log_file: Path, timeout: int | None
+) -> tuple[int | None, str]:
+    """The exit code, None after a timeout, and the same in words. The caller locks the venv."""
+    python = interpreter(venv)
+    env = {
+        "PATH": os.pathsep.join([str(python.parent), *os.get_exec_path()]),
+        "VIRTUAL_ENV": str(venv),
+        "PYTHONPYCACHEPREFIX": str(bytecode_folder()),
+        **variables,
+    }
+    if Path("jax/__init__.py").exists():  # or that would be tested in place of the wheels
+        env["PYTHONSAFEPATH"] = "1"
+    shell = ("cmd", "/c") if sys.platform == "win32" else ("/bin/sh", "-c")
+    unset = ("PYTHONHOME", "PYTHONPATH", "PYTHONDONTWRITEBYTECODE", WHEELS_VARIABLE)
+    started = Command((*shell, command), Path.cwd(), env, unset)
+    code = process.run_logged(started, log_file, timeout=timeout).code
+    seal_bytecode(python)
+    if code in _NOT_STARTED:
+        raise InputError(
+            "bad-test-command",
+            f"The shell could not start the test command (exit code {code}); see {log_file}.",
+            remedy="correct --test. If it needs a tool such as pytest, add --packages=pytest.",
+        )
+    return code, f"no end in {timeout} s" if code is None else process.describe_exit(code)

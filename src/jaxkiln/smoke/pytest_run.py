@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from xml.etree import ElementTree
 
-from jaxkiln.model.common import Command
 from jaxkiln.util import process
+from jaxkiln.util.command import Command
 
 _NONE_COLLECTED = 5  # pytest's exit code
 _USERS_SETTINGS = ("JAX_NUM_GENERATED_CASES", "JAX_ENABLE_X64")

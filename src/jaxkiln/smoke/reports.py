@@ -1,26 +1,16 @@
 """A test run's verdict as JSON and as JUnit XML, and the removal of earlier runs' reports."""
 
-import argparse
 import re
-from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from xml.etree import ElementTree
 
-from jaxkiln.cli import options
-from jaxkiln.cli.runner import Flags, to_json
-from jaxkiln.config import values
-from jaxkiln.config.loading import setting
 from jaxkiln.smoke.proof import Proof
 from jaxkiln.smoke.run import Verdict
-from jaxkiln.util.errors import InputError
-from jaxkiln.util.files import existing_parent, write_atomically
-from jaxkiln.wheels.output_folder import note_attempt
+from jaxkiln.util.files import write_atomically
+from jaxkiln.util.secrets import to_json
 
 REPORT_FORMAT = 1
-REPORTING_TASKS = ("verify", "bench", "nightly", "publish")
-NIGHT_RECORD, NIGHT_PAGE = "nightly.json", "nightly.md"
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
@@ -65,47 +55,6 @@ class Reports:
         write_atomically(self.json, to_json(data) + "\n")
         write_atomically(self.junit, _junit(self.name, verdict))
         return data
-
-
-def clear_earlier(task: str, flags: Flags, default_backend: str | None = "cpu") -> Path:
-    """Delete the task's reports, and return their folder. It comes before all else in a run, so
-    that one which is refused or killed leaves no earlier pass. If the backend is unknown, the
-    reports of both go.
-    """
-    folder, backends = options.reports(flags), ["cpu", "gpu"]
-    if not (found := existing_parent(folder)).is_dir():
-        problem = f"--reports is {folder}, but {found} is a file."
-        raise InputError("bad-setting", problem, remedy="give --reports a folder.")
-    with suppress(InputError):
-        named = setting("backend", flags.get("backend"), values.one_of(*backends))
-        backends = [backend] if (backend := named or default_backend) else backends
-    files = [*Reports(folder, task).files] if task == "publish" else []
-    if task == "nightly":
-        files += [folder / NIGHT_RECORD, folder / NIGHT_PAGE]
-    for backend in backends:
-        if task in ("verify", "nightly"):
-            files += Reports(folder, f"{backend}_smoke").files
-        if task in ("bench", "nightly"):
-            from jaxkiln.bench.reports import bench_files_in  # `verify` starts sooner without
-
-            files += bench_files_in(folder, backend).values()
-    for file in files:
-        file.unlink(missing_ok=True)
-    return folder
-
-
-def clear_after_usage_error(words: Sequence[str]) -> None:
-    """The same for a command line that Invoke could not parse."""
-    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
-    for flag in ("--reports", "--backend", "--out"):
-        parser.add_argument(flag, nargs="?")
-    flags, others = parser.parse_known_args(words)
-    for task in {*others} & {*REPORTING_TASKS}:
-        with suppress(InputError, OSError):  # the usage error is the one to show
-            clear_earlier(task, vars(flags), None if task == "nightly" else "cpu")
-    if {*others} & {"build", "nightly"} and "--dry-run" not in others:
-        with suppress(InputError, OSError):
-            note_attempt(options.out(vars(flags)))
 
 
 def _junit(name: str, verdict: Verdict) -> bytes:

@@ -8,16 +8,15 @@ from pathlib import Path
 
 from jaxkiln import diagnose
 from jaxkiln.config import paths
-from jaxkiln.host import smi
+from jaxkiln.host import gpu
 from jaxkiln.model.manifest import Manifest, Wheel
-from jaxkiln.smoke import nvidia
-from jaxkiln.smoke.checks import Check, run_checks, seal_bytecode
+from jaxkiln.smoke.checks import Check, loaded_libraries, run_checks, seal_bytecode, substitutes
 from jaxkiln.smoke.install_set import VenvRequest, check_set, install_for_pallas, install_set
 from jaxkiln.smoke.load_checks import WholeSet
 from jaxkiln.smoke.loader import Loader
 from jaxkiln.util.errors import HostError, KilnError, StepError
 from jaxkiln.util.files import locked
-from jaxkiln.wheels.wheel_set import describe_set
+from jaxkiln.wheels.output_folder import describe_set
 
 log = logging.getLogger(__name__)
 
@@ -79,7 +78,7 @@ def _test(verdict: Verdict, manifest: Manifest, python: Path, log_file: Path) ->
     uses_cuda = request.backend == "gpu" and manifest.cuda is not None
     install_for_pallas(request, manifest, log_file)
     start = log_file.stat().st_size
-    free_before = smi.free_memory() if uses_cuda else []
+    free_before = gpu.free_memory() if uses_cuda else []
     log.info("Running the checks on the %s", request.backend.upper())
     arguments = (python, manifest, request.backend, log_file, request.timeout)
     details: dict[str, object] = {}
@@ -109,10 +108,10 @@ def _test(verdict: Verdict, manifest: Manifest, python: Path, log_file: Path) ->
         for name, reason in computed.lacking.items():
             log.info("The check %s is left out: %s", name, reason)
     if uses_cuda:
-        loaded = nvidia.loaded_libraries(computed.mapped, request.venv)
+        loaded = loaded_libraries(computed.mapped, request.venv)
         details["nvidia_libraries"] = [asdict(library) for library in loaded]
         if computed.mapped and manifest.cuda_runtime and not request.system_cuda:
-            found = "; ".join(nvidia.substitutes(computed, request.venv, manifest.cuda_runtime))
+            found = "; ".join(substitutes(computed, request.venv, manifest.cuda_runtime))
             checks += (Check("nvidia_libraries", "failed" if found else "passed", message=found),)
 
     error: KilnError | None = _failure(request, checks, log_file, start, has_broken_library)
@@ -171,7 +170,7 @@ def _full_gpu(error: KilnError, checks: Sequence[Check], before: list[int]) -> H
     if not bad or any("the result is off by" in check.message for check in bad):
         return None
     used = None if bad[0].name == "collective" else 1
-    free = min([*before[:used], *smi.free_memory()[:used]], default=None)
+    free = min([*before[:used], *gpu.free_memory()[:used]], default=None)
     if error.cause == "gpu-out-of-memory":
         is_full = free is None or free < _ENOUGH_MIB
     else:  # with next to no memory, NVIDIA's libraries fail in many ways

@@ -7,11 +7,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from jaxkiln.model.common import PatchResult, PatchState
 from jaxkiln.model.manifest import Manifest
-from jaxkiln.model.patch import Patch, shown
+from jaxkiln.model.patch import Patch, PatchResult, PatchState, shown
 from jaxkiln.patches.parse import parse_patch
-from jaxkiln.smoke.contents import Contents, module_name
+from jaxkiln.smoke.loader import Contents, module_name
 from jaxkiln.upstream.members import member_for
 from jaxkiln.util.files import empty_folder, link_or_copy
 from jaxkiln.util.git import Git

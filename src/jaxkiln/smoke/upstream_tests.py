@@ -9,9 +9,8 @@ from pathlib import Path
 from jaxkiln.config import paths
 from jaxkiln.config.loading import UPSTREAMS
 from jaxkiln.host import machine
-from jaxkiln.model.common import PatchResult, PatchState
 from jaxkiln.model.manifest import Manifest
-from jaxkiln.model.patch import Headers, Patch
+from jaxkiln.model.patch import Headers, Patch, PatchResult, PatchState
 from jaxkiln.model.request import Tests
 from jaxkiln.patches.excerpt import apply_through_excerpt
 from jaxkiln.patches.folder import load_series
@@ -21,10 +20,16 @@ from jaxkiln.smoke import pytest_run, test_selection
 from jaxkiln.smoke.install_set import install_set
 from jaxkiln.smoke.run import SmokeRequest
 from jaxkiln.source import clone
-from jaxkiln.util.errors import HostError, InputError, KilnError, StepError
+from jaxkiln.util.errors import (
+    HostError,
+    InputError,
+    KilnError,
+    MissingFilesError,
+    StepError,
+    listed,
+)
 from jaxkiln.util.files import locked, scratch_folder
 from jaxkiln.util.git import Git
-from jaxkiln.util.missing import MissingFilesError, listed
 
 log = logging.getLogger(__name__)
 

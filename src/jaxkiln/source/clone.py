@@ -1,21 +1,23 @@
-"""One cached clone for each project, filled from any number of sources. Sources are only read."""
+"""One cached clone for each project, filled from any number of sources."""
 
 import hashlib
 import logging
 import re
+from collections.abc import Collection
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
 from jaxkiln.config import paths, values
-from jaxkiln.model.common import Project
-from jaxkiln.source import local, local_clone, remote
+from jaxkiln.model.kinds import Project
+from jaxkiln.source import local_clone
 from jaxkiln.upstream.releases import is_commit_id, names_for
+from jaxkiln.util import process
 from jaxkiln.util.errors import HostError, InputError, KilnError
-from jaxkiln.util.files import BusyError, empty_folder, has_holder, locked
+from jaxkiln.util.files import BusyError, empty_folder, has_holder, locked, scratch_folder
 from jaxkiln.util.git import Git
 from jaxkiln.util.http import local_path
-from jaxkiln.util.urls import without_credentials
+from jaxkiln.util.secrets import without_credentials
 
 log = logging.getLogger(__name__)
 
@@ -29,6 +31,8 @@ _BY_PRODUCTS = (
     *("/bazel-*", "/.jax_configure.bazelrc", "/MODULE.bazel.lock", "/dist/"),
     *("__pycache__/", "*.egg-info/", "*.sw[op]", "*~", ".DS_Store", "/.idea/", "/.vscode/"),
 )
+_FETCH_OBJECTS = ("fetch", "--quiet", "--no-tags")
+_MOST_BY_ID = 500  # with more, the command line would be too long for Windows
 
 
 def clone_folder(project: Project) -> Path:
@@ -60,7 +64,9 @@ def cached_commit(clone: Git, source: str, commit: str) -> str | None:
     if not _was_fetched(clone, source, commit):
         return None
     folder = source_folder(source)
-    has_more = local.has_more(clone, folder, commit) if folder else clone.missing_objects(commit)
+    has_more = (
+        local_clone.has_more(clone, folder, commit) if folder else clone.missing_objects(commit)
+    )
     return None if has_more else commit
 
 
@@ -90,11 +96,11 @@ def download_missing(clone: Git, source: str, commit: str) -> None:
     folder = source_folder(source)
     if not (folder and folder.is_dir() and (lacking := clone.missing_objects(commit))):
         return
-    for url in remote.promisor_urls(folder):
+    for url in promisor_urls(folder):
         if lacking and _answers(clone, url):
             log.info("Fetching what %s lacks from %s", folder, without_credentials(url))
             with clone.exclusive():
-                result = remote.download_objects(clone, url, commit, lacking)
+                result = download_objects(clone, url, commit, lacking)
             if not result.ok:
                 log.warning("%s", _unreachable(url, result.complaint).message)
             lacking = clone.missing_objects(commit)
@@ -168,11 +174,11 @@ def _fetch_local(clone: Git, source: str, folder: Path, ref: str) -> str | None:
     commit = local_commit(folder, ref) if folder.is_dir() else None
     if commit and cached_commit(clone, source, commit):
         return commit
-    git_folder = local.git_folder(folder)
+    git_folder = local_clone.git_folder(folder)
     if commit:
         fetched = f"{_namespace(source)}/commits"
         known = clone.text("for-each-ref", "--format=%(objectname)", fetched).split()
-        local.copy_commit(clone, git_folder, commit, known)
+        local_clone.copy_commit(clone, git_folder, commit, known)
     return commit
 
 
@@ -196,7 +202,7 @@ def _fetch_remote(clone: Git, source: str, ref: str) -> str | None:
 def _download(clone: Git, source: str, *refspecs: str) -> None:
     result = clone.as_user(*_FETCH, source, *refspecs)
     if not result.ok and re.search(_COUNTED_ON_MISSING, result.complaint):
-        result = remote.download_history(clone, source, *refspecs)
+        result = download_history(clone, source, *refspecs)
         if result.ok:
             result = clone.as_user(*_FETCH, source, *refspecs)
     if not result.ok:
@@ -206,7 +212,7 @@ def _download(clone: Git, source: str, *refspecs: str) -> None:
 def _download_files(clone: Git, source: str, commit: str) -> None:
     """A fetch brings nothing for a commit that came from a partial clone before."""
     if lacking := clone.missing_objects(commit):
-        result = remote.download_objects(clone, source, commit, lacking)
+        result = download_objects(clone, source, commit, lacking)
         if not result.ok:
             raise _unreachable(source, result.complaint)
 
@@ -236,3 +242,50 @@ def _unreachable(source: str, complaint: str) -> KilnError:
         remedy="check the address, the network and HTTPS_PROXY; or give --source a local clone "
         "or a mirror. --profile=quick needs only your package index.",
     )
+
+
+def promisor_urls(source: Path) -> list[str]:
+    """The remotes from which a partial clone gets what it lacks."""
+    pattern = r"^(remote\..*\.(promisor|url)|extensions\.partialclone)$"
+    rows = Git(source).as_user("config", "--local", "--get-regexp", pattern).text.splitlines()
+    settings = {key: value for key, _, value in (row.partition(" ") for row in rows)}
+    urls = []
+    for key, url in settings.items():
+        if name := re.fullmatch(r"remote\.(.*)\.url", key):
+            is_promisor = settings.get(f"remote.{name[1]}.promisor") == "true"
+            if is_promisor or settings.get("extensions.partialclone") == name[1]:
+                urls.append(url if values.is_url(url) else str((source / url).absolute()))
+    return urls
+
+
+def download_objects(clone: Git, url: str, commit: str, ids: Collection[str]) -> process.Result:
+    """`ids` are objects of `commit`. A folder comes with all that is in it."""
+    ways = [("--depth=1", "--", url, commit), ("--", url, *_everything())]
+    if len(ids) <= _MOST_BY_ID:
+        ways.insert(0, ("--", url, *ids))
+    # In an empty repository, or git would tell the server that we have the commit already.
+    with scratch_folder(clone.folder) as scratch:
+        empty = local_clone.new_repository(scratch)
+        for way in ways:  # not every server hands out an object by its id
+            if (result := empty.as_user(*_FETCH_OBJECTS, *way)).ok:
+                with local_clone.opened(scratch) as store:
+                    local_clone.copy_history(store, clone, [commit, *ids])
+                break
+    return result
+
+
+def download_history(clone: Git, url: str, *refspecs: str) -> process.Result:
+    """The objects of a fetch, with none sent as a difference from one that we seem to have."""
+    with scratch_folder(clone.folder) as scratch:
+        result = local_clone.new_repository(scratch).as_user(
+            *_FETCH_OBJECTS, "--update-shallow", "--", url, *refspecs
+        )
+        if result.ok:
+            with local_clone.opened(scratch) as store:
+                local_clone.copy_files(store, clone)
+                local_clone.update_shallow(store, clone)
+    return result
+
+
+def _everything() -> list[str]:
+    return [f"+refs/{kind}/*:refs/{kind}/*" for kind in ("heads", "tags")]

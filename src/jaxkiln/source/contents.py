@@ -1,15 +1,18 @@
-"""Reading a tree straight from the clone."""
+"""Reading trees and ranges of commits straight from the cached clone."""
 
+import os
+import re
 from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
 from jaxkiln.model.checkout import Checkout
-from jaxkiln.model.common import MainProject
+from jaxkiln.model.kinds import MainProject
 from jaxkiln.upstream import checkout, tensorflow
-from jaxkiln.upstream.wheel_inputs import is_jax_wheel_input
+from jaxkiln.upstream.members import is_jax_wheel_input
+from jaxkiln.util.errors import MissingFilesError, missing_folders
 from jaxkiln.util.git import Git
-from jaxkiln.util.missing import MissingFilesError
 
 # By clone and content id. Build files change seldom, and a bisection reads them at every step.
 _TEXTS: dict[tuple[Git, str], str] = {}
@@ -48,3 +51,42 @@ def export(clone: Git, tree: str, folder: Path) -> None:
     with clone.staging(tree) as index:
         index.remove_from_index(lacking)
         index.output(f"--work-tree={folder}", "checkout-index", "--all")
+
+
+@dataclass(frozen=True)
+class Commit:
+    id: str
+    parents: tuple[str, ...]
+    subject: str
+    files: tuple[str, ...]  # what differs from the first parent
+
+
+def first_parents(clone: Git, newest: str, *excluded: str) -> list[Commit]:
+    """From the oldest commit that none of `excluded` has, up to `newest`."""
+    return _log(clone, "--first-parent", "--reverse", newest, "--not", *excluded)
+
+
+def describe(clone: Git, commit: str) -> Commit:
+    return _log(clone, "--max-count=1", commit)[0]
+
+
+def _log(clone: Git, *selection: str) -> list[Commit]:
+    # No path starts with a slash, so one marks where a commit begins.
+    shape = (
+        "-z",
+        "--format=/%H %P%n%s",
+        "--name-only",
+        "--no-renames",
+        "--diff-merges=first-parent",
+    )
+    result = clone.attempt("log", *shape, *selection, "--")
+    if not result.ok and re.search("unable to read tree|bad tree object", result.complaint):
+        raise missing_folders("the commits in this range")
+    commits = []
+    for record in (b"\0" + clone.require(result, "log")).split(b"\0/")[1:]:
+        head, *names = record.split(b"\0")
+        ids, _, subject = head.decode(errors="replace").partition("\n")
+        commit, *parents = ids.split()
+        files = (os.fsdecode(name.removeprefix(b"\n")) for name in names if name.strip())
+        commits.append(Commit(commit, tuple(parents), subject.strip(), tuple(files)))
+    return commits

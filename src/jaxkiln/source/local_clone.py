@@ -1,4 +1,4 @@
-"""Copying git objects from a repository on this machine, which may lack some of its own.
+"""Copying git objects from a user's clone on this machine, which may be shallow or partial.
 
 `git fetch` would index every object anew, and stops at the first one that is missing. Files are
 copied, never linked: git sets the time of a pack that it uses, and a link would be the source's.
@@ -7,11 +7,12 @@ copied, never linked: git sets the time of a pack that it uses, and a link would
 import hashlib
 import os
 import zlib
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from jaxkiln.source.contents import list_entries
 from jaxkiln.util.errors import InputError
 from jaxkiln.util.files import move_over, replacing, require_space, scratch_folder, write_atomically
 from jaxkiln.util.git import Git
@@ -185,3 +186,90 @@ def _copy_loose(file: Path, clone: Git) -> bool:
         with replacing(target, within=clone.folder) as scratch:
             scratch.write_bytes(packed)
     return True
+
+
+@contextmanager
+def borrowing(folder: Path) -> Iterator[Git]:
+    """A throwaway repository that reads the clone's objects, and cannot download absent ones.
+
+    Write nothing in it: git would touch the clone's copy of each object that it has already.
+    """
+    found = Git(folder).as_user("rev-parse", "--git-common-dir") if folder.is_dir() else None
+    if found is None or not found.ok:
+        reason = found.complaint.partition("\n")[0] if found else "there is no such folder"
+        raise InputError(
+            "source-unreachable",
+            f"{folder} is not a git repository that can be read: {reason}.",
+            remedy="give --source the top folder of a clone of JAX, or a bare clone.",
+        )
+    with opened(folder / found.text) as store:
+        yield store.view
+
+
+def absent_files(git: Git, commit: str) -> set[str]:
+    """The paths whose content a partial clone has left out."""
+    if not git.attempt("ls-tree", "-r", "-d", commit).ok:
+        raise incomplete("the folders")
+    return set(git.missing_files(commit))
+
+
+@contextmanager
+def excerpt(git: Git, commit: str, paths: Iterable[str]) -> Iterator[tuple[Git, str]]:
+    """A throwaway repository, and in it a tree with copies of those files, to apply patches to."""
+    with scratch_folder() as scratch:
+        copy, rows, entries = new_repository(scratch), [], list_entries(git, commit)
+        for path in paths:
+            copy.output("hash-object", "-w", "--stdin", stdin=git.read(commit, path) or b"")
+            rows.append(f"{entries[path]}\t{path}")
+        copy.update_index(rows, "--index-info")
+        yield copy, copy.text("write-tree")
+
+
+def incomplete(what: str) -> InputError:
+    return InputError(
+        "source-incomplete",
+        f"The clone is partial, and lacks {what} of this commit.",
+        remedy="clone again in full, or with --filter=blob:limit=1m.",
+    )
+
+
+def git_folder(source: Path) -> Path:
+    """Where the source keeps its objects. For a linked work tree, that is in another folder."""
+    probe = Git(source).as_user("rev-parse", "--git-common-dir") if source.is_dir() else None
+    if probe is None or not probe.ok:
+        reason = probe.complaint.splitlines()[0] if probe else "there is no such folder"
+        raise InputError(
+            "source-unreachable",
+            f"The source {source} is not a git repository that can be read: {reason}.",
+            remedy="give --source the top folder of a checkout, a bare repository or a URL.",
+        )
+    return source / probe.text
+
+
+def has_more(clone: Git, source: Path, commit: str) -> bool:
+    """Whether the source holds files of `commit`, or older history, that the clone lacks."""
+    lacking, cuts = clone.missing_objects(commit), shallow_commits(clone.folder)
+    if not (lacking or cuts):
+        return False
+    try:
+        folder = git_folder(source)
+    except InputError:
+        return False
+    with opened(folder) as store:
+        return store.has_any(lacking | (cuts - shallow_commits(folder)))
+
+
+def copy_commit(clone: Git, folder: Path, commit: str, known: Sequence[str]) -> None:
+    """`folder` is the source's git folder, and `known` are commits that came from it earlier."""
+    with opened(folder) as store:
+        deeper = shallow_commits(clone.folder) - shallow_commits(folder)
+        is_first = not clone.text("for-each-ref", "--count=1", "refs/sources")
+        if is_first and not (walk := store.view.attempt("rev-list", "--count", commit)).ok:
+            raise store.damaged(walk.complaint)
+        if not (is_first and copy_files(store, clone)):
+            is_deeper = store.has_any(deeper)
+            copy_history(store, clone, [commit, *deeper], () if is_deeper else known)
+        # A partial clone gains files of old commits too, and then all of its history is searched.
+        if known and store.has_any(clone.missing_objects(commit)):
+            copy_history(store, clone, [commit])
+        update_shallow(store, clone)

@@ -6,22 +6,22 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from jaxkiln.build.runner import index_settings
 from jaxkiln.config import locks, tables
-from jaxkiln.config.formats import Lock
 from jaxkiln.config.loading import UPSTREAMS
+from jaxkiln.config.locks import Lock
 from jaxkiln.host.python import identify, running_python
 from jaxkiln.index import published
 from jaxkiln.index.client import Index
-from jaxkiln.model.knowledge import Release
+from jaxkiln.index.settings import index_settings
 from jaxkiln.model.manifest import Archive
 from jaxkiln.model.request import Request, Target
+from jaxkiln.model.table_rows import Release
 from jaxkiln.source import archives, clone, contents
 from jaxkiln.upstream import releases, tensorflow
 from jaxkiln.upstream.checkout import archive_commit
 from jaxkiln.util.errors import InputError
 from jaxkiln.util.git import Git
-from jaxkiln.util.urls import without_credentials
+from jaxkiln.util.secrets import without_credentials
 
 log = logging.getLogger(__name__)
 

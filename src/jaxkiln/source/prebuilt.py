@@ -9,17 +9,18 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from jaxkiln.build.runner import index_settings
 from jaxkiln.config import tables
 from jaxkiln.index import published
 from jaxkiln.index.client import Index, Link
+from jaxkiln.index.settings import index_settings
 from jaxkiln.model.checkout import Checkout
-from jaxkiln.model.common import Finding, Python
+from jaxkiln.model.findings import Finding
+from jaxkiln.model.machine import Python
 from jaxkiln.model.manifest import NativeBase
 from jaxkiln.model.request import Request
-from jaxkiln.source import clone, contents, history
+from jaxkiln.source import clone, contents
 from jaxkiln.source.pinning import Pinned
-from jaxkiln.store.stores import BaseSet, PackedFile
+from jaxkiln.store.entry import BaseSet, PackedFile
 from jaxkiln.upstream import members, native, releases
 from jaxkiln.upstream.checkout import archive_commit
 from jaxkiln.util.errors import HostError, InputError
@@ -160,5 +161,5 @@ def _native_commits(pinned: Pinned, newest: str, without: str, checkout: Checkou
     """How many commits change native inputs, other than the version number."""
     return sum(
         any(native.is_native(file, checkout) and file != VERSION_FILE for file in commit.files)
-        for commit in history.first_parents(pinned.git, newest, without)
+        for commit in contents.first_parents(pinned.git, newest, without)
     )

@@ -1,14 +1,28 @@
-"""What can be known of the requested revision without the network, and without writing anything."""
+"""What can be known of a revision before it is built, such as the CUDA that it can download."""
 
+import json
+import logging
 import shutil
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+import time
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
 
-from jaxkiln.model.checkout import Checkout, HermeticLists
+from jaxkiln.config import paths, tables
+from jaxkiln.model.checkout import Checkout, HermeticLists, XlaArchive
+from jaxkiln.model.kinds import Project
 from jaxkiln.model.patch import Patch
 from jaxkiln.model.request import Request
-from jaxkiln.source import clone, contents, hermetic, pinning
+from jaxkiln.source import archives, clone, contents, pinning
+from jaxkiln.upstream.checkout import FILE_NAME, has_hermetic_cuda, read_lists
+from jaxkiln.util.errors import KilnError
+from jaxkiln.util.files import write_atomically
 from jaxkiln.util.git import Git
+
+log = logging.getLogger(__name__)
+
+_SECONDS_AFTER_FAILURE = 3600  # or each build on a host with no route would wait for it again
+Trees = Mapping[Project, tuple[Git, str]]
 
 
 @dataclass(frozen=True)
@@ -27,14 +41,14 @@ def look_up(request: Request, series: Sequence[Patch] = ()) -> Revision | None:
     if known is None:
         return None
     checkout = as_built(request, known.checkout)
-    return Revision(known.commit, checkout, hermetic.lists_for(request, checkout, touched=touched))
+    return Revision(known.commit, checkout, lists_for(request, checkout, touched=touched))
 
 
 def read(
     request: Request, git: Git, commit: str, *, touched: Sequence[str] = (), online: bool = False
 ) -> Revision:
     checkout = as_built(request, contents.read_checkout(git, commit, request.project))
-    lists = hermetic.lists_for(
+    lists = lists_for(
         request,
         checkout,
         trees={request.project: (git, commit)},
@@ -64,3 +78,60 @@ def as_built(request: Request, checkout: Checkout) -> Checkout:
     return replace(
         checkout, era=None, bazel=None, pythons=(), xla=None, cuda_rules=None, rocm_tag=None
     )
+
+
+def lists_for(
+    request: Request,
+    checkout: Checkout,
+    *,
+    trees: Trees | None = None,
+    touched: Collection[str] = (),
+    may_download: bool = False,
+) -> HermeticLists | None:
+    """From the patched `trees`, else from our tables, else from the archive that the tree pins.
+
+    None where something may have changed them unseen. `touched` holds what patches change.
+    """
+    rules, trees = checkout.cuda_rules, trees or {}
+    if not (checkout.era and has_hermetic_cuda(checkout.era)):
+        return None
+    if any(option.startswith("--override_") for option in request.bazel_options):
+        return None
+    main = trees.get(checkout.project)
+    if main and (found := _in_tree(*main)):
+        return found
+    if rules is None:
+        return None
+    if "xla" in trees and rules == checkout.xla:
+        return _in_tree(*trees["xla"])
+    own_patches = (contents.read_text(*main, path) for path in rules.patches if main)
+    if any(FILE_NAME in text for text in (*touched, *own_patches)):
+        return None
+    known = tables.hermetic_lists().get(rules.pin.commit)
+    return known if known and known.exact else _in_archive(rules, may_download) or known
+
+
+def _in_tree(git: Git, tree: str) -> HermeticLists | None:
+    files = (p for p in contents.list_entries(git, tree) if p.rpartition("/")[2] == FILE_NAME)
+    return read_lists(contents.read_text(git, tree, path) for path in files)
+
+
+def _in_archive(rules: XlaArchive, may_download: bool) -> HermeticLists | None:
+    memo = paths.caches() / "hermetic" / f"{rules.pin.commit}-{rules.pin.sha256}.json"
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        known = json.loads(memo.read_text("utf-8"))
+        return known and HermeticLists(tuple(known["cuda"]), tuple(known["cudnn"]))
+    failed = memo.with_suffix(".failed")
+    if failed.exists() and time.time() - failed.stat().st_mtime < _SECONDS_AFTER_FAILURE:
+        may_download = False
+    try:
+        file = archives.at_hand(rules)
+        file = file or (archives.obtain(rules, offline=False) if may_download else None)
+    except KilnError as error:  # Bazel may know another way to it, such as a --distdir
+        log.warning("%s", error.message)
+        write_atomically(failed, "")
+        return None
+    lists = read_lists(archives.texts_named(file, FILE_NAME)) if file else None
+    if file and may_download:
+        write_atomically(memo, json.dumps(lists and asdict(lists)))
+    return lists

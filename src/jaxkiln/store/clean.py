@@ -1,20 +1,164 @@
-"""clean: the sizes of what JAXKILN_HOME holds, and eviction by age or size."""
+"""clean: the sizes of what JAXKILN_HOME holds, and eviction by age and size."""
 
+import json
+import os
+import re
 import time
 from collections import Counter
-from contextlib import ExitStack
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
-from jaxkiln.build.wheel_cache import jax_store, native_store
 from jaxkiln.config import paths
-from jaxkiln.store import inventory
-from jaxkiln.store.eviction import choose
+from jaxkiln.model.workdir import Workdir
+from jaxkiln.store.entry import Stored
+from jaxkiln.store.folder import FolderStore, jax_store, native_store
+from jaxkiln.util import limits
 from jaxkiln.util.files import BusyError, locked, remove, sweep
 
+_TREES = ("jax", "jax-sdist", "xla", "tensorflow")
+_DOWNLOADED = ".downloaded-by-jaxkiln"
+_HASH = "[0-9a-f]" * 64
+_LOG = re.compile(r"\d{8}-\d{6}-\d+-.*\.log")
 # Where a killed run, such as a `clean`, may have left what it was writing or removing.
 _HOLD_LITTER = ("*/", "*/*/", "cache/jax/*/", "cache/repository/content_addressable/*/")
+
+
+@dataclass(frozen=True)
+class Item:
+    """Something that can be made or fetched again. Its `paths` are removed in order."""
+
+    area: str
+    paths: tuple[Path, ...]
+    size: int
+    used: float
+    guards: tuple[Path, ...] = ()  # the locks of whatever may be using it
+    took_hours: bool = False
+
+
+def choose(
+    items: Sequence[Item], *, total: int, now: float, max_age: float | None, max_size: int | None
+) -> list[Item]:
+    """What is too old; then the least recently used until `total` fits, the wheel sets last."""
+
+    def is_old(item: Item) -> bool:
+        return max_age is not None and now - item.used >= max_age
+
+    chosen = list(filter(is_old, items))
+    total -= sum(item.size for item in chosen)
+    for item in sorted(items, key=lambda item: (item.took_hours, item.used)):
+        if max_size is not None and total > max_size and not is_old(item):
+            chosen.append(item)
+            total -= item.size
+    return chosen
+
+
+def evictable(
+    home: Path, caches: Path, roots: Sequence[Path], stores: dict[str, FolderStore]
+) -> Iterator[Item]:
+    works = [Workdir(root, "source", caches) for root in roots]
+    builds, shared = tuple(work.root for work in works), Workdir(home, "source", caches)
+    for area, store in stores.items():
+        yield from _sets(area, store, builds)
+    for work in works:
+        bazel = (work.output_base, *_elsewhere(work), work.bazel_install)
+        parts = (work.stage, *bazel, work.packer, work.build_python)
+        if present := tuple(part for part in parts if part.exists()):
+            yield _item("build folders", present, (work.root,))
+    for file in shared.disk_cache.glob(f"*/*/{_HASH}"):
+        yield _item("Bazel's actions", (file,), builds)
+    for folder in shared.repository_cache.glob("content_addressable/sha*/*"):
+        yield _item("Bazel's downloads", (*folder.glob("file"), folder), builds)
+    for file in caches.glob(f"audits/{_HASH}.json"):
+        yield _item("audits", (file,), builds)
+    for file, companions in _downloads(home / "downloads"):
+        yield _item("downloads", (file, *companions), (file, *builds))
+    for mark in home.glob(f"tools/bazel-*/bazel*{_DOWNLOADED}"):
+        file = mark.with_suffix("")
+        yield _item("downloads", (file, mark), (file, *builds))
+    for index in home.glob(f"bundles/{'[0-9a-f]' * 16}/bundle.json"):
+        yield _item("unpacked bundles", (index, index.parent), (index.parent, *builds))
+    for mark in home.glob("venvs/*/made-by-jaxkiln"):
+        yield _item("venvs", (mark.parent,), (mark.parent,))
+    for file in (f for f in home.glob("logs/*") if _LOG.fullmatch(f.name)):
+        yield _item("logs", (file,), builds)
+
+
+def marked_as_ours(bazel: Path) -> Path:
+    """A Bazel that the user has put in the same place has no such mark."""
+    bazel.with_name(bazel.name + _DOWNLOADED).touch()
+    return bazel
+
+
+def kept(home: Path, roots: Sequence[Path]) -> dict[str, int]:
+    """The sizes of what is never evicted: it may hold edits, or is for `purge` to remove."""
+    trees = (root / name for root in roots for name in _TREES)
+    return {
+        "clones and work trees": size_of(home / "git") + sum(map(size_of, trees)),
+        "toolkits": size_of(home / "toolkits"),
+    }
+
+
+def size_of(path: Path) -> int:
+    with suppress(OSError):
+        if path.is_symlink() or not path.is_dir():
+            return path.lstat().st_size
+        with os.scandir(path) as entries:
+            return sum(size_of(Path(entry)) for entry in entries)
+    return 0
+
+
+def profiles(work_folders: Sequence[Path]) -> list[Path]:
+    """The folder of each profile that has had a work tree."""
+    files = (f for work in work_folders for tree in _TREES for f in work.glob(f"*/{tree}.json"))
+    return sorted({file.parent for file in files if _has_keys(file, "base", "start", "tree")})
+
+
+def _has_keys(file: Path, *keys: str) -> bool:
+    with suppress(OSError, ValueError, RecursionError):
+        record = json.loads(limits.read_whole(file, limits.PROFILE))
+        return isinstance(record, dict) and record.keys() >= set(keys)
+    return False
+
+
+def _elsewhere(work: Workdir) -> list[Path]:
+    """Output bases under other roots. Their names show that they are this work folder's."""
+    with suppress(OSError):
+        roots = work.output_base_note.read_text("utf-8").splitlines()
+        return [replace(work, output_root=Path(root)).output_base for root in roots]
+    return []
+
+
+def _sets(area: str, store: FolderStore, guards: tuple[Path, ...]) -> Iterator[Item]:
+    """A wheel goes with the most recently used set that has it, since that is evicted last."""
+    unclaimed = set(store.root.glob(f"wheels/{_HASH}"))
+    for file, entry in store.entries():
+        own = unclaimed & {wheel.parent for wheel in Stored(entry, store.root).files}
+        unclaimed -= own
+        yield _item(area, (file, *own), guards, took_hours=bool(entry.inputs))
+    yield from (_item(area, (folder,), guards) for folder in unclaimed)
+
+
+def _downloads(folder: Path) -> Iterator[tuple[Path, tuple[Path, ...]]]:
+    """Each download's name, with whatever records and unfinished parts it has."""
+    found: dict[Path, list[Path]] = {}
+    for file in (*folder.glob("nvidia/.*"), *folder.glob(f"{'[0-9a-f]' * 12}/*")):
+        if match := re.fullmatch(r"\.(.+)\.(?:json|part|from)|(.+)\.sha256", file.name):
+            name = match[1] or match[2]
+            if name not in (".", ".."):
+                found.setdefault(file.with_name(name), []).append(file)
+    return ((file, tuple(companions)) for file, companions in found.items() if not file.is_dir())
+
+
+def _item(
+    area: str, paths: tuple[Path, ...], guards: tuple[Path, ...], *, took_hours: bool = False
+) -> Item:
+    """The first of `paths` that exists tells when it was last used."""
+    used = next((path.lstat().st_mtime for path in paths if os.path.lexists(path)), 0.0)
+    size = sum(size_of(path) for path in paths if path.parent not in paths)
+    return Item(area, paths, size, used, guards, took_hours)
 
 
 @dataclass(frozen=True)
@@ -29,8 +173,8 @@ class Usage:
 
 def clean(*, max_age: float | None, max_size: int | None, dry_run: bool) -> Usage:
     stores = {"wheel sets": native_store(), "jax wheels": jax_store()}
-    roots = inventory.profiles(paths.work_folders())
-    items = list(inventory.evictable(paths.home(), paths.caches(), roots, stores))
+    roots = profiles(paths.work_folders())
+    items = list(evictable(paths.home(), paths.caches(), roots, stores))
     sizes, evicted, in_use = Counter[str](), Counter[str](), 0
     for item in items:
         sizes[item.area] += item.size
@@ -56,4 +200,4 @@ def clean(*, max_age: float | None, max_size: int | None, dry_run: bool) -> Usag
                 for path in () if dry_run else item.paths:
                     remove(path)
                 evicted[item.area] += item.size
-    return Usage(sizes, evicted, inventory.kept(paths.home(), roots), in_use)
+    return Usage(sizes, evicted, kept(paths.home(), roots), in_use)

@@ -1,4 +1,4 @@
-"""A store of wheel sets in a folder. Wheels lie under their hashes; an entry is written last."""
+"""A store of wheel sets in a folder. Wheels are kept by hash."""
 
 import json
 import logging
@@ -8,8 +8,9 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from jaxkiln.config import paths
 from jaxkiln.config.formats import read_stored
-from jaxkiln.store.stores import STORE_FORMAT, Entry, Stored, entry_name, wheel_name
+from jaxkiln.store.entry import STORE_FORMAT, Entry, Stored, entry_name, wheel_name
 from jaxkiln.util.errors import InputError
 from jaxkiln.util.files import replacing, sha256_of, write_atomically
 
@@ -75,3 +76,11 @@ class FolderStore:
 
 def _has_hash(file: Path, sha256: str) -> bool:
     return file.is_file() and sha256_of(file) == sha256
+
+
+def native_store() -> FolderStore:
+    return FolderStore(paths.home() / "store")
+
+
+def jax_store() -> FolderStore:
+    return FolderStore(paths.caches() / "jax")

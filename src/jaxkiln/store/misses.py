@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Mapping, Sequence
 
-from jaxkiln.model.common import Finding
+from jaxkiln.model.findings import Finding
 from jaxkiln.model.manifest import Manifest
-from jaxkiln.store.stores import Entry
+from jaxkiln.store.entry import Entry
 from jaxkiln.upstream.native import BASE_INPUT, digest
 
 _NAMES = {

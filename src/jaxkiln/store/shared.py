@@ -8,14 +8,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from jaxkiln.model.common import Finding
+from jaxkiln.model.findings import Finding
+from jaxkiln.store.entry import Stored, entry_name, wheel_name
 from jaxkiln.store.folder import FolderStore, fits, parse_entry
-from jaxkiln.store.stores import Stored, entry_name, wheel_name
 from jaxkiln.util import http
 from jaxkiln.util.download import Expected, download
 from jaxkiln.util.errors import KilnError
 from jaxkiln.util.files import locked
-from jaxkiln.util.urls import without_credentials
+from jaxkiln.util.secrets import without_credentials
 
 log = logging.getLogger(__name__)
 

@@ -1,10 +1,12 @@
-"""What a JAX tree says about its own build. The text decides; a version number can mislead."""
+"""What a JAX tree says about its own build. Its text decides, never its version number."""
 
+import ast
 import re
 import tomllib
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
 
-from jaxkiln.model.checkout import Checkout, Era, Feature
+from jaxkiln.model.checkout import Checkout, Era, Feature, HermeticLists
 from jaxkiln.upstream import xla_pin
 from jaxkiln.upstream.bazelrc import cuda_defaults
 from jaxkiln.util.errors import InputError
@@ -50,6 +52,7 @@ _ERAS_WITHOUT_HERMETIC_CUDA = (
     Era.TF_PACKAGER,
     Era.TF_WHEEL,
 )
+FILE_NAME = "cuda_redist_versions.bzl"
 
 
 def detect_era(build_py: str) -> Era:
@@ -161,3 +164,26 @@ def _features(era: Era, files: Mapping[str, str], paths: Collection[str]) -> fro
     if re.search(r"name\s*=\s*\"jaxlib_git_hash\"", _targets(files)):
         found.add(Feature.GIT_HASH_SETTING)
     return frozenset(found)
+
+
+def read_lists(texts: Iterable[str]) -> HermeticLists | None:
+    """From every copy of that file in one source. None if any is written in a way unknown here."""
+    found: dict[str, list[str]] = {"CUDA_REDIST_JSON_DICT": [], "CUDNN_REDIST_JSON_DICT": []}
+    for text in texts:
+        statements = []
+        with suppress(SyntaxError, ValueError):
+            statements = ast.parse(text).body
+        for statement in statements:
+            match statement:
+                case ast.Assign(targets=[ast.Name(id=name)], value=value) if name in found:
+                    if (keys := _keys(value)) is None:
+                        return None
+                    found[name] += keys
+    cuda, cudnn = (tuple(dict.fromkeys(keys)) for keys in found.values())
+    return HermeticLists(cuda, cudnn) if cuda and cudnn else None
+
+
+def _keys(value: ast.expr) -> list[str] | None:
+    if isinstance(value, ast.Dict) and all(isinstance(key, ast.Constant) for key in value.keys):
+        return [str(key.value) for key in value.keys if isinstance(key, ast.Constant)]
+    return None

@@ -1,4 +1,4 @@
-"""Which members of the native wheels come from which source files and which of Bazel's outputs."""
+"""Which source files go into which wheel, and as which member."""
 
 import re
 from collections.abc import Collection, Iterable, Mapping
@@ -12,6 +12,8 @@ _PACKAGES = ("jaxlib/", "jax_plugins/")
 _PACKING = re.compile(r"jaxlib/tools/.*|.*[/_]setup\.py")
 # The outputs that upstream's packing scripts rename.
 _OUTPUT_NAMES = {"xla_cuda_plugin.so": "pjrt_c_api_gpu_plugin.so"}
+_PACKAGING = ("setup.py", "setup.cfg", "pyproject.toml", "MANIFEST.in", "README.md")
+_LICENSES = ("LICENSE", "LICENCE", "COPYING", "NOTICE", "AUTHORS")  # packed with any ending
 
 
 def is_packed_python(path: str) -> bool:
@@ -94,3 +96,9 @@ def _refusal(reason: str) -> InputError:
         f"A partial build cannot be made: {reason}.",
         remedy="build with --native=source.",
     )
+
+
+def is_jax_wheel_input(path: str) -> bool:
+    if "/" in path:
+        return path.startswith("jax/")
+    return path in _PACKAGING or path.startswith(_LICENSES)

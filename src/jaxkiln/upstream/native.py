@@ -10,7 +10,8 @@ from functools import cache
 from packaging.version import Version
 
 from jaxkiln.model.checkout import Checkout, Sources
-from jaxkiln.model.common import Compiler, Cuda, Host, LocalToolkit, PatchResult, PatchState, Python
+from jaxkiln.model.machine import Compiler, Cuda, Host, LocalToolkit, Python
+from jaxkiln.model.patch import PatchResult, PatchState
 from jaxkiln.util.secrets import is_secret
 
 BASE_INPUT = "base"  # among the inputs of a partial set alone

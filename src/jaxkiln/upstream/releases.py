@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from jaxkiln.model.knowledge import Release
+from jaxkiln.model.table_rows import Release
 
 LATEST = "latest"
 

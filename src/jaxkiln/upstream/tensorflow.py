@@ -7,7 +7,8 @@ from dataclasses import replace
 from packaging.version import InvalidVersion, Version
 
 from jaxkiln.model.checkout import Checkout, CudaDefaults, Era, Feature
-from jaxkiln.model.common import Compiler, Cuda, Finding, Python
+from jaxkiln.model.findings import Finding
+from jaxkiln.model.machine import Compiler, Cuda, Python
 from jaxkiln.model.table_rows import Tested
 from jaxkiln.model.versions import numbers, series_of, starts_with
 from jaxkiln.upstream import checkout, xla_pin

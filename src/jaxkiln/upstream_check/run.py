@@ -13,20 +13,18 @@ from jaxkiln.config import paths
 from jaxkiln.host.host_file import read_host_file
 from jaxkiln.host.probes import Recorded
 from jaxkiln.model.checkout import Checkout, Sources
-from jaxkiln.model.common import PatchResult, PatchState
-from jaxkiln.model.knowledge import Release
-from jaxkiln.model.patch import Patch
+from jaxkiln.model.patch import Patch, PatchResult, PatchState
 from jaxkiln.model.plan import Plan
 from jaxkiln.model.request import Request, Target
+from jaxkiln.model.table_rows import Release
 from jaxkiln.model.versions import numbers
 from jaxkiln.patches import trees, xla
 from jaxkiln.patches.apply import apply_series, placed
-from jaxkiln.source import borrowed, clone, contents, revision
+from jaxkiln.source import clone, contents, local_clone, revision
 from jaxkiln.upstream import checkout as reader
 from jaxkiln.upstream.releases import known_release, release_number
 from jaxkiln.upstream_check import checks
-from jaxkiln.upstream_check.checks import Problem
-from jaxkiln.upstream_check.tree import Tree
+from jaxkiln.upstream_check.checks import Problem, Tree
 from jaxkiln.util.errors import InputError, KilnError
 from jaxkiln.util.git import Git
 
@@ -80,7 +78,7 @@ def check_clone(
     folder: Path, refs: Sequence[str], series: Sequence[Patch], table: Sequence[Release]
 ) -> Iterator[Checked]:
     """With no `refs`, every release from OLDEST, and main."""
-    with borrowed.borrowing(folder) as git:
+    with local_clone.borrowing(folder) as git:
         commits = {ref: _commit(folder, ref) for ref in refs or _all_refs(folder, table)}
         for ref, commit in commits.items():
             row = known_release(table, ref)
@@ -126,26 +124,26 @@ def _commit(folder: Path, ref: str) -> str:
 def _check(
     checked: Checked, git: Git, commit: str, series: Sequence[Patch], row: Release | None
 ) -> None:
-    absent, problems = borrowed.absent_files(git, commit), checked.problems
+    absent, problems = local_clone.absent_files(git, commit), checked.problems
 
     @cache
     def read(path: str) -> str:
         if path in absent:
-            raise borrowed.incomplete(path)
+            raise local_clone.incomplete(path)
         return contents.read_text(git, commit, path) if path in tree.paths else ""
 
     tree = Tree(contents.list_entries(git, commit), read)
     for_jax = [patch for patch in series if patch.project == "jax"]
     patched = {path for patch in for_jax for path in placed(patch, tree.paths).files}
     if needed := absent & {*reader.FILES, *patched}:
-        raise borrowed.incomplete(min(needed))
+        raise local_clone.incomplete(min(needed))
     known = revision.read(_request(commit), git, commit)
     checked.checkout = checkout = known.checkout
     problems += checks.check_table(row, commit, checkout) if row else ()
     problems += checks.check_era(checkout, tree)
 
     given = trees.circumstances(git, commit, checkout.version, prebuilt=False)
-    with borrowed.excerpt(git, commit, patched.intersection(tree.paths)) as (copy, start):
+    with local_clone.excerpt(git, commit, patched.intersection(tree.paths)) as (copy, start):
         checked.patches = apply_series(copy, start, for_jax, given, keep_going=True).results
     conflicts = (patch for patch in checked.patches if patch.state is PatchState.CONFLICT)
     problems += (Problem("patch", f"{patch.name} conflicts: {patch.reason}") for patch in conflicts)

@@ -1,29 +1,66 @@
-"""Downloads: streamed, resumed, checked, and only then given their name."""
+"""Downloads: streamed, resumed, hashed, and only then given their final name."""
 
+import hashlib
 import logging
 import re
+from collections import deque
 from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 from urllib.parse import unquote, urlsplit
 
 from jaxkiln.util import http
-from jaxkiln.util.digests import CHUNK, Digests
 from jaxkiln.util.errors import StepError
 from jaxkiln.util.files import in_units, move_over, require_space
-from jaxkiln.util.urls import without_credentials
-
-if TYPE_CHECKING:
-    import requests
+from jaxkiln.util.secrets import without_credentials
 
 log = logging.getLogger(__name__)
 
+CHUNK = 1 << 20
+_BACKLOG = 32  # chunks that may wait, over all the hashes
 _HTML = re.compile(
     rb"(\xef\xbb\xbf)?\s*(<\?xml[^>]*>\s*)?<(!doctype\s+html|html|head|body)\b", re.I
 )
 OnProgress = Callable[[str, int, int | None], None]  # the name, the bytes so far, and in all
+
+
+class Digests:
+    """Each hash has a thread of its own, so that two cost no more time than the slower one."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        self._hashes = {name: hashlib.new(name, usedforsecurity=False) for name in names}
+        self._workers = {name: ThreadPoolExecutor(max_workers=1) for name in self._hashes}
+        self._waiting: deque[Future[None]] = deque()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for worker in self._workers.values():
+            worker.shutdown(cancel_futures=True)
+
+    def add(self, chunk: bytes) -> None:
+        for name, worker in self._workers.items():
+            self._waiting.append(worker.submit(self._hashes[name].update, chunk))
+        while len(self._waiting) > _BACKLOG:
+            self._waiting.popleft().result()
+
+    def add_file(self, path: Path) -> None:
+        with path.open("rb") as file:
+            while chunk := file.read(CHUNK):
+                self.add(chunk)
+
+    def finish(self) -> dict[str, str]:
+        while self._waiting:
+            self._waiting.popleft().result()
+        return {name: digest.hexdigest() for name, digest in self._hashes.items()}
+
+
+if TYPE_CHECKING:
+    import requests
 
 
 @dataclass(frozen=True)

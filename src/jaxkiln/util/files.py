@@ -1,9 +1,12 @@
 """File operations that leave nothing half done."""
 
 import hashlib
+import itertools
 import logging
 import os
+import re
 import shutil
+import socket
 import stat
 import tempfile
 import time
@@ -12,15 +15,48 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
-from jaxkiln.util import orphans
+from jaxkiln.util import process_group
 from jaxkiln.util.errors import HostError
-from jaxkiln.util.scratch import abandoned_in, new_name
+from jaxkiln.util.process_group import is_running
 
 log = logging.getLogger(__name__)
 
+_SHAPE = re.compile(r"\.jaxkiln-([0-9a-f]{8})-(\d{1,9})-\d+\.part")
+_FOREIGN_SECONDS = 7 * 24 * 3600  # nobody here can ask whether another host's process still runs
+_numbers = itertools.count()
 _JUNCTION = 0xA0000003
 _IN_USE = (5, 32)  # Windows's codes for "access is denied" and "used by another process"
 _IN_USE_PAUSES = (0.01, 0.05, 0.2, 0.5, 1, 2)
+
+
+def new_name() -> str:
+    return f".jaxkiln-{_place()}-{os.getpid()}-{next(_numbers)}.part"
+
+
+def abandoned_in(folder: Path) -> list[Path]:
+    with suppress(OSError), os.scandir(folder) as entries:
+        return [Path(entry) for entry in entries if _is_abandoned(entry)]
+    return []
+
+
+def _is_abandoned(entry: os.DirEntry[str]) -> bool:
+    if (name := _SHAPE.fullmatch(entry.name)) is None:
+        return False
+    if name[1] == _place():
+        return int(name[2]) != os.getpid() and not is_running(int(name[2]))
+    with suppress(OSError):
+        # Not the time of its content, which a hard link or a renamed folder brings along.
+        return time.time() - entry.stat(follow_symlinks=False).st_ctime > _FOREIGN_SECONDS
+    return False
+
+
+@cache
+def _place() -> str:
+    """Within which a process id means one process: a user, on a host, in a container."""
+    parts = [socket.gethostname(), str(os.getuid()) if hasattr(os, "getuid") else ""]
+    with suppress(OSError):
+        parts.append(str(Path("/proc/self/ns/pid").readlink()))
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:8]
 
 
 def sha256_of(path: Path) -> str:
@@ -202,7 +238,7 @@ def locked(
     with ExitStack() as afterwards:
         afterwards.callback(lock.release)
         if holder.exists():
-            if stop_orphans and orphans.stop_orphans_of(_read_holder(holder)[0]):
+            if stop_orphans and process_group.stop_orphans_of(_read_holder(holder)[0]):
                 log.info("Stopped what an earlier run had left running")
             for folder in (path, path.parent):
                 sweep(folder)
@@ -212,7 +248,7 @@ def locked(
         with suppress(OSError):
             who = purpose or "another jaxkiln run"
             who += f" (process {os.getpid()}, since {time.strftime('%X')})"
-            holder.write_text(f"{orphans.this_run()}\n{who}", "utf-8", "replace")
+            holder.write_text(f"{process_group.this_run()}\n{who}", "utf-8", "replace")
         yield
 
 

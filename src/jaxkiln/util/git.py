@@ -7,11 +7,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO
 
-from jaxkiln.model.common import Command
 from jaxkiln.util import process
-from jaxkiln.util.errors import StepError
+from jaxkiln.util.command import Command
+from jaxkiln.util.errors import MissingFilesError, StepError, missing_folders
 from jaxkiln.util.files import locked, remove, scratch_folder
-from jaxkiln.util.missing import MissingFilesError, missing_folders
 
 # Set when we run inside a git hook; they would point our commands at the user's repository.
 REPOSITORY_VARIABLES = (

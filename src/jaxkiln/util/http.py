@@ -12,7 +12,7 @@ from typing import IO, TYPE_CHECKING, TypeVar
 from urllib.parse import unquote, urlsplit
 
 from jaxkiln.util.errors import HostError
-from jaxkiln.util.urls import ENCODE_REMEDY, is_well_formed, without_credentials
+from jaxkiln.util.secrets import ENCODE_REMEDY, is_well_formed, without_credentials
 
 if TYPE_CHECKING:
     import requests

@@ -13,11 +13,10 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import IO
 
-from jaxkiln.model.common import Command
+from jaxkiln.util.command import Command
 from jaxkiln.util.errors import HostError
 from jaxkiln.util.files import scratch_name
-from jaxkiln.util.orphans import RUN_VARIABLE, this_run
-from jaxkiln.util.process_group import Group
+from jaxkiln.util.process_group import RUN_VARIABLE, Group, this_run
 from jaxkiln.util.secrets import scrubbed
 
 _GRACE_SECONDS = 20  # Bazel needs a while to stop its compilers

@@ -1,17 +1,31 @@
-"""Keeping the user's options and paths out of all that is printed, logged or stored.
+"""Keeping logins, tokens and the user's private options out of all that is printed or stored.
 
 An option counts as a secret unless it has a form that is known to be harmless.
 """
 
 import base64
+import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from urllib.parse import unquote, urlsplit
 
-from jaxkiln.util.urls import without_credentials
-
+ENCODE_REMEDY = "percent-encode the password: %23 for #, %3F for ?, %2F for /, %20 for a space."
+# What follows "://", up to the end of the word or the next URL. A password may hold spaces.
+_ADDRESS = re.compile(
+    r"(?<=://)(?:[^\s/:@\[]{1,256}:(?!\s|\d+\b)(?:(?!://)[^@\r\n]){1,256}@)?"
+    r"(?:(?!://)\S){1,4096}+"
+)
+_HOST = r"(?:[\w-]+(?:\.[\w-]+)+|localhost|\[[\da-fA-F:.]+\])(?::\d+)?"
+# The usual form. In any other, a / or ? or # before the last @ may be part of a password.
+_PLAIN = re.compile(rf"(?![^/:]*:[^/]*/[^?]*@(?:{_HOST}|[\w-]+[:/]))(?:([^/?#]*)@)?(?:{_HOST})?/")
+_PARAMETER = r"\?[\w.%-]+="
+_QUERIES = (
+    re.compile(r"(://[^\s?]{0,4096}+)\?(\S++)"),
+    re.compile(rf"(/[^\s?/]*+){_PARAMETER}(\S*+)"),  # pip and urllib3 print only the path
+)
+_PUNCTUATION = ".,:;'\"`)]>"
+_WELL_FORMED = re.compile(r"\w+://(?:[^/?#\[\]]*@)?(?:[\w.-]+|\[[\w:.%]+\])(?::\d*)?([/?#].*)?")
 MASK = "***"
-
 _NAME = r"[A-Za-z_][\w.-]*"
 _WORD = r"[\w.+,-]+"
 _SWITCH = r"(?:(?i:true|false|yes|no|on|off|auto)|\d{1,3})"
@@ -53,6 +67,49 @@ _PUBLIC_SOURCE = re.compile(
     r"(?:https://|ssh://git@|git@)(?:github\.com|gitlab\.com|codeberg\.org|bitbucket\.org)"
     r"[/:][\w./-]+"
 )
+
+
+def without_credentials(text: str) -> str:
+    """Remove the login and the query of each URL. Only an ssh user name stays."""
+    text = without_logins(text)
+    if "?" in text:
+        for query in _QUERIES:
+            text = query.sub(lambda m: m[1] + m[2][len(m[2].rstrip(_PUNCTUATION)) :], text)
+    return text
+
+
+def without_logins(text: str) -> str:
+    if "@" not in text:
+        return text
+    logins: set[str] = set()
+
+    def shown(match: re.Match[str]) -> str:
+        plain = _PLAIN.match(address := match[0])
+        login = (plain[1] or "") if plain else address.rpartition("@")[0]
+        if not login:
+            return address
+        if re.search(_PARAMETER, login):  # the @ may as well be in a query
+            return "***"
+        user, colon, _ = login.partition(":")
+        if colon:
+            logins.add(login)
+        is_ssh = text.endswith("ssh://", 0, match.start())
+        return f"{user}@" * is_ssh + address[len(login) + 1 :]
+
+    text = _ADDRESS.sub(shown, text)
+    # ssh and curl repeat a login with no scheme, or the part that they took for a host.
+    for login in logins:
+        user, _, password = login.partition(":")
+        for repeated in (password, re.split(r"[/?#@]", password)[0]):
+            if repeated:
+                text = re.sub(rf"(?i)(?<={re.escape(user)}):{re.escape(repeated)}", "", text)
+    return text
+
+
+def is_well_formed(url: str) -> bool:
+    """False if a parser would fail, or would take a part of the password for the host."""
+    match = _WELL_FORMED.fullmatch(url)
+    return bool(match and not re.match(r"[?#][^=]*@", match[1] or ""))
 
 
 def is_secret(option: str) -> bool:
@@ -119,3 +176,15 @@ def _spellings(option: str) -> Iterator[tuple[str, str]]:
     for text in (value, *re.split(r"""[\s'"\\]+""", value), *fields[0]):
         if not (_COMMON_TEXT.fullmatch(text) or is_system_path(text)):
             yield "", text
+
+
+def to_json(data: Mapping[str, object]) -> str:
+    return json.dumps(_cleaned(data), indent=2, default=lambda value: _cleaned(str(value)))
+
+
+def _cleaned(value: object) -> object:
+    if isinstance(value, Mapping):
+        return {_cleaned(key): _cleaned(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_cleaned, value))
+    return without_credentials(value) if isinstance(value, str) else value

@@ -1,4 +1,4 @@
-"""Giving a wheel a local version, and the same bytes wherever and whenever it is made.
+"""Picking the wheels that upstream's build made, and giving them a local version and stable bytes.
 
 Only the metadata changes. Upstream's own ways differ by era, and most of them corrupt
 `jax.__version_info__`, which other libraries compare.
@@ -14,15 +14,17 @@ import struct
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from email.parser import BytesHeaderParser
 from pathlib import Path
 from typing import IO
 
-from packaging.utils import canonicalize_name
+from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
+from packaging.version import Version
 
+from jaxkiln.model.machine import Python
 from jaxkiln.model.plan import WheelSpec
-from jaxkiln.util.errors import StepError
+from jaxkiln.util.errors import InputError, StepError
 
 _EPOCH = (1980, 1, 1, 0, 0, 0)
 _CHUNK = 1 << 20
@@ -177,3 +179,46 @@ def _write(
             file.write(chunk)
     encoded = base64.urlsafe_b64encode(digest.digest()).rstrip(b"=").decode()
     return path, f"sha256={encoded}", info.file_size
+
+
+def clear_the_way(tree: Path) -> None:
+    """See that no wheel from an earlier build can find its way into this one."""
+    if strays := sorted(tree.glob("dist/*.whl")):
+        raise InputError(
+            "wheels-in-work-tree",
+            f"Bazel would take {strays[0]} for a dependency of the build.",
+            remedy=f"move the wheels out of {tree / 'dist'}.",
+        )
+    # build.py copies from here by a glob. Bazel packs again whatever is missing.
+    for stale in tree.glob("bazel-bin/jaxlib/tools/dist/*.whl"):
+        with suppress(PermissionError):
+            stale.unlink()
+
+
+def pick(folder: Path, spec: WheelSpec, python: Python, log: Path) -> Path:
+    """An exit code of 0 from build.py does not mean that there is a wheel."""
+    present = sorted(folder.glob("*.whl"))
+    matching = [wheel for wheel in present if _matches(wheel, spec, python)]
+    if len(matching) != 1:
+        raise StepError(
+            "wheel-missing",
+            f"The build ended without an error, but made {'more than one' if matching else 'no'} "
+            f"{spec.name} {spec.version} wheel for Python {python.version}. "
+            f"It left: {', '.join(wheel.name for wheel in present) or 'nothing'}.",
+            remedy=f"read the end of {log}, and look for a patch or a .bazelrc of yours that "
+            "changes the wheel's version.",
+            details={"log": str(log)},
+        )
+    return matching[0]
+
+
+def _matches(wheel: Path, spec: WheelSpec, python: Python) -> bool:
+    try:
+        name, version, _, tags = parse_wheel_filename(wheel.name)
+    except InvalidWheelFilename:
+        return False
+    interpreters = ("py3", "cp{}{}".format(*python.numbers))
+    fits = any(
+        t.interpreter in interpreters and t.abi in ("none", "abi3", python.abi) for t in tags
+    )
+    return name == spec.name and Version(version.public) == Version(spec.version) and fits

@@ -8,8 +8,9 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from jaxkiln.model.checkout import Checkout
-from jaxkiln.model.common import Cuda, Finding
-from jaxkiln.model.knowledge import Cap, Nvidia
+from jaxkiln.model.findings import Finding
+from jaxkiln.model.machine import Cuda
+from jaxkiln.model.table_rows import Cap, Nvidia
 from jaxkiln.model.versions import find_release
 
 _LIBRARIES = ("cublas", "cufft", "cusolver", "cusparse")

@@ -10,8 +10,9 @@ from urllib.parse import quote
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from jaxkiln.model.common import TITLES, PatchResult
+from jaxkiln.model.kinds import TITLES
 from jaxkiln.model.manifest import Manifest, Wheel
+from jaxkiln.model.patch import PatchResult
 from jaxkiln.upstream.native import applied, native_patches
 from jaxkiln.util.secrets import public_source
 

@@ -8,8 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from jaxkiln.config import paths
-from jaxkiln.model.common import Command
 from jaxkiln.util import process
+from jaxkiln.util.command import Command
 from jaxkiln.util.errors import HostError
 from jaxkiln.wheels import compile_check
 

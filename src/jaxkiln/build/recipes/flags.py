@@ -16,7 +16,7 @@ from jaxkiln.build.recipes.recipe import (
     target_arguments,
 )
 from jaxkiln.model.checkout import Checkout, Feature
-from jaxkiln.model.common import Cuda
+from jaxkiln.model.machine import Cuda
 
 # These write --bazel_options into an rc file as they are, where a space would split one.
 _OPTIONS_GO_TO_RC_FILE = SpecifierSet(">=0.3.15,<0.4.27")

@@ -7,9 +7,8 @@ from pathlib import Path
 from typing import Literal, Protocol
 
 from jaxkiln.model.checkout import Checkout, Feature
-from jaxkiln.model.common import Cuda, Python, Rocm
+from jaxkiln.model.machine import Cuda, Os, Python, Rocm
 from jaxkiln.model.plan import Toolchain
-from jaxkiln.model.table_rows import Os
 from jaxkiln.model.workdir import Workdir
 from jaxkiln.upstream.checkout import BUILD_PY
 

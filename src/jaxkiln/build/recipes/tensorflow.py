@@ -5,7 +5,7 @@ from typing import Literal
 from jaxkiln.build.recipes.recipe import Call, NativeBuild, Script, bazel_options, search_path
 from jaxkiln.build.safe_paths import for_double_quotes
 from jaxkiln.model.checkout import Checkout, Era, Feature
-from jaxkiln.model.common import Cuda
+from jaxkiln.model.machine import Cuda
 from jaxkiln.model.versions import capability_number, dotted, numbers
 
 _PACKAGE = "tensorflow/tools/pip_package"

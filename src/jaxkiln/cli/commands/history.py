@@ -6,25 +6,25 @@ from dataclasses import asdict
 
 from jaxkiln.cli import options, render
 from jaxkiln.cli.progress import progress_display
-from jaxkiln.cli.runner import Flags, Outcome, to_json
+from jaxkiln.cli.runner import Flags, Outcome
 from jaxkiln.compat.platform_rules import gpu_kind
 from jaxkiln.config import paths, values
 from jaxkiln.config.loading import load_request, setting
-from jaxkiln.model.common import TITLES
-from jaxkiln.source.history import Commit
+from jaxkiln.model.kinds import TITLES
+from jaxkiln.source.contents import Commit
 from jaxkiln.util.errors import InputError, StepError
 from jaxkiln.util.files import write_atomically
-from jaxkiln.util.secrets import masked
-from jaxkiln.util.urls import without_credentials
+from jaxkiln.util.secrets import masked, to_json, without_credentials
 
 _SUSPECTS_SHOWN = 20
 
 
 def nightly(flags: Flags) -> Outcome:
     from jaxkiln.cli.commands.speed import write_reports
+    from jaxkiln.cli.stale_reports import NIGHT_PAGE, NIGHT_RECORD, clear_earlier
     from jaxkiln.nightly.report import summary
     from jaxkiln.nightly.run import Nightly, NightRequest
-    from jaxkiln.smoke.reports import NIGHT_PAGE, NIGHT_RECORD, Reports, clear_earlier
+    from jaxkiln.smoke.reports import Reports
     from jaxkiln.wheels.output_folder import note_attempt
 
     default, out = None, None

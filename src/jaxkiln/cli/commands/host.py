@@ -9,15 +9,14 @@ from jaxkiln.util.errors import InputError
 
 
 def doctor(flags: Flags) -> Outcome:
-    from jaxkiln.doctor import render_doctor
-    from jaxkiln.doctor.examine import examine
+    from jaxkiln.doctor.examine import data, examine, text
 
     report = examine(load_request(flags))
-    return Outcome(render_doctor.data(report), render_doctor.text(report), report.error)
+    return Outcome(data(report), text(report), report.error)
 
 
 def versions(flags: Flags) -> Outcome:
-    from jaxkiln.doctor import render_versions
+    from jaxkiln.doctor import versions as doctor_versions
     from jaxkiln.doctor.versions import list_versions
 
     request, gpu = load_request(flags), setting("gpu", flags.get("gpu"), values.text)
@@ -32,19 +31,19 @@ def versions(flags: Flags) -> Outcome:
         "pythons": checkout.pythons,
         "gpu": listing.gpus,
         "exact": bool(lists and lists.exact),
-        **render_versions.ranges(listing.combinations),
+        **doctor_versions.ranges(listing.combinations),
         "combinations": [asdict(combination) for combination in listing.combinations],
         "releases": [
-            {"version": version, **render_versions.ranges(combinations)}
+            {"version": version, **doctor_versions.ranges(combinations)}
             for version, combinations in listing.releases
         ],
     }
-    return Outcome(data, render_versions.text(listing))
+    return Outcome(data, doctor_versions.text(listing))
 
 
 def diagnose(flags: Flags) -> Outcome:
-    from jaxkiln.cli.render import finding_text
-    from jaxkiln.diagnose.diagnosis import diagnose_log
+    from jaxkiln.diagnose.examine import diagnose_log
+    from jaxkiln.model.findings import finding_text
 
     if (source := setting("log", flags.get("log"), values.text)) is None:
         raise InputError(

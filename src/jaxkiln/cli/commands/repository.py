@@ -6,8 +6,8 @@ from pathlib import Path
 
 from jaxkiln.cli.runner import Flags, Outcome
 from jaxkiln.config import paths
-from jaxkiln.model.common import Command
 from jaxkiln.util import process
+from jaxkiln.util.command import Command
 from jaxkiln.util.errors import InputError, StepError
 
 log = logging.getLogger(__name__)

@@ -17,7 +17,8 @@ from jaxkiln.install.fetch import Fetcher, target_system
 from jaxkiln.install.procedure import Procedure
 from jaxkiln.install.purge import plan_purge
 from jaxkiln.install.run import plan_install
-from jaxkiln.util.urls import without_credentials
+from jaxkiln.model import findings
+from jaxkiln.util.secrets import without_credentials
 
 log = logging.getLogger(__name__)
 
@@ -95,7 +96,7 @@ def _plan(procedure: Procedure) -> str:
     for number, step in enumerate((*procedure.steps, *procedure.checks), 1):
         lines.append(f"{number:>2}. {step.what}")
         lines += [f"      {shlex.join(step.argv)}"] if step.argv else []
-    lines += map(render.finding_text, procedure.findings)
+    lines += map(findings.finding_text, procedure.findings)
     if licences := _licences(procedure):
         lines.append("This software is under NVIDIA's licences (EULA). To go on is to accept them:")
         lines += [f"  {url}" for url in licences]

@@ -5,7 +5,7 @@ import shlex
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from jaxkiln.audit import render_audit
+from jaxkiln.audit import report
 from jaxkiln.cli import options, render
 from jaxkiln.cli.runner import Flags, Outcome
 from jaxkiln.config import paths, values
@@ -23,16 +23,17 @@ def audit(flags: Flags) -> Outcome:
 
     compute = setting("compute", flags.get("compute"), values.compute) or ()
     result = audit_folder(options.wheels(flags), compute)
-    return Outcome(asdict(result), render_audit.audit(result), audit_failure(result))
+    return Outcome(asdict(result), report.audit(result), audit_failure(result))
 
 
 def publish(flags: Flags) -> Outcome:
+    from jaxkiln.cli import stale_reports
     from jaxkiln.publish import run
     from jaxkiln.smoke import reports
     from jaxkiln.smoke.proof import Proof
     from jaxkiln.smoke.run import SmokeRequest, Verdict
 
-    files = reports.Reports(reports.clear_earlier("publish", flags), "publish")
+    files = reports.Reports(stale_reports.clear_earlier("publish", flags), "publish")
     if (index := setting("index", flags.get("index"), _folder)) is None:
         raise InputError("usage", "publish needs the index's folder.", remedy="add --index=DIR.")
     wheels = options.wheels(flags)

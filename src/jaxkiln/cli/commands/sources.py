@@ -9,6 +9,7 @@ from jaxkiln.config import locks, paths, values
 from jaxkiln.config.loading import load_request, setting
 from jaxkiln.model.patch import shown
 from jaxkiln.util.errors import InputError
+from jaxkiln.util.text import labelled_rows
 
 
 def pin(flags: Flags) -> Outcome:
@@ -20,7 +21,7 @@ def pin(flags: Flags) -> Outcome:
     lock, file = pinning.pin(request, earlier=earlier)
     text = render.lock(lock)
     if earlier and (earlier.version, earlier.commit) != (lock.version, lock.commit):
-        text = f"{render.table({'was': pinning.describe(earlier)})}\n{text}"
+        text = f"{labelled_rows({'was': pinning.describe(earlier)})}\n{text}"
     return Outcome({**asdict(lock), "lock": file, "previous": earlier and asdict(earlier)}, text)
 
 

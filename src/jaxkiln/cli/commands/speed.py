@@ -2,17 +2,17 @@
 
 from pathlib import Path
 
-from jaxkiln.bench import bench_files
 from jaxkiln.bench import reports as report_files
+from jaxkiln.bench import results
 from jaxkiln.bench.reports import Written
 from jaxkiln.bench.run import BenchRequest, Measured, benchmark, judged
 from jaxkiln.bench.summary import printable
 from jaxkiln.cli import options
 from jaxkiln.cli.commands.testing import wheels_of_project
 from jaxkiln.cli.runner import Flags, Outcome, fail
+from jaxkiln.cli.stale_reports import clear_earlier
 from jaxkiln.config import values
 from jaxkiln.config.loading import setting
-from jaxkiln.smoke.reports import clear_earlier
 from jaxkiln.util.errors import InputError, KilnError, StepError
 from jaxkiln.util.files import existing_parent
 
@@ -45,20 +45,20 @@ def compare(flags: Flags) -> Outcome:
         problem = f"{own.pop()} is where compare writes its own report."
         raise InputError("usage", problem, remedy="give a result of `bench`, or other --reports.")
     report_files.clear(files)
-    base, new = bench_files.read_run(base_file), bench_files.read_run(new_file)
+    base, new = results.read_run(base_file), results.read_run(new_file)
     measured = judged(new, base)
-    past = bench_files.read_history(history, new.backend)
+    past = results.read_history(history, new.backend)
     return _outcome(measured, report_files.write(measured, files, past), flags)
 
 
 def write_reports(measured: Measured, reports: Path, history: Path | None) -> Written:
     """With `history`, the report shows the trend of the runs there, and the new run joins them."""
     backend = measured.new.backend
-    past = bench_files.read_history(history, backend) if history else []
+    past = results.read_history(history, backend) if history else []
     report_files.clear(files := report_files.bench_files_in(reports, backend))
     written = report_files.write(measured, files, past)
     if history:
-        bench_files.add_to_history(history, measured.new)
+        results.add_to_history(history, measured.new)
     return written
 
 
@@ -86,7 +86,7 @@ def _folders(flags: Flags) -> tuple[Path, Path]:
     """For the reports and the history. A mistake in them should not show after minutes."""
     folders = {
         "reports": options.reports(flags),
-        "history": options.path(flags, "history") or bench_files.default_history(),
+        "history": options.path(flags, "history") or results.default_history(),
     }
     for flag, folder in folders.items():
         if not (found := existing_parent(folder)).is_dir():

@@ -13,11 +13,12 @@ from jaxkiln.util.errors import InputError, KilnError
 
 
 def verify(flags: Flags) -> Outcome:
+    from jaxkiln.cli import stale_reports
     from jaxkiln.smoke import reports
     from jaxkiln.smoke.proof import Proof, prove
     from jaxkiln.smoke.run import SmokeRequest, Verdict
 
-    folder = reports.clear_earlier("verify", flags)
+    folder = stale_reports.clear_earlier("verify", flags)
     backend, tests = options.backend(flags), _tests(flags)
     bundle = request_of({"bundle": flags["bundle"]}).bundle if flags.get("bundle") else None
     name = f"{backend}_smoke"
@@ -48,7 +49,7 @@ def verify(flags: Flags) -> Outcome:
 
 def wheels_of_project(flags: Flags) -> Path:
     """The set's folder. With --project, the set must be of that project."""
-    from jaxkiln.wheels.wheel_set import describe_set
+    from jaxkiln.wheels.output_folder import describe_set
 
     named = setting("project", flags.get("project"), values.one_of(*UPSTREAMS))
     folder = options.wheels(flags)

@@ -1,38 +1,82 @@
-"""Nox's entry point. The smoke and benchmark sessions are in src/jaxkiln/cli/sessions.py."""
+"""The Nox sessions. The first four test JAX's wheels, and the others are for jaxkiln itself."""
 
+import importlib.util
 import runpy
 import sys
 from pathlib import Path
 
 import nox
 
-try:
-    import jaxkiln.cli.sessions  # noqa: F401
-except ModuleNotFoundError:
+if importlib.util.find_spec("jaxkiln") is None:
     # This Nox comes from another environment. The launcher has the right one.
     sys.argv.insert(1, "nox")
     runpy.run_path(str(Path(__file__).with_name("kiln")), run_name="__main__")
 
+from jaxkiln.cli.in_nox import run_task
+
 nox.options.default_venv_backend = "uv|virtualenv"
 nox.options.reuse_existing_virtualenvs = True
 nox.options.sessions = ["lint", "tests"]
+# Tests start jaxkiln hundreds of times, and without bytecode each start would compile it anew.
+KEEP_BYTECODE = {"PYTHONDONTWRITEBYTECODE": None}
+
+
+@nox.session(venv_backend="none", default=False)
+def cpu_smoke(session: nox.Session) -> None:
+    """Smoke-test a wheel set on the CPU: -- --wheels=DIR."""
+    run_task(session, "verify", backend="cpu")
+
+
+@nox.session(venv_backend="none", default=False)
+def gpu_smoke(session: nox.Session) -> None:
+    """Smoke-test a wheel set on the GPU, and fail if there is none: -- --wheels=DIR."""
+    run_task(session, "verify", backend="gpu")
+
+
+@nox.session(venv_backend="none", default=False)
+def cpu_bench(session: nox.Session) -> None:
+    """Benchmark a wheel set on the CPU: -- --wheels=DIR --against=DIR|pypi."""
+    run_task(session, "bench", backend="cpu")
+
+
+@nox.session(venv_backend="none", default=False)
+def gpu_bench(session: nox.Session) -> None:
+    """Benchmark a wheel set on the GPU, and fail if there is none: -- --wheels=DIR."""
+    run_task(session, "bench", backend="gpu")
+
+
+@nox.session
+def quick_tests(session: nox.Session) -> None:
+    """The unit tests and the path on real JAX. They need only the package index."""
+    _pytest(session, "-m", "not rig")
+
+
+@nox.session
+def rig_tests(session: nox.Session) -> None:
+    """The other tests, after fetching Bazel, compilers and servers into .rig/."""
+    _pytest(session, "-m", "rig", needs_rig=True)
 
 
 @nox.session
 def tests(session: nox.Session) -> None:
-    """jaxkiln's own tests, after fetching the tools that they need into .rig/."""
-    session.install("-e", ".[test]")
-    session.run("python", "-m", "tests.rig")
-    # Three workers on two cores, as much of the time goes into waiting for Bazel's server.
-    # The tests start jaxkiln hundreds of times, and each start would compile its libraries anew.
-    env = {"PYTHONDONTWRITEBYTECODE": None}
-    session.run("pytest", "--numprocesses=3", "--dist=loadgroup", *session.posargs, env=env)
+    """All of jaxkiln's tests in one run."""
+    _pytest(session, needs_rig=True)
+
+
+@nox.session
+def coverage(session: nox.Session) -> None:
+    """Run the quick tests, or with -- --rig all, and write reports/coverage/index.html."""
+    if with_rig := "--rig" in session.posargs:
+        session.posargs.remove("--rig")
+    selection = () if with_rig else ("-m", "not rig")
+    report = ("--cov", "--cov-report=term:skip-covered", "--cov-report=html")
+    _pytest(session, *selection, *report, needs_rig=with_rig)
 
 
 @nox.session
 def lint(session: nox.Session) -> None:
     """ruff, mypy --strict and import-linter."""
-    session.install("-e", ".[lint]")
+    session.install("-e", ".[lint]", "--constraint=kiln.lock")
     session.run("ruff", "check", ".")
     session.run("ruff", "format", "--check", ".")
     session.run("mypy", "--strict")
@@ -42,17 +86,43 @@ def lint(session: nox.Session) -> None:
 
 
 @nox.session(venv_backend="none")
+def reference(session: nox.Session) -> None:
+    """Write docs/settings.md from the table of settings."""
+    from jaxkiln.cli.reference import settings_page
+
+    Path("docs/settings.md").write_text(settings_page(), "utf-8", newline="\n")
+
+
+@nox.session(venv_backend="none")
+def lock(session: nox.Session) -> None:
+    """Write kiln.lock, the versions that ./kiln installs. Add -- --upgrade for the newest."""
+    compile_ = ("pip", "compile", "pyproject.toml", "--output-file=kiln.lock", "--quiet")
+    options = ("--universal", "--python-version=3.11", "--no-annotate")
+    header = "--custom-compile-command=./kiln nox -s lock"
+    session.run(sys.executable, "-m", "uv", *compile_, *options, header, *session.posargs)
+
+
+@nox.session(venv_backend="none")
 def speed(session: nox.Session) -> None:
     """jaxkiln's own speed, against the same work by hand: all of it, or -- NAME."""
     names = sorted(file.stem for file in Path("tests/speed").glob("[!_]*.py"))
     if unknown := set(session.posargs[:1]) - set(names):
         session.error(f"There is no benchmark {unknown.pop()}; choose among {', '.join(names)}.")
-    env = {"PYTHONDONTWRITEBYTECODE": None}  # as for an installed jaxkiln
     for name in session.posargs[:1] or names:
-        session.run(sys.executable, "-m", f"tests.speed.{name}", *session.posargs[1:], env=env)
+        module = f"tests.speed.{name}"
+        session.run(sys.executable, "-m", module, *session.posargs[1:], env=KEEP_BYTECODE)
 
 
 @nox.session(venv_backend="none")
 def upstream(session: nox.Session) -> None:
     """Check jaxkiln against each release in a clone of JAX: -- --source=CLONE [REF ...]."""
     session.run(sys.executable, "-m", "jaxkiln.cli.upstream", *session.posargs)
+
+
+def _pytest(session: nox.Session, *options: str, needs_rig: bool = False) -> None:
+    session.install("-e", ".[test,rig]" if needs_rig else ".[test]", "--constraint=kiln.lock")
+    if needs_rig:
+        session.run("python", "-m", "tests.rig")
+    # Three workers on two cores, as much of the time goes into waiting for Bazel or the index.
+    parallel = ("--numprocesses=3", "--dist=loadgroup")
+    session.run("pytest", *parallel, *options, *session.posargs, env=KEEP_BYTECODE)

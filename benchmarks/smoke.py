@@ -24,6 +24,20 @@ NO_NCCL = re.compile(r"NCCL support is not available|without (NCCL|GPU collectiv
 np: Any = None
 
 
+class WrongResultError(AssertionError):
+    """`fault` tells jaxkiln what is wrong: wrong-device or wrong-value."""
+
+    def __init__(self, fault: str, message: str) -> None:
+        super().__init__(message)
+        self.fault = fault
+
+
+def fault_of(error: Exception) -> str | None:
+    if isinstance(error, (AttributeError, ImportError, NameError, TypeError)):
+        return "python-error"
+    return getattr(error, "fault", None) if isinstance(error, AssertionError) else None
+
+
 class Comparison(NamedTuple):
     actual: Any
     expected: Any
@@ -174,7 +188,8 @@ def judge(comparison: Comparison, backend: str) -> str:
         )
     (device,) = actual.devices() if hasattr(actual, "devices") else [actual.device()]
     if {"cuda": "gpu", "rocm": "gpu"}.get(device.platform, device.platform) != backend:
-        raise AssertionError(f"the result is on the {device.platform}, not on the {backend}")
+        problem = f"the result is on the {device.platform}, not on the {backend}"
+        raise WrongResultError("wrong-device", problem)
     judge_value(comparison)
     return str(device.device_kind)
 
@@ -182,10 +197,12 @@ def judge(comparison: Comparison, backend: str) -> str:
 def judge_value(comparison: Comparison) -> None:
     values, expected = np.asarray(comparison.actual), np.asarray(comparison.expected)
     if values.shape != expected.shape:
-        raise AssertionError(f"the result has the shape {values.shape}, not {expected.shape}")
+        problem = f"the result has the shape {values.shape}, not {expected.shape}"
+        raise WrongResultError("wrong-value", problem)
     error = np.max(np.abs(values - expected)) / (np.max(np.abs(expected)) or 1)
     if not error <= comparison.tolerance:  # also true for NaN
-        raise AssertionError(f"the result is off by {error:.3g}; {comparison.tolerance} is allowed")
+        problem = f"the result is off by {error:.3g}; {comparison.tolerance} is allowed"
+        raise WrongResultError("wrong-value", problem)
 
 
 def sibling(name: str) -> Any:
@@ -208,7 +225,7 @@ def main(backend: str, events_file: str) -> None:
             events.write(json.dumps(event) + "\n")
 
     def attempt(name: str, action: Any) -> bool:
-        start, device, message = time.perf_counter(), None, ""
+        start, device, message, fault = time.perf_counter(), None, "", None
         try:
             device = action()
         except Exception as error:
@@ -217,13 +234,15 @@ def main(backend: str, events_file: str) -> None:
                 record(lacking=lacking)
                 return False
             traceback.print_exc()
-            message = f"{type(error).__name__}: {error}"[:2000]
+            message, fault = f"{type(error).__name__}: {error}"[:2000], fault_of(error)
             frames = traceback.extract_tb(error.__traceback__)
             places[name] = [f"{frame.filename}:{frame.lineno}" for frame in frames]
             record(places=places)
         seconds = round(time.perf_counter() - start, 3)
         status = "failed" if message else "passed"
-        record(name=name, status=status, seconds=seconds, device=device, message=message)
+        record(
+            name=name, status=status, seconds=seconds, device=device, message=message, fault=fault
+        )
         return not message
 
     def take(checks: Any) -> list[bool]:

@@ -108,6 +108,7 @@ def main(backend: str, *own_folder: str) -> None:
         except Exception as error:
             traceback.print_exc()
             answer = {"error": f"{type(error).__name__}: {error}"[:2000]}
+            answer["fault"] = worker.smoke.fault_of(error)
         answers.write(json.dumps(answer) + "\n")
     os._exit(0)  # tearing JAX down takes as long as a workload's turns
 

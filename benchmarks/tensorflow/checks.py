@@ -70,7 +70,8 @@ def import_from_venv() -> None:
         tf.config.set_visible_devices([], "GPU")
     elif not tf.config.list_physical_devices("GPU"):
         built = "with" if tf.test.is_built_with_cuda() else "without"
-        raise AssertionError(f"all work is on the cpu: TensorFlow, built {built} CUDA, sees no GPU")
+        problem = f"all work is on the cpu: TensorFlow, built {built} CUDA, sees no GPU"
+        raise smoke.WrongResultError("wrong-device", problem)
 
 
 def start_checks() -> None:
@@ -92,7 +93,8 @@ def judge(comparison: Comparison, backend: str) -> str:
     """Raise unless the result is right and on the right device. Returns that device's name."""
     kind, index = comparison.actual.backing_device.split(":")[-2:]
     if kind.lower() != backend:
-        raise AssertionError(f"the result is on the {kind.lower()}, not on the {backend}")
+        problem = f"the result is on the {kind.lower()}, not on the {backend}"
+        raise smoke.WrongResultError("wrong-device", problem)
     smoke.judge_value(comparison)
     device = tf.config.list_physical_devices(kind)[int(index)]
     details: Any = getattr(tf.config.experimental, "get_device_details", lambda _: {})(device)

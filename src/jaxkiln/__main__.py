@@ -1,5 +1,5 @@
-"""`python -m jaxkiln`."""
+"""`python -m jaxkiln`, which is what `./kiln` runs."""
 
-from jaxkiln.cli.program import main
+from jaxkiln.cli.program import main_with_tasks_file
 
-main()
+main_with_tasks_file()

@@ -374,9 +374,9 @@ def test_a_remembered_set_is_judged_anew_without_being_opened(tmp_path, library)
     manifest = write_manifest(tmp_path)
     files = {file: sha256_of(file) for file in tmp_path.glob("*.whl")}
     first = audit_set(files, manifest)
-    assert not list(paths.caches().rglob("*.json"))
+    assert not list(paths.home().caches.rglob("*.json"))
     assert audit_set(files, manifest, remember=True) == first
-    next(paths.caches().rglob("*.json")).write_text("{")
+    next(paths.home().caches.rglob("*.json")).write_text("{")
     assert audit_set(files, manifest, remember=True) == first
 
     for file in files:

@@ -11,11 +11,11 @@ from xml.etree import ElementTree
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
+from jaxkiln.cli.commands.speed import write_reports
 from markdown_it import MarkdownIt
 
 from jaxkiln.bench.results import Timing, add_to_history, read_history, read_run, write_run
 from jaxkiln.bench.run import judged
-from jaxkiln.cli.commands.speed import write_reports
 from jaxkiln.util.text import markdown_escape, markdown_table
 from tests.support.bench_results import STORED, TEMPLATE, run_of, steady
 

@@ -26,7 +26,9 @@ def plan(tmp_path, monkeypatch):
         edit(data["host"])
         (tmp_path / "host.json").write_text(json.dumps(data))
         request = load_request({"profile": profile, "host": "host.json", **flags})
-        return dry_run(replace(request, patches=tmp_path / "patches"))
+        return dry_run(
+            replace(request, sources=replace(request.sources, patches=tmp_path / "patches"))
+        )
 
     (tmp_path / "patches").mkdir()
     return make

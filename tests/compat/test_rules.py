@@ -35,7 +35,9 @@ def ground_of(ref, gpus=()):
 
 def judge(ref, cuda, cudnn=None, gpus=(), **settings):
     ground = ground_of(ref, gpus)
-    chosen, notes = choose_cuda(replace(BASE, cuda=cuda, cudnn=cudnn, **settings), ground)
+    chosen, notes = choose_cuda(
+        replace(BASE, **settings, gpu=replace(BASE.gpu, cuda=cuda, cudnn=cudnn)), ground
+    )
     return chosen, [*notes, *check_versions(chosen, ground)]
 
 

@@ -4,8 +4,7 @@ import sys
 
 import pytest
 
-from jaxkiln.diagnose import explain
-from jaxkiln.diagnose.examine import diagnose_log
+from jaxkiln.diagnose.examine import diagnose_log, explain
 from jaxkiln.util.errors import InputError
 from tests.logs import FOLDER, diagnosed
 

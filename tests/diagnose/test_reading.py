@@ -9,7 +9,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from jaxkiln.diagnose import examine, reading
+from jaxkiln.diagnose import reading
+from jaxkiln.diagnose.examine import examine
 from tests.logs import SAMPLES, diagnosed
 
 FULL = "ERROR: write (No space left on device)\n"

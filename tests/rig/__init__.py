@@ -12,6 +12,7 @@ _REPOSITORY = Path(__file__).parents[2]
 _PROJECT = tomllib.loads((_REPOSITORY / "pyproject.toml").read_text("utf-8"))["project"]
 
 ROOT = Path(os.environ.get("JAXKILN_RIG") or _REPOSITORY / ".rig").resolve()
+LOCK = _REPOSITORY / "kiln.lock"
 BAZELS = ("6.5.0", "7.7.1")
 TOOLS = {
     **{f"bazel-{version}": [f"bazel={version}"] for version in BAZELS},
@@ -74,4 +75,5 @@ def _is_installed(name):
 
 
 def _recipe(name):
-    return f"{ROOT} {PACKAGES[name]}"
+    has_our_dependencies = name in ("python-windows", "python-aarch64")
+    return f"{ROOT} {PACKAGES[name]}" + (LOCK.read_text("utf-8") if has_our_dependencies else "")

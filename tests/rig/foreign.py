@@ -50,7 +50,8 @@ async def aarch64_python(folder, packages):
 
 async def _add_wheels(site, packages, platform):
     target = (f"--target={site}", f"--python-platform={platform}", f"--python-version={_PYTHON}")
-    await uv("pip", "install", f"--python={sys.executable}", "--no-build", *target, *packages)
+    options = (f"--python={sys.executable}", "--no-build", f"--constraint={rig.LOCK}")
+    await uv("pip", "install", *options, *target, *packages)
     # Bytecode is the same on all platforms, and making it under emulation takes ten times as long.
     if sys.version.startswith(f"{_PYTHON}."):
         await run(

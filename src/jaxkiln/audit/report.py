@@ -96,7 +96,7 @@ def _report(wheel: Subject) -> WheelReport:
     )
 
 
-def audit(result: Audit) -> str:
+def audit_text(result: Audit) -> str:
     count = len(errors(result.findings))
     verdict = f"The audit failed, with {count} error{'s' * (count > 1)}."
     parts = (

@@ -105,7 +105,7 @@ def _is_wheel_name(name: str) -> bool:
 
 
 def _inspection(file: Path, key: str | None) -> Inspection:
-    folder = paths.caches() / "audits"
+    folder = paths.home().audits
     if key and (known := recall(folder, key)):
         return known
     from jaxkiln.audit.contents import inspect  # a repeated build has no time for it

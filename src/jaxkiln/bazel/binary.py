@@ -12,6 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from jaxkiln.config import paths, tables
+from jaxkiln.model.home import Home
 from jaxkiln.model.machine import Os
 from jaxkiln.util import process
 from jaxkiln.util.command import Command
@@ -29,7 +30,7 @@ _VERSION_SECONDS = 300  # Bazelisk downloads Bazel first
 def download_place(version: str | None, home: Path | None = None, os: Os | None = None) -> Path:
     """On this machine, or on one with that `home` and `os`."""
     suffix = (os or tables.platforms().os(platform.system().lower())).program_suffix
-    return (home or paths.home()) / "tools" / f"bazel-{version}" / f"bazel{suffix}"
+    return (Home(home) if home else paths.home()).tools / f"bazel-{version}" / f"bazel{suffix}"
 
 
 def find_bazel(
@@ -113,8 +114,8 @@ def _missing(version: str | None, reason: str) -> HostError:
     )
 
 
-def chooses_its_root(bazel: Path) -> bool:
-    """conda's does, and its Bazel finds its libraries only from there."""
+def sets_output_user_root(bazel: Path) -> bool:
+    """True for a wrapper that sets --output_user_root, as conda's does. We must not override it."""
     with suppress(OSError), bazel.open("rb") as file:
         start = file.read(1 << 16)
         return start.startswith(b"#!") and b"--output_user_root" in start

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from jaxkiln.model.kinds import Project
 
 # JAX's wheel rules have aspects, through which every library would depend on every file.
+WITHOUT_LINKING = "--output_groups=compilation_outputs"
 _USUAL = ("--include_commandline=false", "--include_aspects=false")
 _UNDER_BIN = re.compile(r"bazel-out/[^/]+/bin/(.+)")
 _BY_PRODUCT = re.compile(r"(^|/)(_solib_[^/]*|_objs|[^/]*\.runfiles)/")
@@ -68,7 +69,7 @@ def builds_without_linking(actions: Sequence[Action]) -> list[tuple[str, ...]]:
     """The arguments of the builds that run the actions which `compilers_of` has found."""
     compiled = sorted({action.target for action in actions if action.mnemonic != "Genrule"})
     generated = sorted({action.target for action in actions if action.mnemonic == "Genrule"})
-    builds = [("--output_groups=compilation_outputs", *compiled)] if compiled else []
+    builds = [(WITHOUT_LINKING, *compiled)] if compiled else []
     return [*builds, tuple(generated)] if generated else builds
 
 

@@ -13,13 +13,14 @@ from jaxkiln.build.run import build
 from jaxkiln.config import paths
 from jaxkiln.config.loading import UPSTREAMS
 from jaxkiln.config.paths import looked_up
+from jaxkiln.config.request import ProfileRef, Request
+from jaxkiln.config.settings import GpuSettings, SourceSettings, ToolSettings
 from jaxkiln.index import published
 from jaxkiln.index.client import Index, Link
 from jaxkiln.index.settings import IndexSettings, read_settings
 from jaxkiln.model.checkout import Checkout
 from jaxkiln.model.machine import Python
 from jaxkiln.model.manifest import Manifest
-from jaxkiln.model.request import Request, Target
 from jaxkiln.util.errors import InputError
 from jaxkiln.util.files import link_or_copy, scratch_folder
 
@@ -30,8 +31,8 @@ log = logging.getLogger(__name__)
 def published_set(like: Manifest, backend: str, python: str | None) -> Iterator[Path]:
     """A prebuilt build without patches, for the same Python and CUDA. Its parts stay cached."""
     cuda = like.cuda if backend == "gpu" else None
-    paths.caches().mkdir(parents=True, exist_ok=True)
-    with scratch_folder(paths.caches()) as folder:
+    paths.home().caches.mkdir(parents=True, exist_ok=True)
+    with scratch_folder(paths.home().caches) as folder:
         if like.project == "tensorflow":
             yield _published_tensorflow(like, folder)
             return
@@ -43,16 +44,16 @@ def published_set(like: Manifest, backend: str, python: str | None) -> Iterator[
         )
         request = Request(
             profile="against-pypi",
-            target=Target(version, UPSTREAMS["jax"]),
-            repin=False,
+            profile_ref=ProfileRef(version, UPSTREAMS["jax"]),
             native="prebuilt",
             out=out,
-            ref=version,
-            patches=no_patches,
-            python=python or interpreter or like.python,
-            cuda=cuda.version if cuda else None,
-            cudnn=cuda.cudnn if cuda else None,
-            rocm=like.rocm.version if like.rocm and backend == "gpu" else None,
+            sources=SourceSettings(ref=version, patches=no_patches),
+            tools=ToolSettings(python=python or interpreter or like.python),
+            gpu=GpuSettings(
+                cuda=cuda.version if cuda else None,
+                cudnn=cuda.cudnn if cuda else None,
+                rocm=like.rocm.version if like.rocm and backend == "gpu" else None,
+            ),
         )
         build(request, on_plan=lambda _: None, on_progress=lambda _: None)
         yield out

@@ -8,9 +8,10 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from jaxkiln.bench import plots, results
-from jaxkiln.bench.results import BenchRun
+from jaxkiln.bench.results import BenchRun, add_to_history, read_history
 from jaxkiln.bench.run import Measured
 from jaxkiln.bench.summary import Summary, as_markdown, as_text, printable, summarise
+from jaxkiln.util.errors import StepError
 from jaxkiln.util.files import write_atomically
 from jaxkiln.util.secrets import to_json
 
@@ -43,6 +44,29 @@ def clear(files: dict[str, Path]) -> None:
     """A run that is killed must not leave the last run's pass behind."""
     for file in files.values():
         file.unlink(missing_ok=True)
+
+
+def write_run(measured: Measured, folder: Path, history: Path) -> Written:
+    """The report shows the trend of the runs in `history`, and the new run is added there."""
+    backend = measured.new.backend
+    past = read_history(history, backend)
+    clear(files := bench_files_in(folder, backend))
+    written = write(measured, files, past)
+    add_to_history(history, measured.new)
+    return written
+
+
+def regression_error(measured: Measured) -> StepError | None:
+    rows = measured.comparison.rows if measured.comparison else ()
+    slower = [
+        f"{printable(row.name)} takes {row.change.ratio:.2f} times as long"
+        for row in rows
+        if row.change and row.verdict == "regression"
+    ]
+    if not slower:
+        return None
+    remedy = "look at your patches first; `bisect --benchmark=NAME` finds a commit of JAX's."
+    return StepError("regression", f"The new set is slower: {'; '.join(slower)}.", remedy=remedy)
 
 
 def write(measured: Measured, files: dict[str, Path], past: Sequence[BenchRun]) -> Written:

@@ -10,8 +10,8 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
-from jaxkiln.config import paths
 from jaxkiln.config.formats import read_stored
+from jaxkiln.model.kinds import Fault
 from jaxkiln.util.errors import InputError
 from jaxkiln.util.files import write_atomically
 
@@ -31,6 +31,7 @@ class Timing:
     name: str
     status: Status = "passed"
     message: str = ""
+    fault: Fault | None = None
     definition: str = ""  # a hash of the workload's file
     device: str | None = None
     flops: Annotated[float, Meta(gt=0, le=1e30)] | None = None  # of one call
@@ -130,10 +131,6 @@ def _parse(text: str) -> Any:
 
 def write_run(path: Path, run: BenchRun) -> None:
     write_atomically(path, json.dumps(run_data(run), indent=1) + "\n")
-
-
-def default_history() -> Path:
-    return paths.home() / "history" / "bench"
 
 
 def add_to_history(folder: Path, run: BenchRun) -> None:

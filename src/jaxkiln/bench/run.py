@@ -78,7 +78,7 @@ def benchmark(request: BenchRequest) -> Measured:
     """Raises if it cannot get as far as the workloads: bad input, no GPU, a failed install."""
     manifest = describe_set(request.wheels)
     workloads = check_names(request.only, request.backend, manifest.project)
-    log_file = paths.stamped("logs", f"{request.backend}_bench.log")
+    log_file = paths.new_log(f"{request.backend}_bench")
     with ExitStack() as stack:
         sets = _sets(request, manifest, stack)
         for venv, _ in sets.values():
@@ -108,7 +108,7 @@ def _sets(
     request: BenchRequest, manifest: Manifest, stack: ExitStack
 ) -> dict[str, tuple[VenvRequest, Manifest]]:
     def checked(side: str, folder: Path, manifest: Manifest) -> tuple[VenvRequest, Manifest]:
-        place = paths.home() / "venvs" / f"{request.backend}_bench-{_VENVS[side]}"
+        place = paths.home().venvs / f"{request.backend}_bench-{_VENVS[side]}"
         venv = VenvRequest(
             folder.resolve(), request.backend, place, request.python, request.system_cuda
         )
@@ -202,7 +202,7 @@ def _failure(run: BenchRun, side: str, log_file: Path | None) -> KilnError:
     if log_file:
         message += f"\nThe whole log: {log_file}"
     cause, remedy = f"bench-{first.status}", "read the run's log, and look at your patches first."
-    if run.backend == "gpu" and "is on the cpu" in first.message:
+    if run.backend == "gpu" and first.fault == "wrong-device":
         cause = "cpu-fallback"
         remedy = "JAX found no GPU that it can use; `verify --backend=gpu` looks for the cause."
     return StepError(cause, message, remedy=remedy)

@@ -15,6 +15,7 @@ from typing import IO, Any, cast
 from jaxkiln.bench.comparison import FEWEST_PROCESSES, alpha_for, judge_paired
 from jaxkiln.bench.results import Status, Timing
 from jaxkiln.bench.workloads import Workload
+from jaxkiln.model.kinds import Fault
 from jaxkiln.util import process
 from jaxkiln.util.command import Command
 
@@ -29,9 +30,9 @@ _PATIENCE = 300.0
 
 
 class WorkerError(Exception):
-    def __init__(self, status: Status, message: str) -> None:
+    def __init__(self, status: Status, message: str, fault: Fault | None = None) -> None:
         super().__init__(message)
-        self.status = status
+        self.status, self.fault = status, fault
 
 
 class Worker:
@@ -65,7 +66,7 @@ class Worker:
             raise WorkerError("crashed", process.describe_exit(code))
         answer: dict[str, Any] = json.loads(line)
         if "error" in answer:
-            raise WorkerError("failed", answer["error"])
+            raise WorkerError("failed", answer["error"], answer["fault"])
         return answer
 
     def _give_up(self) -> None:
@@ -194,7 +195,7 @@ def _record(samples: Samples, workload: Workload, visits: dict[str, Visit]) -> N
             name=workload.name, status="failed", definition=workload.definition
         )
         if error := visit.error or (again and again.error):
-            after = replace(before, status=error.status, message=str(error))
+            after = replace(before, status=error.status, message=str(error), fault=error.fault)
         else:
             after = replace(
                 before,

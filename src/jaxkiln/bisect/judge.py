@@ -155,4 +155,4 @@ class Judge:
 
 
 def _log_file(commit: str) -> Path:
-    return paths.stamped("logs", f"bisect-{commit:.9}.log")
+    return paths.new_log(f"bisect-{commit:.9}")

@@ -11,10 +11,11 @@ from jaxkiln.bisect.trials import Trials
 from jaxkiln.bisect.walk import Walk, WrongEndError, report
 from jaxkiln.compat.choose import choose_python
 from jaxkiln.config import paths
+from jaxkiln.config.request import Request
+from jaxkiln.config.settings import Effect
 from jaxkiln.host.python import running_python
 from jaxkiln.model.checkout import XlaPin
 from jaxkiln.model.findings import Finding
-from jaxkiln.model.request import Request
 from jaxkiln.patches import trees, xla
 from jaxkiln.source import clone, contents, pinning, revision
 from jaxkiln.source.contents import Commit
@@ -25,18 +26,13 @@ from jaxkiln.util.git import Git
 
 log = logging.getLogger(__name__)
 
-# The settings on which a verdict may depend. With others changed, a bisection still resumes.
-_DECISIVE = (
-    "python",
-    "cuda",
-    "cudnn",
-    "compute",
-    "toolkit",
-    "compiler",
-    "bazel_options",
-    "rocm",
-    "enable_xla",
+# A journal's file is named by a hash that starts with these values, in this order (format 1).
+_NAMED_FIRST = (
+    *("python", "cuda", "cudnn", "compute", "toolkit"),
+    *("compiler", "bazel_options", "rocm", "enable_xla"),
 )
+# A bisection sets the first two itself, and hashes the patches' contents.
+_NOT_NAMED = ("ref", "xla_commit", "patches")
 
 
 @dataclass(frozen=True)
@@ -68,14 +64,21 @@ def bisect(
     restart: bool,
     on_progress: Callable[[Progress], None],
 ) -> Found:
-    request = replace(request, xla_commit=None, rebuild=False)
+    request = replace(
+        request,
+        sources=replace(request.sources, xla_commit=None),
+        caches=replace(request.caches, rebuild=False),
+    )
     if request.native == "partial":
         log.info("Commits differ in more than patches, so the native wheels are built from source")
         request = replace(request, native="source")
     trees.series_of(request)  # a malformed patch is refused first
     criterion.check(request.project)
     ends = [
-        pinning.for_this_run(replace(request, native="source", ref=r)) for r in (good_ref, bad_ref)
+        pinning.for_this_run(
+            replace(request, native="source", sources=replace(request.sources, ref=r))
+        )
+        for r in (good_ref, bad_ref)
     ]
     good, bad, git = ends[0].base, ends[1].base, ends[1].git
     if not request.may_compile:
@@ -88,7 +91,7 @@ def bisect(
             "To find a fix, let the test fail where the fix is.",
         )
 
-    folder = paths.workdir(request).root / "bisect"
+    folder = paths.make_workdir(request).root / "bisect"
     file = folder / f"{_identity(request, criterion, good)}.json"
     with locked(folder, f"a bisection of the profile {request.profile}"):
         if restart:
@@ -120,8 +123,12 @@ def bisect(
 def _for_published_wheels(request: Request, newest: pinning.Pinned) -> Request:
     """Every commit comes from git, and all run on one Python, so that only JAX differs."""
     checkout = revision.as_built(request, contents.read_checkout(newest.git, newest.base, "jax"))
-    python = request.python or choose_python(None, running_python(), checkout)[0].version
-    return replace(request, source=newest.source, python=python)
+    python = request.tools.python or choose_python(None, running_python(), checkout)[0].version
+    return replace(
+        request,
+        sources=replace(request.sources, source=newest.source),
+        tools=replace(request.tools, python=python),
+    )
 
 
 def _native_change(
@@ -156,10 +163,13 @@ def _leads(git: Git, good: str, bad: str) -> bool:
 
 
 def _identity(request: Request, criterion: Criterion, good: str) -> str:
-    """Of all that the verdicts depend on. The range is not among that, so it may be changed."""
+    """A hash of all that the verdicts depend on. The range is not in it, so that may be changed."""
     test = [asdict(replace(criterion, budget=None)), criterion.scripts()]
-    settings = [str(getattr(request, name)) for name in _DECISIVE]
+    values = {**vars(request.gpu), **vars(request.tools)}
+    settings = [str(values[name]) for name in _NAMED_FIRST]
     settings += [] if request.may_compile else [request.native]
+    changed = request.changed_settings(Effect.AS_GIVEN, Effect.RESOLVED, Effect.LOCAL)
+    settings += [f"{n}={v}" for n, v in changed.items() if n not in (*_NAMED_FIRST, *_NOT_NAMED)]
     series = [patch.content.hex() for patch in trees.series_of(request)]
     return native.digest([test, criterion.benchmark and good, settings, series])[:16]
 
@@ -177,7 +187,7 @@ def _in_xla(in_jax: Walk, culprit: Commit) -> list[Commit]:
         return []
     log.info("%.9s is JAX's first bad commit, and moves the XLA pin", culprit.id)
     git = clone.open_clone("xla")
-    source = in_jax.trials.request.xla_source or xla.repository_url(new)
+    source = in_jax.trials.request.sources.xla_source or xla.repository_url(new)
     try:
         for pin in (new, old):
             xla.pinned_commit(git, replace(after, pin=pin), source, offline=False)

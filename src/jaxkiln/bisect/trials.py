@@ -18,17 +18,18 @@ from packaging.version import Version
 from jaxkiln.bazel.watch import Progress
 from jaxkiln.bisect.journal import Point, Step
 from jaxkiln.bisect.judge import Criterion, Judge, Judgement
-from jaxkiln.build import checks, run
-from jaxkiln.build.wheel_cache import Reuse
+from jaxkiln.build import checks, run, wheel_cache
+from jaxkiln.build.plan import plan_build
+from jaxkiln.build.planning import prepare
 from jaxkiln.config import paths
+from jaxkiln.config.request import Request
 from jaxkiln.diagnose.rules import load_rules
 from jaxkiln.model.plan import Plan, WheelSpec
-from jaxkiln.model.request import Request
 from jaxkiln.smoke.venv import site_packages
 from jaxkiln.source import clone, contents
 from jaxkiln.source.contents import list_entries, read_text
 from jaxkiln.store.entry import Stored
-from jaxkiln.util.errors import HostError, InputError, KilnError, StepError
+from jaxkiln.util.errors import HostError, InputError, KilnError, Stage, StepError
 from jaxkiln.util.files import replacing
 from jaxkiln.util.git import Git
 
@@ -116,7 +117,7 @@ class Trials:
     def stored_wheels(self, point: Point) -> Stored | None:
         try:
             with _quietly():
-                return Reuse(run.prepare(self._request_at(point))[1]).native_wheels()
+                return wheel_cache.look_up(prepare(self._request_at(point)).facts).native
         except (InputError, StepError):
             return None
 
@@ -140,10 +141,7 @@ class Trials:
         except KilnError as error:
             if not _is_the_commits_fault(error):
                 raise
-            is_native, log_file = (
-                error.details.get("step") == "native wheels",
-                error.details.get("log"),
-            )
+            is_native, log_file = error.stage is Stage.NATIVE_WHEELS, error.details.get("log")
             reason = f"{error.cause}: {error.message.splitlines()[0]}"
             found = Judgement(
                 "unbuildable" if is_native else "skip", reason, str(log_file) if log_file else None
@@ -164,11 +162,12 @@ class Trials:
         if request.may_compile or self.criterion.needs_wheels:
             self._build(request, plans, borrowed)
             return self._judge.judge(request.out)
-        patched, planner = run.prepare(request)
-        plans.append(plan := planner.plan(None, has_jax_wheel=True))
+        prepared = prepare(request)
+        patched, plan = prepared.patched, plan_build(prepared.facts, has_jax_wheel=True)
+        plans.append(plan)
         venv, tree = self._venv, patched.main.record.tree
         if venv.tree and venv.native_wheels == plan.native_wheels:
-            checks.check(patched, compiles=False)
+            checks.check_missing_files(patched, compiles=False)
             with run.working(request, patched, "bisection"):
                 is_moved = venv.move_to(patched.main.git, tree, self._judge.tree)
             if is_moved:
@@ -185,7 +184,11 @@ class Trials:
 
     def _request_at(self, point: Point) -> Request:
         out = self.folder / "set"
-        return replace(self.request, ref=point.commit, xla_commit=point.xla, out=out)
+        return replace(
+            self.request,
+            out=out,
+            sources=replace(self.request.sources, ref=point.commit, xla_commit=point.xla),
+        )
 
     def _build(self, request: Request, plans: list[Plan], borrowed: Stored | None) -> None:
         def note(plan: Plan) -> None:

@@ -2,19 +2,20 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from packaging.utils import parse_wheel_filename
 
 from jaxkiln.audit.inspection import WheelReport
 from jaxkiln.audit.run import audit_set
-from jaxkiln.build.planning import Planner
+from jaxkiln.build.facts import Facts
+from jaxkiln.build.gather import gather_facts
+from jaxkiln.config.request import Request
 from jaxkiln.host.probes import Probe
 from jaxkiln.model.checkout import Sources
 from jaxkiln.model.findings import Finding
 from jaxkiln.model.machine import Cuda
 from jaxkiln.model.manifest import NativeBase
-from jaxkiln.model.request import Request
 from jaxkiln.model.versions import capability_number, numbers, serves, starts_with
 from jaxkiln.patches.trees import Patched
 from jaxkiln.source import prebuilt, revision
@@ -37,29 +38,30 @@ class _MisfitError(Exception):
     """Why some wheels cannot be the base."""
 
 
-def planner_for(
+def facts_with_base(
     request: Request, sources: Sources, patched: Patched | None, probe: Probe, *, dry_run: bool
-) -> Planner:
-    """`patched` is None in a dry run that does not have the source."""
+) -> Facts:
+    """The facts, with any base. `patched` is None in a dry run that does not have the source."""
     if request.native == "partial":
-        return _Partial(request, sources, patched, probe, dry_run).planner()
+        return _PartialBase(request, sources, patched, probe, dry_run).choose()
     series = patched.series if patched else ()
-    planner = Planner(request, sources, probe, dry_run=dry_run, series=series)
-    if request.native == "prebuilt" and patched:
-        names, record = planner.facts.native_names, patched.main.record
-        base = prebuilt.published_base(
-            request, patched.pinned, names, planner.facts.python, offline=dry_run
-        )
-        changed = patched.native_changes(record.tree, since=record.start)
-        try:
-            planner.start_from(_with_changes(base, names, changed, patched, record.start))
-        except _MisfitError as misfit:
-            problem = f"The prebuilt native wheels cannot take these patches: {misfit}."
-            remedy = "build with --native=source."
-            raise InputError("native-patch-needs-source", problem, remedy=remedy) from None
-        if not sources.from_archive or base.record.lacking_commits != 0:
-            planner.findings.append(prebuilt.describe(base.record))
-    return planner
+    facts = gather_facts(request, sources, probe, dry_run=dry_run, series=series)
+    if request.may_compile or not patched:
+        return facts
+    names, record = facts.native_names, patched.main.record
+    base = prebuilt.published_base(
+        request, patched.pinned, names, facts.checked.python, offline=dry_run
+    )
+    changed = patched.native_changes(record.tree, since=record.start)
+    try:
+        facts = facts.with_base(_with_changes(base, names, changed, patched, record.start))
+    except _MisfitError as misfit:
+        problem = f"The prebuilt native wheels cannot take these patches: {misfit}."
+        remedy = "build with --native=source."
+        raise InputError("native-patch-needs-source", problem, remedy=remedy) from None
+    if sources.from_archive and base.record.lacking_commits == 0:
+        return facts
+    return facts.with_findings([prebuilt.describe(base.record)])
 
 
 def _with_changes(
@@ -85,28 +87,29 @@ def _with_changes(
     return replace(base, packed=packed, compiled=compiled)
 
 
-class _Partial:
-    """A stored set comes before the published wheels, as it has the user's own settings."""
+@dataclass(frozen=True)
+class _PartialBase:
+    """The search for a partial build's base."""
 
-    def __init__(
-        self, request: Request, sources: Sources, patched: Patched | None, probe: Probe, dry: bool
-    ) -> None:
-        self._request, self._sources, self._patched = request, sources, patched
-        self._probe, self._dry_run = probe, dry
-        self._notes: list[Finding] = []
+    request: Request
+    sources: Sources
+    patched: Patched | None
+    probe: Probe
+    dry_run: bool
 
-    def planner(self) -> Planner:
-        if self._request.rocm:
+    def choose(self) -> Facts:
+        """A stored set is preferred to the published wheels, as it has the user's own settings."""
+        if self.request.gpu.rocm:
             problem = "ROCm's libraries are altered as they are packed, so none can be put in."
             raise InputError("partial-needs-source", problem, remedy="build with --native=source.")
-        misfits = []
+        misfits, of_store = [], self._download_shared()
         for entry, changed in self._stored_sets():
             try:
-                return self._on_stored(entry, changed)
+                return self._on_stored(entry, changed).with_findings(of_store)
             except _MisfitError as misfit:
                 misfits.append(f"The stored set k{entry.key[:10]} does not fit: {misfit}.")
         try:
-            return self._on_published()
+            return self._on_published().with_findings(of_store)
         except _MisfitError as misfit:
             stored = misfits[0] if misfits else "The store has no set of these native sources."
             raise InputError(
@@ -115,15 +118,14 @@ class _Partial:
                 remedy="build with --native=source. That set then serves later partial builds.",
             ) from None
 
-    def _plan(self, request: Request) -> Planner:
-        series = self._patched.series if self._patched else ()
-        return Planner(request, self._sources, self._probe, dry_run=self._dry_run, series=series)
+    def _gather(self, request: Request) -> Facts:
+        series = self.patched.series if self.patched else ()
+        return gather_facts(request, self.sources, self.probe, dry_run=self.dry_run, series=series)
 
     def _stored_sets(self) -> Iterator[tuple[Entry, list[str]]]:
         """The full builds that differ from the patched tree by patches alone, the nearest first."""
-        if not (patched := self._patched) or not self._probe.is_live:
+        if not (patched := self.patched) or not self.probe.is_live:
             return
-        self._bring_shared(patched)
         git, record = patched.main.git, patched.main.record
         touched = {path for patch in native.applied(patched.results) for path in patch.files}
         found = []
@@ -138,62 +140,69 @@ class _Partial:
                 found.append((entry, changed))
         yield from sorted(found, key=lambda pair: len(pair[1]))
 
-    def _bring_shared(self, patched: Patched) -> None:
-        """A shared store cannot be listed, so it is asked for this tree's set and the unpatched."""
-        if not self._request.store or self._dry_run:
-            return
+    def _download_shared(self) -> list[Finding]:
+        """Ask the shared store, which cannot be listed, for the patched and the unpatched set."""
+        location, patched = self.request.caches.store, self.patched
+        if not (location and patched) or self.dry_run:
+            return []
         try:
-            planner = self._plan(self._request)
+            facts = self._gather(self.request)
         except InputError:  # no set can have been built with these settings
-            return
-        shared, main = SharedStore(self._request.store, self._notes), patched.main
+            return []
+        main, names, findings = patched.main, facts.native_names, list[Finding]()
         for tree in dict.fromkeys((main.record.tree, main.record.base)):
             digest = native.tree_digest(list_entries(main.git, tree), patched.checkout)
-            key, names = (
-                native.digest({**planner.inputs, "sources": digest}),
-                planner.facts.native_names,
-            )
-            stored = native_store().get(key, names) or shared.bring(key, names, native_store())
+            key = native.digest({**facts.key_inputs, "sources": digest})
+            if (stored := native_store().get(key, names)) is None:
+                lookup = SharedStore(location).download(key, names, native_store())
+                stored = lookup.stored
+                findings += lookup.findings
             if stored:
                 # It names a tree of the clone that built it, and ours has the same native inputs.
                 if not main.git.resolve(f"{stored.entry.tree}^{{tree}}"):
                     ours = main.git.resolve(f"{tree}^{{tree}}")
                     native_store().put_entry(replace(stored.entry, tree=ours))
-                return
+                break
+        return findings
 
-    def _on_stored(self, entry: Entry, changed: Sequence[str]) -> Planner:
+    def _on_stored(self, entry: Entry, changed: Sequence[str]) -> Facts:
         """Settings that the request leaves open are the set's; all others must equal the set's."""
-        request, has = self._request, entry.inputs
-        if request.cuda and starts_with(has.get("cuda", ""), request.cuda):
-            fits_cudnn = not request.cudnn or starts_with(has.get("cudnn", ""), request.cudnn)
+        request, has = self.request, entry.inputs
+        if request.gpu.cuda and starts_with(has.get("cuda", ""), request.gpu.cuda):
+            fits_cudnn = not request.gpu.cudnn or starts_with(
+                has.get("cudnn", ""), request.gpu.cudnn
+            )
             request = replace(
                 request,
-                cuda=has["cuda"],
-                cudnn=has.get("cudnn") if fits_cudnn else request.cudnn,
-                compute=request.compute or tuple(filter(None, has.get("compute", "").split(","))),
+                gpu=replace(
+                    request.gpu,
+                    cuda=has["cuda"],
+                    cudnn=has.get("cudnn") if fits_cudnn else request.gpu.cudnn,
+                    compute=request.gpu.compute
+                    or tuple(filter(None, has.get("compute", "").split(","))),
+                ),
             )
         try:
-            planner = self._plan(request)
+            facts = self._gather(request)
         except InputError as error:
             raise _MisfitError(error.message.rstrip(".")) from None
-        if changes := describe_changes(has, {**planner.inputs, "sources": has["sources"]}):
+        if changes := describe_changes(has, {**facts.key_inputs, "sources": has["sources"]}):
             raise _MisfitError(f"this build changes {changes}")
-        if not planner.key_is_whole:
+        if not facts.is_cacheable:
             raise _MisfitError("an option points Bazel at files that the set was not built from")
-        names = planner.facts.native_names
+        names = facts.native_names
         if (stored := native_store().get(entry.key, names)) is None:
             raise _MisfitError("it is damaged")
         release = parse_wheel_filename(entry.wheels[0].file)[1].base_version
         record = NativeBase(release=release, commit=entry.commit, key=entry.key, lacking_commits=0)
         base = BaseSet(record, stored.files)
-        planner.start_from(_with_changes(base, names, changed, self._patched, str(entry.tree)))
-        planner.findings += self._notes
-        if not self._dry_run:
+        facts = facts.with_base(_with_changes(base, names, changed, self.patched, str(entry.tree)))
+        if not self.dry_run:
             native_store().mark_used(entry.key)
-        return planner
+        return facts
 
-    def _on_published(self) -> Planner:
-        request, sources = self._request, self._sources
+    def _on_published(self) -> Facts:
+        request, sources = self.request, self.sources
         self._check_published_settings()
         base, names = self._published()
         changed = [
@@ -202,17 +211,18 @@ class _Partial:
             for path in native.native_files(patch, sources.checkout.version)
         ]
         tree = ""
-        if patched := self._patched:
+        if patched := self.patched:
             tree = patched.main.record.base
             changed = patched.native_changes(patched.main.record.tree, since=tree)
         base = _with_changes(base, names, changed, patched, tree)
         cuda = self._published_cuda(base)
         if cuda:
-            request = replace(request, cuda=cuda.version, cudnn=cuda.cudnn, compute=cuda.compute)
-        planner = self._plan(request)
-        planner.start_from(base)
-        planner.findings += self._notes
-        if cuda and (used := planner.facts.cuda):
+            request = replace(
+                request,
+                gpu=replace(request.gpu, cuda=cuda.version, cudnn=cuda.cudnn, compute=cuda.compute),
+            )
+        facts, findings = self._gather(request).with_base(base), []
+        if cuda and (used := facts.checked.cuda):
             if cuda.cudnn and not starts_with(used.cudnn or "", cuda.cudnn):
                 raise _MisfitError(f"they have cuDNN {cuda.cudnn}, and {used.cudnn} is installed")
             notice = (
@@ -220,40 +230,48 @@ class _Partial:
             )
             if not base.files:
                 notice = "A real run takes CUDA, cuDNN and the capabilities from the base's wheels."
-            planner.findings.append(Finding("base-cuda-used", "note", notice, ""))
-        if planner.inputs.keys() & {"options", *planner.own.inputs}:
+            findings.append(Finding("base-cuda-used", "note", notice, ""))
+        if facts.key_inputs.keys() & {"options", *facts.own_settings.inputs}:
             notice = "Your Bazel options and variables reach only the libraries that are rebuilt."
             remedy = "--native=source builds everything with them."
-            planner.findings.append(Finding("options-reach-part", "warning", notice, remedy))
-        return planner
+            findings.append(Finding("options-reach-part", "warning", notice, remedy))
+        return facts.with_findings(findings)
 
     def _check_published_settings(self) -> None:
-        request = self._request
+        request = self.request
         if patch := next(
-            (p for p in native.applied(self._sources.patches) if p.project == "xla"), None
+            (p for p in native.applied(self.sources.patches) if p.project == "xla"), None
         ):
             raise _MisfitError(f"{patch.name} changes XLA")
-        if request.xla_commit:
+        if request.sources.xla_commit:
             raise _MisfitError("--xla-commit changes XLA")
-        if request.target_platform not in (None, self._probe.host.platform):
+        if request.tools.target not in (None, self.probe.host.platform):
             raise _MisfitError("they are taken only for this host's platform")
-        for option in filter(native.changes_code, request.bazel_options):
+        if other := next((name for name in request.as_given if name != "target"), None):
+            raise _MisfitError(f"they were not built with your `{other}`")
+        for option in filter(native.changes_code, request.tools.bazel_options):
             if not _HARMLESS_OPTION.match(option):
                 raise _MisfitError(f"they were not built with your {option.partition('=')[0]}")
 
     def _published(self) -> tuple[BaseSet, list[str]]:
         """The wheels of the release whose native inputs are those of the unpatched tree."""
-        major = self._request.cuda and str(numbers(self._request.cuda)[0])
-        request = replace(self._request, native="prebuilt", cuda=major, cudnn=None)
-        checkout = revision.as_built(request, self._sources.checkout)
-        sources = replace(self._sources, checkout=checkout, hermetic=None)
+        major = self.request.gpu.cuda and str(numbers(self.request.gpu.cuda)[0])
+        request = replace(
+            self.request, native="prebuilt", gpu=replace(self.request.gpu, cuda=major, cudnn=None)
+        )
+        checkout = revision.as_built(request, self.sources.checkout)
+        sources = replace(self.sources, checkout=checkout, hermetic=None)
         try:
-            facts = Planner(request, sources, self._probe, dry_run=self._dry_run).facts
-            if not (patched := self._patched):
+            facts = gather_facts(request, sources, self.probe, dry_run=self.dry_run)
+            if not (patched := self.patched):
                 record = NativeBase(release=checkout.jaxlib_version, commit=sources.commit)
                 return BaseSet(record, {}), facts.native_names
             base = prebuilt.published_base(
-                request, patched.pinned, facts.native_names, facts.python, offline=self._dry_run
+                request,
+                patched.pinned,
+                facts.native_names,
+                facts.checked.python,
+                offline=self.dry_run,
             )
         except InputError as error:
             raise _MisfitError(error.message.rstrip(".")) from None
@@ -270,9 +288,9 @@ class _Partial:
 
     def _published_cuda(self, base: BaseSet) -> Cuda | None:
         """As the wheels themselves show it. What they do not show is upstream's default."""
-        if not self._request.cuda:
+        if not self.request.gpu.cuda:
             return None
-        major = numbers(self._request.cuda)[0]
+        major = numbers(self.request.gpu.cuda)[0]
         wheels = audit_set(base.files, None, remember=True).wheels if base.files else ()
         plugin = next((w for w in wheels if "-plugin" in (w.name or "")), WheelReport(""))
         # Upstream's compute_N stands for sm_N with its PTX.
@@ -282,7 +300,7 @@ class _Partial:
             if target.startswith("compute_")
             or target.replace("sm_", "compute_") not in plugin.targets
         )
-        for asked in self._request.compute:
+        for asked in self.request.gpu.compute:
             if compute and not any(serves(has, capability_number(asked)) for has in compute):
                 raise _MisfitError(f"they have no code for {asked}, only for {', '.join(compute)}")
         return Cuda(plugin.cuda or str(major), plugin.cudnn, compute)

@@ -4,10 +4,10 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from jaxkiln.config.request import Request
 from jaxkiln.model.checkout import Checkout
 from jaxkiln.model.machine import Host
 from jaxkiln.model.plan import Toolchain
-from jaxkiln.model.request import Request
 from jaxkiln.model.versions import numbers
 from jaxkiln.model.workdir import Workdir
 from jaxkiln.util.secrets import is_secret, login_of, masked, without_credentials
@@ -36,7 +36,7 @@ def choose_options(
 ) -> BazelOptions:
     version = numbers(checkout.bazel or "7")
     major = version[0]
-    cache, executor = toolchain.remote_cache, request.remote_executor
+    cache, executor = toolchain.remote_cache, request.caches.remote_executor
     options = []
     if version >= (0, 15):
         options.append(f"--repository_cache={work.for_bazel(work.repository_cache)}")
@@ -68,7 +68,7 @@ def choose_options(
         ]
     private = [f"build {option}" for option in options if _HEADER.match(option)]
     options = [option for option in options if not _HEADER.match(option)]
-    for option in request.bazel_options:
+    for option in request.tools.bazel_options:
         if not is_secret(option):
             options.append(option)
         elif _HEADER.match(option):
@@ -79,7 +79,7 @@ def choose_options(
             options.append(f"--config={config}")
             private.append(f"build:{config} {option}")
     startup = [f"--output_base={work.output_base}"]
-    for option in request.bazel_startup_options:
+    for option in request.tools.bazel_startup_options:
         if is_secret(option) and not _STARTUP_PATH.match(option):
             private.append(f"startup {option}")
         else:
@@ -88,7 +88,7 @@ def choose_options(
         startup.insert(1, f"--bazelrc={work.private_rc}")
     if host.os.output_root:  # where Bazel unpacks itself
         startup.insert(0, f"--output_user_root={work.output_root}")
-    elif work.installs_bazel:
+    elif work.installs_bazel and not toolchain.sets_output_user_root:
         startup.insert(0, f"--output_user_root={work.bazel_install}")
     startup += [f"--host_jvm_args=-Xmx{toolchain.heap_mib}m"] if toolchain.heap_mib else []
     return BazelOptions(tuple(startup), tuple(options), tuple(private))
@@ -125,7 +125,7 @@ def _action_environment(request: Request, host: Host, toolchain: Toolchain) -> d
     """
     compiler = [str(toolchain.compiler.path.parent)] if toolchain.compiler else []
     folders = [*compiler, *host.tool_folders, *host.os.action_folders, *host.fallback_folders]
-    if (request.cuda or request.rocm) and host.python_folder:
+    if (request.gpu.cuda or request.gpu.rocm) and host.python_folder:
         folders.append(str(host.python_folder))  # the GPU compilers' wrappers start `python`
     variables = {"PATH": ":".join(dict.fromkeys(f for f in folders if f.startswith("/")))}
 

@@ -27,7 +27,7 @@ _NEVER_PACKED = re.compile(
 _SHOWN = 10
 
 
-def check(patched: Patched, *, compiles: bool) -> list[Finding]:
+def check_missing_files(patched: Patched, *, compiles: bool) -> list[Finding]:
     """Raise if the build reads a missing file, and note the others. `compiles`: Bazel will run."""
     checkout = patched.checkout
     lacking = list(patched.main.git.missing_files(patched.main.record.tree))
@@ -45,21 +45,21 @@ def check(patched: Patched, *, compiles: bool) -> list[Finding]:
 
 
 @dataclass(frozen=True)
-class Proofs:
+class WheelChecks:
     patched: Patched
     python: Python
     host: Host
 
-    def of_jax_wheel(self, wheel: Path) -> list[Finding]:
+    def check_jax_wheel(self, wheel: Path) -> list[Finding]:
         """Also compiles the patched Python of the native wheels, which may be hours away."""
         packed = label.member_names(wheel)
         self._require_packed([p for p in self._changed if p.startswith("jax/")], packed)
         return self._require_compiling({**label.python_files(wheel), **self._native_python()})
 
-    def of_tensorflow_sources(self) -> list[Finding]:
+    def check_tensorflow_sources(self) -> list[Finding]:
         return self._require_compiling(self._native_python())
 
-    def of_compiled_wheels(self, wheels: Collection[Path]) -> None:
+    def check_compiled_wheels(self, wheels: Collection[Path]) -> None:
         """Only new files: an old one that is not packed may be a tool that the build runs."""
         main = self.patched.main
         before = list_entries(main.git, main.record.start)

@@ -1,9 +1,10 @@
 """The commands that make the jax wheel, and those that make the native ones."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from jaxkiln.bazel import queries
 from jaxkiln.build.recipes.recipe import AS_RELEASE, Call, NativeBuild, Recipe
 from jaxkiln.model.checkout import Checkout, Era
 from jaxkiln.model.kinds import Project
@@ -60,41 +61,52 @@ def compile_native(
     prepare: tuple[Command, ...],
     first: tuple[tuple[Project, str], ...],
     private: tuple[str, ...],
+    variables: tuple[str, ...],
+    is_partial: bool,
 ) -> Compile:
-    def command(call: Call) -> Command:
+    """`variables` are those of the user's that reach upstream's scripts and Bazel."""
+
+    def command(call: Call, also_keep: tuple[str, ...] = variables) -> Command:
         env = {**_GIT, **build.os.environment, **_bazelisk(build.checkout), **call.env}
         if build.checkout.era is Era.TF_SCRIPT and (compiler := build.toolchain.compiler):
             env["CC"] = str(compiler.path)  # its configure does not ask for one
-        return Command(call.argv, build.work.source, env, keep=NEUTRAL_VARIABLES)
+        return Command(call.argv, build.work.source, env, keep=(*NEUTRAL_VARIABLES, *also_keep))
 
     script = recipe.script(build)
     recorded = replace(build, toolchain=replace(build.toolchain, bazel=build.work.recorder))
-    # Or Bazel's server would stay, with gigabytes of memory.
-    shutdown = Call((str(build.toolchain.bazel), *build.startup_options, "shutdown"), {})
+    rehearsal = command(recipe.script(recorded).build)
+    bazel = (str(build.toolchain.bazel), *build.startup_options)
+    ahead = [
+        command(Call((*bazel, *arguments), script.build.env))
+        for arguments in ([] if is_partial else _bazel_calls_ahead(build, first))
+    ]
     return Compile(
         prepare=prepare,
         configure=tuple(map(command, script.before)),
         build=command(script.build),
         package=tuple(map(command, script.after)),
         wheel_folder=Path(script.wheel_folder),
-        shutdown=command(shutdown),
-        rehearsal=command(recipe.script(recorded).build),
+        # Without this Bazel's server would stay, with gigabytes of memory.
+        shutdown=command(Call((*bazel, "shutdown"), {}), ()),
+        rehearsal=rehearsal,
         first=first,
+        first_commands=(rehearsal, *ahead) if ahead else (),
         private=private,
         xla_tree=build.work.tree("xla") if build.patched_xla else None,
+        is_partial=is_partial,
     )
 
 
-def with_variables(steps: Compile, names: Iterable[str]) -> Compile:
-    """Let those variables reach upstream's scripts and Bazel too."""
-    keep = (*NEUTRAL_VARIABLES, *names)
-    return replace(
-        steps,
-        configure=tuple(replace(command, keep=keep) for command in steps.configure),
-        build=replace(steps.build, keep=keep),
-        package=tuple(replace(command, keep=keep) for command in steps.package),
-        rehearsal=replace(steps.rehearsal, keep=keep),
-    )
+def _bazel_calls_ahead(
+    build: NativeBuild, first: Sequence[tuple[Project, str]]
+) -> Iterator[tuple[str, ...]]:
+    """The calls that compilation.py makes before the build proper, as far as they are known."""
+    options, targets = "<options from the rehearsal>", ["<targets from the rehearsal>"]
+    if build.patched_xla and (xla := build.checkout.xla):
+        yield ("aquery", options, *queries.one_library_of(targets, xla.bazel_name))
+    if first:
+        yield ("aquery", options, *queries.compilers_of(targets, first))
+        yield ("build", options, queries.WITHOUT_LINKING, "<targets that the query finds>")
 
 
 def venv(

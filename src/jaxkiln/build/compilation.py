@@ -2,9 +2,8 @@
 
 import logging
 import time
-from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from jaxkiln.bazel import queries, rehearsal
@@ -16,7 +15,8 @@ from jaxkiln.build.bazel_session import (
     rehearse,
     shut_down,
 )
-from jaxkiln.build.planning import Planner
+from jaxkiln.build.facts import Facts
+from jaxkiln.build.plan import with_toolchain
 from jaxkiln.build.runner import CommandFailedError, Runner
 from jaxkiln.config import paths
 from jaxkiln.host import machine
@@ -30,6 +30,7 @@ from jaxkiln.upstream import native
 from jaxkiln.util.command import Command
 from jaxkiln.util.errors import StepError
 from jaxkiln.util.files import empty_folder
+from jaxkiln.util.secrets import secret_values
 from jaxkiln.wheels import label
 
 log = logging.getLogger(__name__)
@@ -38,56 +39,67 @@ _DOWNLOAD_PAUSES = (1, 3, 8)
 _MOST_ATTEMPTS = 12
 
 
+@dataclass(frozen=True)
+class Compiled:
+    wheels: Sequence[NewWheel]  # in the plan's order
+    plan: Plan  # of the attempt that succeeded
+    findings: Sequence[Finding]
+    actions: Mapping[str, int]
+
+
+def secrets_of(facts: Facts, steps: Compile) -> tuple[str, ...]:
+    """The values to blank in the log of those steps."""
+    private = (line.partition(" ")[2] for line in steps.private)
+    return secret_values([*private, *facts.own_settings.all_as_options])
+
+
 class Compilation:
-    """`on_tick` may raise to stop it. What was retried is added to the planner's findings."""
+    """One run of a plan's native build, with its retries. `on_tick` may raise to stop it."""
 
     def __init__(
         self,
-        planner: Planner,
+        facts: Facts,
         plan: Plan,
         patched: Patched,
         runner: Runner,
         on_progress: Callable[[Progress], None],
         on_tick: Callable[[], None],
     ) -> None:
-        self._planner, self._plan, self._patched = planner, plan, patched
+        self._facts, self._plan, self._patched = facts, plan, patched
         self._on_progress, self._on_tick = on_progress, on_tick
-        self._work, request = planner.facts.work, planner.facts.request
-        self._runner = replace(runner, secrets=planner.secrets(self._steps))
-        self._watch = Watch(
-            self._work.root, request.worker_wait if request.remote_executor else None
-        )
+        self._work, caches = facts.work, facts.request.caches
+        self._runner = replace(runner, secrets=secrets_of(facts, self._steps))
+        self._executes_remotely = bool(caches.remote_executor)
+        self._watch = Watch(self._work.root, caches.worker_wait if caches.remote_executor else None)
         self._pauses = list(_DOWNLOAD_PAUSES)
-        self._has_looked_ahead = not (self._steps.first or self._steps.xla_tree)
+        self._has_looked_ahead = not self._steps.first_commands
 
-    @property
-    def actions(self) -> Counter[str]:
-        return self._watch.actions
-
-    def run(self) -> list[NewWheel]:
-        """The finished wheels, in the plan's order."""
-        plan, work, chosen = self._plan, self._work, self._toolchain
-        with bazel_session(plan, self._steps, work, self._runner):
+    def run(self) -> Compiled:
+        first_toolchain, retries = self._toolchain, list[Finding]()
+        with bazel_session(self._plan, self._steps, self._work, self._runner):
             for attempts_left in reversed(range(_MOST_ATTEMPTS)):
                 try:
                     self._attempt()
                     break
                 except CommandFailedError as failure:
-                    require_disk(work.root)  # a full disk leaves no room to say so in the log
-                    if not attempts_left or not self._prepare_retry(failure):
+                    require_disk(self._work.root)  # a full disk leaves no room to log that
+                    if not (attempts_left and (retry := self._prepare_retry(failure))):
                         raise failure.explained() from None
-        self._remember(chosen)
+                    retries.append(retry)
+        self._remember(first_toolchain)
         self._check_trees_unchanged()
-        return self._finish()
+        wheels, findings = self._finish()
+        return Compiled(wheels, self._plan, (*retries, *findings), dict(self._watch.actions))
 
-    def _finish(self) -> list[NewWheel]:
+    def _finish(self) -> tuple[list[NewWheel], list[Finding]]:
         plan, work = self._plan, self._work
         specs, log_file = plan.native_wheels, self._runner.log_file
         raw = [label.pick(self._steps.wheel_folder, spec, plan.python, log_file) for spec in specs]
-        return [
+        wheels = [
             NewWheel(label.relabel(wheel, spec, specs, work.finished_wheels))
             for wheel, spec in zip(raw, specs, strict=True)
         ]
+        return wheels, []
 
     @property
     def _steps(self) -> Compile:
@@ -173,7 +185,8 @@ class Compilation:
 
         self._runner.run(command, what, read, tick)
 
-    def _prepare_retry(self, failure: CommandFailedError) -> bool:
+    def _prepare_retry(self, failure: CommandFailedError) -> Finding | None:
+        """Change the plan for another attempt and say how, or return None if none can help."""
         diagnosis, old = failure.diagnosis(), self._toolchain
         root, new = diagnosis.findings[0], None
         if diagnosis.retry == "again" and self._pauses:
@@ -181,35 +194,29 @@ class Compilation:
         elif root.cause.startswith("remote-") and old.remote_cache and not self._executes_remotely:
             new, change = replace(old, remote_cache=None), "without the remote cache"
         elif diagnosis.retry and (
-            new := retuned(old, diagnosis.retry, machine.resources(paths.home()))
+            new := retuned(old, diagnosis.retry, machine.resources(paths.home().root))
         ):
             is_heap = new.heap_mib != old.heap_mib
             change = (
                 f"with a heap of {new.heap_mib} MiB" if is_heap else f"with --jobs={new.jobs.count}"
             )
         if new is None:
-            return False
+            return None
         remedy = f"it was tried again {change}, and finished actions were kept."
-        self._planner.findings.append(Finding(root.cause, "warning", root.evidence, remedy))
         log.warning("%s The cause is %s; trying again %s.", failure, root.cause, change)
         if new is old:
             time.sleep(self._pauses.pop(0))
         elif new.heap_mib != old.heap_mib:
             shut_down(self._steps, self._work)
-        self._plan = self._planner.plan(None, has_jax_wheel=True, toolchain=new)
-        return True
-
-    @property
-    def _executes_remotely(self) -> bool:
-        return bool(self._planner.facts.request.remote_executor)
+        self._plan = with_toolchain(self._plan, self._facts, new)
+        return Finding(root.cause, "warning", root.evidence, remedy)
 
     def _remember(self, chosen: Toolchain) -> None:
+        """Keep the jobs and heap that a retry has shown to work, for later builds on this host."""
         now = self._toolchain
-        if (now.jobs, now.heap_mib) != (
-            chosen.jobs,
-            chosen.heap_mib,
-        ) and not self._executes_remotely:
-            has = machine.resources(paths.home())
+        is_retuned = (now.jobs, now.heap_mib) != (chosen.jobs, chosen.heap_mib)
+        if is_retuned and not self._executes_remotely:
+            has = machine.resources(paths.home().root)
             jobs = now.jobs.count if now.jobs != chosen.jobs else recall(has).jobs
             remember(has, Tuning(jobs, now.heap_mib))
 

@@ -1,24 +1,27 @@
 """The Plan of a build, without the network and without touching a work tree."""
 
 import shutil
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from jaxkiln.build import bases, checks, planning
-from jaxkiln.build.wheel_cache import Reuse
+from jaxkiln.build import wheel_cache
+from jaxkiln.build.bases import facts_with_base
+from jaxkiln.build.gather import refuse_early, sources_of
+from jaxkiln.build.planning import make_plan
 from jaxkiln.config import tables
+from jaxkiln.config.request import Request
 from jaxkiln.host.probes import probe_for
 from jaxkiln.model.checkout import Checkout, Feature, Sources
 from jaxkiln.model.findings import Finding
+from jaxkiln.model.kinds import Project
 from jaxkiln.model.manifest import Manifest
 from jaxkiln.model.patch import Patch
 from jaxkiln.model.plan import Plan
-from jaxkiln.model.request import Request
 from jaxkiln.patches import trees, xla
 from jaxkiln.patches.on_prebuilt import WheelsNotAtHandError
-from jaxkiln.patches.states import NOT_TRIED, Circumstances, expected_state, suit_partial
+from jaxkiln.patches.states import Circumstances, expected_state, suit_partial
 from jaxkiln.source import pinning, revision
 from jaxkiln.store.misses import check_repeat
 from jaxkiln.upstream import native, releases
@@ -29,33 +32,33 @@ def dry_run(request: Request, original: Manifest | None = None) -> Plan:
     series = trees.series_of(request)
     asked = pinning.wanted(request)
     probe = probe_for(request, dry_run=True)
-    planning.refuse_early(request, series, probe)
+    refuse_early(request, series, probe)
     has_git = shutil.which("git") is not None
     patched = None
     if has_git and (pinned := pinning.pinned_offline(request, asked)):
         with suppress(WheelsNotAtHandError):
             patched = trees.patch_trees(request, pinned, series, offline=True)
     if patched:
-        sources = planning.sources_of(request, patched, offline=True)
+        sources = sources_of(request, patched, offline=True)
     else:
         sources = _from_tables(request, asked, series)
 
-    findings = [*sources.findings, *_remarks(request, sources, series)]
+    findings = [
+        *sources.findings,
+        *_remarks(request, sources, series, patched.trees if patched else ()),
+    ]
     if not has_git:
         findings.insert(0, Finding("tool-missing", "error", "git is not on PATH.", "install git."))
     if not probe.is_live:
-        notice = f"This plan is for the host file {request.host or request.meant_for}."
+        notice = f"This plan is for the host file {request.host or request.profile_host}."
         remedy = "for another machine, give --host what `doctor --json` prints there."
         findings.append(Finding("other-host", "note", notice, remedy))
     sources = replace(sources, findings=tuple(findings))
-    planner = bases.planner_for(request, sources, patched, probe, dry_run=True)
-    planner.findings += check_repeat(original, planner.inputs) if sources.tree else ()
-    reuse = Reuse(planner)
-    stored = reuse.native_wheels(offline=True)
-    if patched:
-        compiles = planner.facts.needs_bazel and stored is None
-        planner.findings += checks.check(patched, compiles=compiles)
-    return planner.plan(stored.entry if stored else None, has_jax_wheel=bool(reuse.jax_wheel()))
+    facts = facts_with_base(request, sources, patched, probe, dry_run=True)
+    if sources.tree:
+        facts = facts.with_findings(check_repeat(original, facts.key_inputs))
+    cached = wheel_cache.look_up(facts, offline=True, this_host=probe.is_live)
+    return make_plan(facts, patched, probe, cached, dry_run=True)
 
 
 def _from_tables(request: Request, asked: pinning.Wanted, series: Sequence[Patch]) -> Sources:
@@ -69,14 +72,16 @@ def _from_tables(request: Request, asked: pinning.Wanted, series: Sequence[Patch
             remedy="run `pin` or `patch` first, or give --source a local clone.",
         )
     checkout = revision.as_built(request, known.checkout if known else Checkout(ref, ref, ref))
-    if request.xla_commit:
-        checkout = xla.moved_to(checkout, request.xla_commit)
+    if request.sources.xla_commit:
+        checkout = xla.moved_to(checkout, request.sources.xla_commit)
     is_release = is_archive or bool(known and known.tag)
     given = Circumstances(
         checkout.version,
         prebuilt,
         partial(releases.contains, known),
-        partial_would_do=is_release and suit_partial(series, checkout.version) and not request.rocm,
+        partial_would_do=is_release
+        and suit_partial(series, checkout.version)
+        and not request.gpu.rocm,
     )
     results = tuple(expected_state(patch, given) for patch in series)
     trees.report_states(results)
@@ -92,16 +97,19 @@ def _from_tables(request: Request, asked: pinning.Wanted, series: Sequence[Patch
     return Sources(commit or None, checkout, results, inputs, None, lists, (finding,), is_archive)
 
 
-def _remarks(request: Request, sources: Sources, series: Sequence[Patch]) -> list[Finding]:
+def _remarks(
+    request: Request, sources: Sources, series: Sequence[Patch], trees_at_hand: Collection[Project]
+) -> list[Finding]:
     remarks = []
-    if untried := [patch.name for patch in sources.patches if patch.reason == NOT_TRIED]:
+    expected = native.applied(sources.patches)
+    if untried := [patch.name for patch in expected if patch.project not in trees_at_hand]:
         notice = f"These patches could not be tried: {', '.join(untried)}."
         remarks.append(Finding("patches-not-checked", "note", notice, "run `patch` to try them."))
-    if request.repin and not request.ref:
-        notice = f"A real run pins {request.target.ref} again; this plan is for the last pin."
+    if request.sources.repin and not request.sources.ref:
+        notice = f"A real run pins {request.profile_ref.ref} again; this plan is for the last pin."
         remarks.append(Finding("will-repin", "note", notice, ""))
     version = releases.published_version(tables.releases(), sources.commit or "")
-    is_published = version and not (request.meant_for or request.target_platform or request.rocm)
+    is_published = version and not (request.profile_host or request.as_given or request.gpu.rocm)
     if request.native == "source" and is_published and not _needs_compiling(request, sources):
         notice = f"No patch changes what the native wheels do, and {version} is a release."
         remedy = f"the published wheels would do: --native=prebuilt --ref={version} takes seconds."
@@ -121,12 +129,14 @@ def _remarks(request: Request, sources: Sources, series: Sequence[Patch]) -> lis
 
 
 def _suits_partial(request: Request, sources: Sources, series: Sequence[Patch]) -> bool:
-    has_own_settings = request.bazel_options or request.xla_commit or request.compute
-    has_wheels = not request.cuda or Feature.PLUGIN_PAIR in sources.checkout.features
+    has_own_settings = (
+        request.tools.bazel_options or request.sources.xla_commit or request.gpu.compute
+    )
+    has_wheels = not request.gpu.cuda or Feature.PLUGIN_PAIR in sources.checkout.features
     return has_wheels and not has_own_settings and suit_partial(series, sources.checkout.version)
 
 
 def _needs_compiling(request: Request, sources: Sources) -> bool:
     changing = native.native_patches(sources.patches, sources.checkout.version)
-    is_altered = bool(request.bazel_options or request.xla_commit)
+    is_altered = bool(request.tools.bazel_options or request.sources.xla_commit)
     return is_altered or not all(patch.build_fix for patch in changing)

@@ -1,6 +1,6 @@
 """build --from-manifest: the request that a manifest records."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -9,8 +9,9 @@ from jaxkiln.build.bazel_options import joined
 from jaxkiln.config.formats import MANIFEST, read_manifest_file
 from jaxkiln.config.loading import load_request
 from jaxkiln.config.paths import looked_up
-from jaxkiln.model.manifest import Flags, Manifest, PatchFile, Tools
-from jaxkiln.model.request import Request
+from jaxkiln.config.request import Request
+from jaxkiln.config.settings import SETTINGS, Effect, Flags, with_effect
+from jaxkiln.model.manifest import Manifest, PatchFile, RecordedFlags, Tools
 from jaxkiln.patches.folder import write_listing
 from jaxkiln.patches.parse import parse_patch
 from jaxkiln.patches.trees import patches_folder, series_of
@@ -18,24 +19,21 @@ from jaxkiln.upstream import native
 from jaxkiln.util.errors import InputError
 from jaxkiln.util.files import scratch_folder, write_atomically
 
-# What the manifest settles. The other flags say where things are on this host.
-_SETTLED = (
-    *("profile", "project", "bundle", "ref", "native", "xla_commit", "enable_xla", "target"),
-    *("cpu", "cuda", "cudnn", "compute", "toolkit", "rocm", "amdgpu_targets"),
-)
+# What a manifest settles. The other settings say where things are on this host.
+_SETTLED = with_effect(Effect.AS_GIVEN, Effect.RESOLVED)
 
 
-def read(file: Path) -> Manifest:
+def read_original(file: Path) -> Manifest:
     remedy = "give --from-manifest the manifest.json that `build` left beside the wheels."
     return read_manifest_file(file / MANIFEST if file.is_dir() else file, remedy)
 
 
 @contextmanager
-def request_from(manifest: Manifest, flags: Mapping[str, object]) -> Iterator[Request]:
+def request_from(manifest: Manifest, flags: Flags) -> Iterator[Request]:
     """The patches lie in a folder of their own for as long as the block runs."""
     for name in (*_SETTLED, *(["patches"] if manifest.series is not None else [])):
         if flags.get(name):
-            flag = "--" + name.replace("_", "-")
+            flag = SETTINGS[name].flag
             problem = f"--from-manifest settles what is built, and {flag} would change that."
             raise InputError("bad-setting", problem, remedy="drop one of the two.")
     request = load_request(flags, (manifest.profile, _settings(manifest)), fixed=_SETTLED)
@@ -46,28 +44,26 @@ def request_from(manifest: Manifest, flags: Mapping[str, object]) -> Iterator[Re
         for file in files:
             write_atomically(folder / file.path, file.text.encode("latin-1"))
         write_listing(folder, ((file.path, file.strip) for file in files))
-        yield replace(
-            request,
-            ref=request.target.ref,  # so that no lock is written
-            patches=folder,
-            native_release=manifest.native_base.release if manifest.native_base else None,
-        )
+        # With a `ref`, no lock is read or written.
+        sources = replace(request.sources, ref=request.profile_ref.ref, patches=folder)
+        release = manifest.native_base.release if manifest.native_base else None
+        yield replace(request, sources=sources, native_release=release)
 
 
-def _with_recorded_options(request: Request, flags: Flags | None) -> Request:
-    """Options that are given now, such as credentials, join the manifest's and do not oust them."""
-    if flags is None:
-        return request
-    return replace(
-        request,
-        bazel_options=joined(flags.bazel_options, request.bazel_options),
-        bazel_startup_options=joined(flags.bazel_startup_options, request.bazel_startup_options),
+def _with_recorded_options(request: Request, flags: RecordedFlags) -> Request:
+    """Add the options that are given now, such as credentials, to those of the manifest."""
+    given = request.tools
+    tools = replace(
+        given,
+        bazel_options=joined(flags.bazel_options, given.bazel_options),
+        bazel_startup_options=joined(flags.bazel_startup_options, given.bazel_startup_options),
     )
+    return replace(request, tools=tools)
 
 
 def _settings(manifest: Manifest) -> dict[str, object]:
     cuda, rocm, tools = manifest.cuda, manifest.rocm, manifest.toolchain or Tools()
-    flags = manifest.flags or Flags(native="prebuilt" if manifest.source_archive else "source")
+    flags = manifest.flags
     places = {
         "compiler": tools.compiler,
         "cuda_path": tools.cuda_path,
@@ -83,6 +79,7 @@ def _settings(manifest: Manifest) -> dict[str, object]:
         "native": flags.native,
         "enable_xla": str(flags.enable_xla),
         "target": flags.target,
+        **flags.settings,
         "rocm": rocm and rocm.version,
         "amdgpu_targets": rocm and list(rocm.targets),
         "python": manifest.python,

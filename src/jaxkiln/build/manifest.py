@@ -9,29 +9,29 @@ from pathlib import Path
 from packaging.utils import parse_wheel_filename
 
 import jaxkiln
-from jaxkiln.build.planning import Planner
+from jaxkiln.build.facts import Checked
+from jaxkiln.build.planning import Prepared
 from jaxkiln.config import tables
 from jaxkiln.config.paths import recorded
+from jaxkiln.config.request import Request
+from jaxkiln.host.probes import Probe
 from jaxkiln.model.findings import Finding
-from jaxkiln.model.manifest import Builder, Flags, Manifest, PatchFile, Tools, Wheel
+from jaxkiln.model.manifest import Builder, Manifest, PatchFile, RecordedFlags, Tools, Wheel
 from jaxkiln.model.plan import Plan
-from jaxkiln.model.request import Request
-from jaxkiln.patches.trees import Patched, patches_folder
-from jaxkiln.store.entry import Entry
+from jaxkiln.patches.trees import patches_folder
+from jaxkiln.store.entry import Stored
 from jaxkiln.upstream.native import changes_code, startup_changes_code
 from jaxkiln.util.secrets import is_secret, masked, without_credentials
 from jaxkiln.wheels import label, requirements
 
 
 def make_manifest(
-    planner: Planner,
-    patched: Patched,
-    plan: Plan,
-    files: Mapping[Path, str],
-    stored: Entry | None,
+    prepared: Prepared, plan: Plan, files: Mapping[Path, str], stored: Stored | None
 ) -> tuple[Manifest, tuple[Finding, ...]]:
-    request, lock = planner.facts.request, patched.pinned.lock
-    replaced = {wheel.name: wheel.replaced for wheel in stored.wheels} if stored else {}
+    """`plan` is the one that ran, and `files` are its wheels with their hashes."""
+    facts, patched = prepared.facts, prepared.patched
+    request, lock = facts.request, patched.pinned.lock
+    replaced = {wheel.name: wheel.replaced for wheel in stored.entry.wheels} if stored else {}
     wheels = tuple(
         Wheel(
             file.name,
@@ -46,13 +46,13 @@ def make_manifest(
     caps = requirements.caps_for(plan.checkout, tables.packages().caps)
     runtime: tuple[str, ...] = ()
     findings: tuple[Finding, ...] = ()
-    if plan.cuda and planner.found.has_nvidias_packages:
+    if plan.cuda and facts.checked.has_nvidia_packages:
         native = list(files)[-len(plan.native_wheels) :]
         declared = [line for file in native for line in label.declared_requirements(file)]
         runtime, findings = requirements.cuda_runtime(plan.cuda, tables.nvidia(), declared, caps)
     compiler = plan.toolchain.compiler if plan.toolchain else None
     bundle = request.bundle
-    python = request.python if request.python != plan.python.version else None
+    python = request.tools.python if request.tools.python != plan.python.version else None
     manifest = Manifest(
         jaxkiln=jaxkiln.__version__,
         profile=request.profile,
@@ -73,16 +73,16 @@ def make_manifest(
         wheels=wheels,
         constraints=requirements.without_nvidia(caps),
         cuda_runtime=runtime,
-        native_commit=stored.commit if stored and request.may_compile else None,
+        native_commit=stored.entry.commit if stored and request.may_compile else None,
         native_base=plan.base,
         wheelhouse=recorded(bundle.wheelhouse) if bundle else None,
         project=request.project,
         rocm=plan.rocm and replace(plan.rocm, path=recorded(plan.rocm.path)),
         created=datetime.now(UTC).isoformat(timespec="seconds"),
-        native_inputs=planner.inputs,
-        flags=_flags(request, planner.own.shown),
+        native_inputs=dict(facts.key_inputs),
+        flags=_flags(request, facts.own_settings.shown),
         toolchain=_tools(plan),
-        host=_builder(planner),
+        host=_builder(prepared.probe, facts.checked),
         series=tuple(PatchFile.of(patch, patches_folder(request)) for patch in patched.series),
         required_tests=request.tests.upstream,
         requires_command=bool(request.tests.command),
@@ -99,20 +99,21 @@ def recorded_options(options: Sequence[str]) -> tuple[str, ...]:
     return tuple(masked(o) for o in options if changes_code(o) or not is_secret(o))
 
 
-def _flags(request: Request, from_rc_files: tuple[str, ...]) -> Flags:
+def _flags(request: Request, from_rc_files: tuple[str, ...]) -> RecordedFlags:
     startup = (
         option
-        for option in request.bazel_startup_options
+        for option in request.tools.bazel_startup_options
         if startup_changes_code(option) or option.startswith("--bazelrc=") or not is_secret(option)
     )
-    return Flags(
+    return RecordedFlags(
         native=request.native,
-        bazel_options=recorded_options(request.bazel_options),
+        bazel_options=recorded_options(request.tools.bazel_options),
         bazel_startup_options=tuple(map(masked, startup)),
-        enable_xla=request.enable_xla,
-        target=request.target_platform,
-        xla_commit=request.xla_commit,
-        xla_source=request.xla_source and without_credentials(request.xla_source),
+        enable_xla=request.tools.enable_xla,
+        target=request.tools.target,
+        settings=request.as_given,
+        xla_commit=request.sources.xla_commit,
+        xla_source=request.sources.xla_source and without_credentials(request.sources.xla_source),
         bazelrc=from_rc_files,
     )
 
@@ -131,13 +132,12 @@ def _tools(plan: Plan) -> Tools | None:
     )
 
 
-def _builder(planner: Planner) -> Builder:
-    probe, driver = planner.probe, planner.found.driver
-    has = probe.resources()
+def _builder(probe: Probe, checked: Checked) -> Builder:
+    has, driver = probe.resources(), checked.driver
     return Builder(
         os=probe.system.os_release.get("PRETTY_NAME") or platform.system(),
         kernel=probe.system.kernel,
-        glibc=planner.facts.host.glibc,
+        glibc=checked.host.glibc,
         cores=has.cores,
         memory_gib=round(has.limit_gib or has.memory_gib, 1),
         driver=driver.version,

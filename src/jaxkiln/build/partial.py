@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 Rebuilt = Mapping[str, Mapping[str, Path]]  # by the wheel's name, each member's new content
 
 
-def rework(
+def replace_members(
     plan: Plan, base: BaseSet, source: Tree, work: Workdir, rebuilt: Rebuilt
 ) -> list[NewWheel]:
     """The base's wheels with their new members. One that the plan does not label stays as it is."""
@@ -50,8 +50,8 @@ class PartialCompilation(Compilation):
 
     @property
     def _base(self) -> BaseSet:
-        assert self._planner.facts.base
-        return self._planner.facts.base
+        assert self._facts.base
+        return self._facts.base
 
     def _attempt(self) -> None:
         calls, specs = self._rehearse(), self._plan.native_wheels
@@ -67,12 +67,14 @@ class PartialCompilation(Compilation):
             if found
         }
 
-    def _finish(self) -> list[NewWheel]:
-        if not self._rebuilt:
-            notice = f"No library of these wheels depends on {', '.join(self._base.compiled)}."
-            remedy = "nothing was compiled. GPU code is packed only by a build with --cuda."
-            self._planner.findings.append(Finding("nothing-reached", "warning", notice, remedy))
-        return rework(self._plan, self._base, self._patched.main, self._work, self._rebuilt)
+    def _finish(self) -> tuple[list[NewWheel], list[Finding]]:
+        main, rebuilt = self._patched.main, self._rebuilt
+        wheels = replace_members(self._plan, self._base, main, self._work, rebuilt)
+        if rebuilt:
+            return wheels, []
+        notice = f"No library of these wheels depends on {', '.join(self._base.compiled)}."
+        remedy = "nothing was compiled. GPU code is packed only by a build with --cuda."
+        return wheels, [Finding("nothing-reached", "warning", notice, remedy)]
 
     def _reached(self, call: rehearsal.Call, wheel: Path) -> dict[str, tuple[str, str]]:
         """Each member of that wheel that must be replaced, with its target and its output."""

@@ -1,4 +1,8 @@
-"""Holding a request against the rules and against a host. Every problem is collected."""
+"""Checking a request against the rules and against a host. Nothing is changed or downloaded.
+
+Each step returns what it chose, and its problems. They are added up and not raised, so that the
+user hears of all of them at once.
+"""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -7,21 +11,22 @@ from typing import TypeVar
 
 from packaging.version import Version
 
+from jaxkiln.build import toolkit as installed
+from jaxkiln.build.facts import Checked
 from jaxkiln.build.recipes import RECIPES
-from jaxkiln.build.toolkit import choose_cudnn, choose_rocm, choose_toolkit
 from jaxkiln.compat import host_rules, platform_rules
 from jaxkiln.compat.choose import as_installed, choose_cuda, choose_python
 from jaxkiln.compat.combinations import check_versions
 from jaxkiln.compat.rules import Ground
 from jaxkiln.config import tables
+from jaxkiln.config.request import Request
 from jaxkiln.host import jetson
 from jaxkiln.host.compiler import check_clangxx
-from jaxkiln.host.host_values import check_recorded
 from jaxkiln.host.probes import Probe, check_kind
 from jaxkiln.model.checkout import Checkout, Feature
-from jaxkiln.model.findings import Finding, errors
-from jaxkiln.model.machine import Compiler, Cuda, Driver, LocalToolkit, Rocm
-from jaxkiln.model.request import Request
+from jaxkiln.model.findings import Finding, Problems, errors
+from jaxkiln.model.machine import Compiler, Cuda, Driver, LocalToolkit, Python, Rocm
+from jaxkiln.model.table_rows import Tested
 from jaxkiln.source.revision import Revision
 from jaxkiln.upstream import tensorflow
 from jaxkiln.upstream.checkout import has_hermetic_cuda
@@ -30,208 +35,260 @@ from jaxkiln.util.errors import HostError, InputError
 _T = TypeVar("_T")
 
 
-def ground_for(request: Request, known: Revision | None) -> Ground:
-    # A suffix matters only to the compiler. XLA needs this CUDA to know the GPU in any case.
-    gpus = tuple(gpu if request.may_compile else gpu.rstrip("af") for gpu in request.compute)
-    ground = Ground(tables.nvidia(), tables.support(), gpus=gpus)
-    return replace(ground, checkout=known.checkout, lists=known.lists) if known else ground
+def preflight(request: Request, revision: Revision | None, probe: Probe) -> Checked:
+    """The checks that every build needs, even one whose wheels are in the store."""
+    host, is_jetson = probe.host, probe.system.jetson
+    checkout, tested = _with_tested_row(revision.checkout if revision else None, host.platform)
+    driver = probe.driver if request.gpu.cuda else Driver()
+    context = replace(ground_for(request, revision), checkout=checkout, has_own_toolkit=is_jetson)
+    limits = platform_rules.check_limits(
+        tables.platforms().limits, host.platform, request, checkout
+    )
+    problems = Problems.in_request(*limits) + Problems.in_host(*check_kind(request, probe))
+
+    cuda, toolkit, rocm = None, None, None
+    if not errors(limits):
+        if not request.gpu.compute and driver.capabilities:
+            context = replace(context, gpus=driver.capabilities, gpus_are_hosts=True)
+        cuda, toolkit, of_cuda = _choose_cuda(request, context, driver, probe)
+        rocm, of_rocm = _choose_rocm(request, probe)
+        problems += of_cuda + of_rocm
+
+    python, compiler, has_compiler = host.python, None, False
+    if checkout:
+        python, of_python = _choose_python(request, checkout, tested, probe)
+        problems += of_python
+    if checkout and request.may_compile:
+        compiler, has_compiler, of_compiler = _choose_compiler(request, checkout, rocm, probe)
+        problems += of_compiler
+        if compiler and has_compiler:
+            problems += _check_compiler(compiler, checkout, cuda, context, probe)
+
+    jetpack = jetson.jetpack_of(probe.system, tables.jetsons()) if is_jetson else None
+    is_tegra = is_jetson and not (jetpack and jetpack.sbsa)
+    checked = Checked(
+        checkout=checkout,
+        host=host,
+        python=python,
+        cuda=cuda,
+        rocm=rocm,
+        toolkit=toolkit,
+        compiler=compiler,
+        has_compiler=has_compiler,
+        driver=driver,
+        jetpack=jetpack,
+        has_nvidia_packages=host.os.runtime_packages and not is_tegra,
+        # Upstream leaves NCCL out by itself on systems that have none, but not on a Jetson.
+        nccl=not (cuda and is_tegra),
+        problems=problems,
+    )
+    return _check_revision(request, checked, checkout, tested) if checkout else checked
 
 
-class Preflight:
-    """What a build would use. Where the host lacks something, the usual one stands in for it.
+def check_for_compiling(
+    request: Request, checked: Checked, probe: Probe, *, offline: bool
+) -> tuple[Path | None, Problems]:
+    """The host's Bazel, if any, and the further problems of a build that must compile.
 
-    `of_request` holds what no change to the host would mend, and `of_host` the rest. Nothing is
-    changed or downloaded. What only compiling needs is checked apart: a stored set needs none.
+    Unless `offline`, a Bazelisk may download its Bazel.
     """
-
-    def __init__(self, request: Request, known: Revision | None, probe: Probe) -> None:
-        if not probe.is_live:
-            check_recorded(probe, str(request.host or request.meant_for))
-        self._request, self.probe, self.host = request, probe, probe.host
-        self.jetpack = (
-            jetson.jetpack_of(probe.system, tables.jetsons()) if probe.system.jetson else None
+    if not request.may_compile:
+        return None, Problems()
+    checks, checkout = tables.platforms().checks, checked.checkout
+    problems = Problems.in_host(
+        *platform_rules.check_traits(checks, probe.traits(), request, checked.cuda)
+    )
+    if checkout is None:
+        return None, problems
+    bazel, missing = _find(lambda: probe.bazel(checkout.bazel, request, offline=offline))
+    if bazel is None and not request.tools.bazel and offline:
+        notice = f"Bazel {checkout.bazel} is not on this machine; a build downloads it."
+        missing += Problems.in_host(
+            Finding("tool-missing", "warning", notice, "or put it on PATH.")
         )
-        self.checkout = known.checkout if known else None
-        self._tested = None
-        if self.checkout and request.project == "tensorflow":
-            rows = tables.tensorflow(self.host.platform.partition("-")[0])
-            self._tested = tensorflow.tested_row(rows, self.checkout)
-            nearest = self._tested or tensorflow.tested_row(tables.tensorflow(), self.checkout)
-            self.checkout = tensorflow.completed(self.checkout, nearest)
-        ground = ground_for(request, known)
-        self._ground = replace(ground, checkout=self.checkout, has_own_toolkit=probe.system.jetson)
+    return bazel, problems + missing
 
-        limits = tables.platforms().limits
-        self.of_request = platform_rules.check_limits(
-            limits, self.host.platform, request, self.checkout
+
+def all_problems(request: Request, checked: Checked, probe: Probe) -> Problems:
+    """Those of preflight and those of compiling, for a refusal that names them all."""
+    return checked.problems + check_for_compiling(request, checked, probe, offline=True)[1]
+
+
+def ground_for(request: Request, revision: Revision | None) -> Ground:
+    # The a or f of sm_90a matters only to the compiler, so prebuilt wheels ignore it.
+    gpus = tuple(gpu if request.may_compile else gpu.rstrip("af") for gpu in request.gpu.compute)
+    context = Ground(tables.nvidia(), tables.support(), gpus=gpus)
+    if revision is None:
+        return context
+    return replace(context, checkout=revision.checkout, lists=revision.lists)
+
+
+def _find(find: Callable[[], _T]) -> tuple[_T | None, Problems]:
+    """What the host has, or else the problem that it lacks it."""
+    try:
+        return find(), Problems()
+    except HostError as error:
+        return None, Problems.in_host(Finding.of(error))
+
+
+def _with_tested_row(
+    checkout: Checkout | None, platform: str
+) -> tuple[Checkout | None, Tested | None]:
+    """Fill in what a TensorFlow tree does not say from the table of tested configurations."""
+    if checkout is None or checkout.project != "tensorflow":
+        return checkout, None
+    tested = tensorflow.tested_row(tables.tensorflow(platform.partition("-")[0]), checkout)
+    nearest = tested or tensorflow.tested_row(tables.tensorflow(), checkout)
+    return tensorflow.completed(checkout, nearest), tested
+
+
+def _choose_cuda(
+    request: Request, context: Ground, driver: Driver, probe: Probe
+) -> tuple[Cuda | None, LocalToolkit | None, Problems]:
+    cuda, notes = choose_cuda(request, context)
+    if cuda is None:
+        return None, None, Problems()
+    toolkit, of_toolkit = None, Problems()
+    if cuda.toolkit == "local":
+        cuda, toolkit, of_toolkit = _use_installed(request, cuda, context, probe)
+    of_versions = Problems.in_request(*check_versions(cuda, context))
+    of_driver = Problems.in_host(
+        *host_rules.check_driver(cuda, context, driver),
+        *host_rules.check_gpus_served(cuda, driver),
+        *filter(None, [driver.trouble]),
+    )
+    return cuda, toolkit, Problems.in_request(*notes) + of_toolkit + of_versions + of_driver
+
+
+def _use_installed(
+    request: Request, cuda: Cuda, context: Ground, probe: Probe
+) -> tuple[Cuda, LocalToolkit, Problems]:
+    """The installed toolkit and cuDNN, and `cuda` with the versions that those really have."""
+    try:
+        found = installed.choose_toolkit(request, cuda, probe)
+        cudnn = installed.choose_cudnn(request, cuda, found, probe)
+    except HostError as error:
+        usual = Path(probe.host.os.cuda_place.format(series=cuda.series))
+        toolkit = LocalToolkit(request.gpu.cuda_path or usual, request.gpu.cudnn_path)
+        return cuda, toolkit, Problems.in_host(Finding.of(error))
+    toolkit = LocalToolkit(found.path, cudnn.path if cudnn else None, found.nvcc)
+    cuda, notes = as_installed(cuda, found, cudnn, context.nvidia)
+    problems = Problems.in_host(*notes)
+    if cudnn is None:
+        cuda, of_cudnn = _without_installed_cudnn(request, cuda, found.path, context)
+        problems += of_cudnn
+    return cuda, toolkit, problems
+
+
+def _without_installed_cudnn(
+    request: Request, cuda: Cuda, toolkit: Path, context: Ground
+) -> tuple[Cuda, Problems]:
+    """Take the cuDNN that Bazel downloads, where this revision can do that."""
+    is_fetched = context.checkout and has_hermetic_cuda(context.checkout.era)
+    outcome = "Bazel will download one" if is_fetched else "the build will not find one"
+    notice = f"No cuDNN was found in {toolkit} or the system's folders, so {outcome}."
+    remedy = "name its folder with --cudnn-path, or run `install --cudnn=VERSION`."
+    problems = Problems.in_host(Finding("cuda-files-not-found", "warning", notice, remedy))
+    hermetic = replace(request, gpu=replace(request.gpu, toolkit="hermetic"))
+    fetched = choose_cuda(hermetic, context)[0]
+    if not (is_fetched and fetched):
+        return cuda, problems
+    found = check_versions(fetched, context)
+    unsupported = (f for f in found if f.cause == "hermetic-cudnn-version-unsupported")
+    return replace(cuda, cudnn=fetched.cudnn), problems + Problems.in_request(*unsupported)
+
+
+def _choose_rocm(request: Request, probe: Probe) -> tuple[Rocm | None, Problems]:
+    asked = request.gpu
+    if asked.rocm is None:
+        return None, Problems()
+    usual = Rocm(asked.rocm, (asked.rocm_path or Path("/opt/rocm")).as_posix())
+    if request.native == "prebuilt":
+        return usual, Problems()
+    found, problems = _find(lambda: installed.choose_rocm(request, probe))
+    if found is None:
+        return replace(usual, targets=asked.amdgpu_targets), problems
+    return Rocm(found.version, found.path.as_posix(), asked.amdgpu_targets or found.gpus), problems
+
+
+def _choose_python(
+    request: Request, checkout: Checkout, tested: Tested | None, probe: Probe
+) -> tuple[Python, Problems]:
+    asked, problems = None, Problems()
+    if setting := request.tools.python:
+        asked, problems = _find(lambda: probe.python(setting))
+    if tested and not (asked or checkout.pythons):
+        checkout = replace(checkout, pythons=tested.python)
+    python, findings = choose_python(asked, probe.host.python, checkout)
+    problems += Problems.in_request(*findings)
+    if request.may_compile and Feature.HERMETIC_PYTHON not in checkout.features:
+        executable, missing = _find(lambda: probe.interpreter(python))
+        return replace(python, executable=executable), problems + missing
+    return python, problems
+
+
+def _choose_compiler(
+    request: Request, checkout: Checkout, rocm: Rocm | None, probe: Probe
+) -> tuple[Compiler | None, bool, Problems]:
+    """The compiler, or None for Bazel's own, and whether the host has it."""
+    if checkout.era is None:
+        raise InputError(
+            "not-a-jax-tree",
+            "That revision has no build/build.py, so nothing can be compiled from it.",
+            remedy="give --source a full JAX repository, or use --native=prebuilt.",
         )
-        self.of_host = check_kind(request, probe)
-        self.driver = probe.driver if request.cuda else Driver()
-        self.python = self.host.python
-        self.toolkit: LocalToolkit | None = None
-        self.compiler: Compiler | None = None
-        self.bazel: Path | None = None
-        is_possible = not errors(self.of_request)
-        self.cuda = self._choose_cuda() if is_possible else None
-        self.rocm = self._choose_rocm() if is_possible else None
-        if self.checkout:
-            self._choose_python(self.checkout)
-            if request.may_compile:
-                self._choose_compiler(self.checkout)
-            self._check_revision(self.checkout)
+    named, platform = request.tools.compiler, probe.host.platform
+    default = RECIPES[checkout.era].default_compiler(checkout)
+    bazel_has_clang = platform == "linux-x86_64" or (
+        platform == "linux-aarch64" and Version(checkout.version) >= Version("0.7.2")
+    )
+    if rocm and Feature.ROCM_CLANG_CONFIGS not in checkout.features:
+        bazel_has_clang = False  # the rocm config turns Bazel's own clang off
+    if default is None and bazel_has_clang and not named:
+        return None, False, Problems()
+    system = probe.host.os.system_compiler
+    family = system if default == "system" else "clang"
+    found, problems = _find(lambda: probe.compiler(family, named))
+    compiler = found or Compiler(family, Path(named or family), "unknown")
+    if system == "msvc" and compiler.family != system:  # clang uses MSVC's libraries
+        problems += _find(lambda: probe.compiler(system, None))[1]
+    return compiler, found is not None, problems
 
-    @property
-    def has_nvidias_packages(self) -> bool:
-        """Whether NVIDIA's Python packages, NCCL among them, run on this host."""
-        is_tegra = self.probe.system.jetson and not (self.jetpack and self.jetpack.sbsa)
-        return self.host.os.runtime_packages and not is_tegra
 
-    @property
-    def nccl(self) -> bool:
-        """Upstream leaves it out by itself on the systems that have none, but not on a Jetson."""
-        return not self.cuda or self.has_nvidias_packages or not self.probe.system.jetson
+def _check_compiler(
+    compiler: Compiler, checkout: Checkout, cuda: Cuda | None, context: Ground, probe: Probe
+) -> Problems:
+    assert checkout.era
+    problems = Problems()
+    if compiler.family == "clang" and Feature.NEEDS_CLANGXX in checkout.features and probe.is_live:
+        problems += _find(lambda: check_clangxx(compiler))[1]
+    takes_gcc = RECIPES[checkout.era].takes_gcc(checkout, with_cuda=bool(cuda))
+    if compiler.family == "gcc" and not takes_gcc:
+        problem = f"This build of {checkout.title} works only with clang."
+        remedy = "drop --compiler, or give it the path of a clang."
+        problems += Problems.in_request(Finding("clang-missing", "error", problem, remedy))
+    problems += Problems.in_host(*host_rules.check_compiler(compiler, cuda, context))
+    if cuda:
+        glibc = probe.host.glibc
+        problems += Problems.in_host(*host_rules.check_glibc(cuda, glibc, context.nvidia))
+    return problems
 
-    def check_for_compiling(self, *, offline: bool) -> None:
-        """Unless `offline`, a Bazelisk may download its Bazel."""
-        request, checkout = self._request, self.checkout
-        if request.native == "prebuilt":
-            return
-        checks = tables.platforms().checks
-        self.of_host += platform_rules.check_traits(checks, self.probe.traits(), request, self.cuda)
-        if checkout is None:
-            return
-        self.bazel = self._need(lambda: self.probe.bazel(checkout.bazel, request, offline=offline))
-        if self.bazel is None and not request.bazel and offline:
-            notice = f"Bazel {checkout.bazel} is not on this machine; a build downloads it."
-            self.of_host.append(Finding("tool-missing", "warning", notice, "or put it on PATH."))
 
-    def _need(self, find: Callable[[], _T]) -> _T | None:
-        try:
-            return find()
-        except HostError as error:
-            self.of_host.append(Finding.of(error))
-            return None
-
-    def _check_revision(self, checkout: Checkout) -> None:
-        request, cuda = self._request, self.cuda
-        if request.target_platform not in (None, self.host.platform):
-            self.of_request += platform_rules.check_target(self.host.platform, request, checkout)
-        if self.jetpack and cuda:
-            prebuilt = request.native == "prebuilt"
-            self.of_host[:0] = jetson.check_build(self.jetpack, checkout, cuda, prebuilt=prebuilt)
-        if self.rocm:
-            self.of_request += platform_rules.check_rocm(self.rocm, checkout)
-        if checkout.project == "tensorflow":
-            self.of_request += tensorflow.check_tested(
-                checkout, self._tested, self.python, cuda, self.compiler
-            )
-
-    def _choose_cuda(self) -> Cuda | None:
-        request, driver = self._request, self.driver
-        if not request.compute and driver.capabilities:
-            self._ground = replace(self._ground, gpus=driver.capabilities, gpus_are_hosts=True)
-        cuda, notes = choose_cuda(request, self._ground)
-        if cuda is None:
-            return None
-        self.of_request += notes
-        if cuda.toolkit == "local":
-            cuda = self._use_installed(cuda)
-        self.of_request += check_versions(cuda, self._ground)
-        self.of_host += host_rules.check_driver(cuda, self._ground, driver)
-        self.of_host += host_rules.check_gpus_served(cuda, driver)
-        self.of_host += filter(None, [driver.trouble])
-        return cuda
-
-    def _choose_rocm(self) -> Rocm | None:
-        request = self._request
-        if request.rocm is None:
-            return None
-        usual = Rocm(
-            request.rocm,
-            (request.rocm_path or Path("/opt/rocm")).as_posix(),
-            request.amdgpu_targets,
+def _check_revision(
+    request: Request, checked: Checked, checkout: Checkout, tested: Tested | None
+) -> Checked:
+    """Add the problems that this revision has with the target, the JetPack or the ROCm."""
+    cuda, platform, problems = checked.cuda, checked.host.platform, checked.problems
+    if request.tools.target not in (None, platform):
+        problems += Problems.in_request(*platform_rules.check_target(platform, request, checkout))
+    if checked.jetpack and cuda:  # these come first, since they explain the others
+        prebuilt = request.native == "prebuilt"
+        found = jetson.check_build(checked.jetpack, checkout, cuda, prebuilt=prebuilt)
+        problems = Problems.in_host(*found) + problems
+    if checked.rocm:
+        problems += Problems.in_request(*platform_rules.check_rocm(checked.rocm, checkout))
+    if checkout.project == "tensorflow":
+        problems += Problems.in_request(
+            *tensorflow.check_tested(checkout, tested, checked.python, cuda, checked.compiler)
         )
-        if request.native == "prebuilt":
-            return replace(usual, targets=())
-        found = self._need(lambda: choose_rocm(request, self.probe))
-        if found is None:
-            return usual
-        return Rocm(found.version, found.path.as_posix(), request.amdgpu_targets or found.gpus)
-
-    def _use_installed(self, cuda: Cuda) -> Cuda:
-        request, ground = self._request, self._ground
-        usual = Path(self.host.os.cuda_place.format(series=cuda.series))
-        self.toolkit = LocalToolkit(request.cuda_path or usual, request.cudnn_path)
-        try:
-            toolkit = choose_toolkit(request, cuda, self.probe)
-            cudnn = choose_cudnn(request, cuda, toolkit, self.probe)
-        except HostError as error:
-            self.of_host.append(Finding.of(error))
-            return cuda
-        self.toolkit = LocalToolkit(toolkit.path, cudnn.path if cudnn else None, toolkit.nvcc)
-        cuda, notes = as_installed(cuda, toolkit, cudnn, ground.nvidia)
-        self.of_host += notes
-        return cuda if cudnn else self._without_installed_cudnn(cuda, toolkit.path)
-
-    def _without_installed_cudnn(self, cuda: Cuda, toolkit: Path) -> Cuda:
-        ground = self._ground
-        is_fetched = ground.checkout and has_hermetic_cuda(ground.checkout.era)
-        outcome = "Bazel will download one" if is_fetched else "the build will not find one"
-        notice = f"No cuDNN was found in {toolkit} or the system's folders, so {outcome}."
-        remedy = "name its folder with --cudnn-path, or run `install --cudnn=VERSION`."
-        self.of_host.append(Finding("cuda-files-not-found", "warning", notice, remedy))
-        fetched = choose_cuda(replace(self._request, toolkit="hermetic"), ground)[0]
-        if not (is_fetched and fetched):
-            return cuda
-        found = check_versions(fetched, ground)
-        self.of_request += [f for f in found if f.cause == "hermetic-cudnn-version-unsupported"]
-        return replace(cuda, cudnn=fetched.cudnn)
-
-    def _choose_python(self, checkout: Checkout) -> None:
-        setting = self._request.python
-        asked = self._need(lambda: self.probe.python(setting)) if setting else None
-        if self._tested and not (asked or checkout.pythons):
-            checkout = replace(checkout, pythons=self._tested.python)
-        self.python, findings = choose_python(asked, self.host.python, checkout)
-        self.of_request += findings
-        if self._request.may_compile and Feature.HERMETIC_PYTHON not in checkout.features:
-            found = self._need(lambda: self.probe.interpreter(self.python))
-            self.python = replace(self.python, executable=found)
-
-    def _choose_compiler(self, checkout: Checkout) -> None:
-        if checkout.era is None:
-            raise InputError(
-                "not-a-jax-tree",
-                "That revision has no build/build.py, so nothing can be compiled from it.",
-                remedy="give --source a full JAX repository, or use --native=prebuilt.",
-            )
-        recipe, named, platform = RECIPES[checkout.era], self._request.compiler, self.host.platform
-        default = recipe.default_compiler(checkout)
-        bazel_has_clang = platform == "linux-x86_64" or (
-            platform == "linux-aarch64" and Version(checkout.version) >= Version("0.7.2")
-        )
-        if self.rocm and Feature.ROCM_CLANG_CONFIGS not in checkout.features:
-            bazel_has_clang = False  # the rocm config turns Bazel's own clang off
-        if default is None and bazel_has_clang and not named:
-            return
-        system = self.host.os.system_compiler
-        family = system if default == "system" else "clang"
-        found = self._need(lambda: self.probe.compiler(family, named))
-        self.compiler = found or Compiler(family, Path(named or family), "unknown")
-        if system == "msvc" and self.compiler.family != system:  # clang uses its libraries
-            self._need(lambda: self.probe.compiler(system, None))
-        if found is None:
-            return
-        if (
-            found.family == "clang"
-            and Feature.NEEDS_CLANGXX in checkout.features
-            and self.probe.is_live
-        ):
-            self._need(lambda: check_clangxx(found))
-        if found.family == "gcc" and not recipe.takes_gcc(checkout, with_cuda=bool(self.cuda)):
-            problem = f"This build of {checkout.title} works only with clang."
-            remedy = "drop --compiler, or give it the path of a clang."
-            self.of_request.append(Finding("clang-missing", "error", problem, remedy))
-        self.of_host += host_rules.check_compiler(found, self.cuda, self._ground)
-        if self.cuda:
-            self.of_host += host_rules.check_glibc(self.cuda, self.host.glibc, self._ground.nvidia)
+    return replace(checked, problems=problems)

@@ -1,4 +1,9 @@
-"""build: every stage, from a request to a wheel set in the output folder."""
+"""build: every stage, from a request to a wheel set in the output folder.
+
+    pin, patch, preflight -> look in the stores -> tools, plan -> wheels -> audit -> output folder
+
+Each stage returns its result and its findings, and none changes what an earlier one returned.
+"""
 
 import logging
 import time
@@ -11,87 +16,60 @@ from pathlib import Path
 
 from jaxkiln.audit.run import audit_failure, audit_set
 from jaxkiln.bazel.leftovers import none_left
-from jaxkiln.bazel.watch import Progress, require_disk
-from jaxkiln.build import bases, checks, planning
-from jaxkiln.build.checks import Proofs
+from jaxkiln.bazel.watch import Progress
+from jaxkiln.build import wheel_cache
+from jaxkiln.build.checks import WheelChecks
 from jaxkiln.build.compilation import Compilation
 from jaxkiln.build.manifest import make_manifest
-from jaxkiln.build.partial import PartialCompilation, rework
+from jaxkiln.build.partial import PartialCompilation, replace_members
+from jaxkiln.build.plan import with_stored_wheels
+from jaxkiln.build.planning import Prepared, make_plan, prepare
 from jaxkiln.build.runner import Runner
-from jaxkiln.build.wheel_cache import Reuse
 from jaxkiln.config import paths
-from jaxkiln.host.probes import probe_for
+from jaxkiln.config.request import Request
 from jaxkiln.model.findings import Finding, refusal
 from jaxkiln.model.manifest import Manifest, Timed
 from jaxkiln.model.plan import Plan
-from jaxkiln.model.request import Request
 from jaxkiln.model.workdir import Workdir
 from jaxkiln.patches import trees
 from jaxkiln.patches.trees import Patched, Tree
-from jaxkiln.source import contents, pinning
+from jaxkiln.source import contents
 from jaxkiln.store.entry import Stored
 from jaxkiln.store.folder import jax_store
 from jaxkiln.store.misses import check_repeat
-from jaxkiln.util.errors import KilnError, StepError
+from jaxkiln.util.errors import KilnError, Stage, StepError
 from jaxkiln.util.files import empty_folder, locked
-from jaxkiln.wheels import label, output_folder
-from jaxkiln.wheels.output_folder import note_attempt, publish_set, with_times
+from jaxkiln.wheels import label
+from jaxkiln.wheels.output_folder import check_output, publish_set, with_times
 
 log = logging.getLogger(__name__)
 
 
-@dataclass
-class Stopwatch:
-    steps: list[Timed] = field(default_factory=list)
+@dataclass(frozen=True)
+class Built:
+    manifest: Manifest
+    planned_findings: tuple[Finding, ...]  # those of the plan, which `on_plan` has seen
+    later_findings: tuple[Finding, ...]
+    log: Path
+    actions: Mapping[str, int]  # Bazel's counts
 
-    @contextmanager
-    def step(self, name: str) -> Iterator[None]:
-        """An error is marked with the step that it came from."""
-        start = time.monotonic()
-        try:
-            yield
-        except KilnError as error:
-            error.details.setdefault("step", name)
-            raise
-        finally:
-            self.steps.append(Timed(name, round(time.monotonic() - start, 3)))
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        return (*self.planned_findings, *self.later_findings)
 
 
 @dataclass(frozen=True)
-class Built:
-    """`announced` is how many of the `findings` were in the plan."""
+class _JaxWheel:
+    files: Mapping[Path, str]  # the wheel and its sha256; TensorFlow has none
+    findings: Sequence[Finding]
 
-    manifest: Manifest
-    findings: tuple[Finding, ...]
-    announced: int
-    log: Path
+
+@dataclass(frozen=True)
+class _NativeWheels:
+    plan: Plan  # as it ran, which after a retry is not the first one
+    stored: Stored | None  # None for published wheels that are taken as they are
+    findings: Sequence[Finding] = ()
     actions: Mapping[str, int] = field(default_factory=dict)
-
-
-def prepare(request: Request) -> tuple[Patched, planning.Planner]:
-    """Whatever can be checked is checked before anything is compiled."""
-    series = trees.series_of(request)
-    probe = probe_for(request, dry_run=False)
-    planning.refuse_early(request, series, probe)
-    require_disk(paths.home())
-    patched = trees.patch_trees(request, pinning.pinned(request), series)
-    sources = planning.sources_of(request, patched)
-    return patched, bases.planner_for(request, sources, patched, probe, dry_run=False)
-
-
-@contextmanager
-def working(request: Request, patched: Patched, task: str) -> Iterator[Runner]:
-    """With the profile's work trees to ourselves, and up to date."""
-    work = paths.workdir(request)
-    with locked(work.root, f"a {task} of the profile {request.profile}"), none_left(work.root):
-        trees.check_out(request, patched)
-        empty_folder(work.stage)
-        work.finished_wheels.mkdir()
-        log_file = paths.stamped("logs", f"{request.profile}.log")
-        log_file.parent.mkdir(exist_ok=True)
-        log_file.touch()
-        log.info("Log: %s", log_file)
-        yield Runner(request, work.root, log_file)
 
 
 def build(
@@ -102,81 +80,123 @@ def build(
     original: Manifest | None = None,
     borrowed: Stored | None = None,
 ) -> Built:
-    """`original` is the build that is repeated; `borrowed` stands in for the native wheels."""
-    note_attempt(request.out)
-    output_folder.check_output(request.out)
-    watch = Stopwatch()
-    with watch.step("prepare"):
-        patched, planner = prepare(request)
-        planner.findings += check_repeat(original, planner.inputs)
-        reuse = Reuse(planner)
-        stored, jax = borrowed or reuse.native_wheels(), reuse.jax_wheel()
-        compiles = planner.facts.needs_bazel and stored is None
-        planner.findings += checks.check(patched, compiles=compiles)
-        plan = planner.plan(stored.entry if stored else None, has_jax_wheel=bool(jax))
+    """`original` is a build to repeat. `borrowed` native wheels are used in place of its own."""
+    check_output(request.out)
+    times: list[Timed] = []
+    with _stage(Stage.PREPARE, times):
+        prepared = prepare(request)
+        facts = prepared.facts.with_findings(check_repeat(original, prepared.facts.key_inputs))
+        cached = wheel_cache.look_up(facts, borrowed=borrowed)
+        plan = make_plan(facts, prepared.patched, prepared.probe, cached, dry_run=False)
     if error := refusal(plan.findings):
         raise error
     on_plan(plan)
-    announced, known, actions = plan.findings, len(planner.findings), {}
 
     # Another profile may be compiling the very same wheels.
-    same_key = locked(
-        paths.caches() / "keys" / plan.native_key, "a build of the same native wheels"
-    )
-    with working(request, patched, "build") as runner, same_key if plan.compile else nullcontext():
-        if plan.compile and (stored := reuse.local_native_wheels()):
-            log.info("The other build has made these native wheels")
-            plan = planner.plan(stored.entry, has_jax_wheel=bool(jax), toolchain=plan.toolchain)
-
-        proofs, unproven = Proofs(patched, plan.python, planner.facts.host), list[Finding]()
-
-        def jax_wheel(its_runner: Runner) -> dict[Path, str]:
-            if plan.jax_wheel is None:
-                unproven.extend(proofs.of_tensorflow_sources())
-                return {}
-            with watch.step("jax wheel"):
-                work = planner.facts.work
-                made = jax or reuse.keep_jax_wheel(
-                    build_jax_wheel(plan, patched.main, work, its_runner)
-                )
-                unproven.extend(proofs.of_jax_wheel(*made.files))
-            jax_store().mark_used(made.entry.key)
-            return made.files
-
-        with runner.beside(jax_wheel, "jax") as making, watch.step("native wheels"):
-            base = planner.facts.base
-            if plan.compile:
-                kind = PartialCompilation if base else Compilation
-                job = kind(planner, plan, patched, runner, on_progress, partial(_check, making))
-                stored, actions = reuse.keep_native_wheels(job.run()), dict(job.actions)
-            elif base and base.packed and not stored:
-                make = partial(rework, plan, base, patched.main, planner.facts.work, {})
-                stored = (
-                    reuse.keep_native_wheels(make())
-                    if request.may_compile
-                    else reuse.patched_prebuilt(make)
-                )
-        files = {**making.result(), **(stored.files if stored else base.files if base else {})}
-
-        entry = stored.entry if stored else None
-        manifest, findings = make_manifest(planner, patched, plan, files, entry)
-        with watch.step("audit"):
-            compute = () if request.may_compile else request.compute
-            findings += (*unproven, *_audit(files, manifest, compute))
+    same_key = locked(paths.home().key_locks / facts.key, "a build of the same native wheels")
+    checks = WheelChecks(prepared.patched, plan.python, facts.checked.host)
+    with (
+        working(request, prepared.patched, "build") as runner,
+        same_key if plan.compile else nullcontext(),
+    ):
+        make_jax = partial(_jax_wheel, prepared, plan, cached.jax, checks, times)
+        with runner.in_background(make_jax, "jax") as pending, _stage(Stage.NATIVE_WHEELS, times):
+            native = _native_wheels(
+                prepared, plan, cached.native, runner, on_progress, partial(_fail_fast, pending)
+            )
+        jax, stored = pending.result(), native.stored
+        files = {
+            **jax.files,
+            **(stored.files if stored else facts.base.files if facts.base else {}),
+        }
+        manifest, of_manifest = make_manifest(prepared, native.plan, files, stored)
+        with _stage(Stage.AUDIT, times):
+            of_audit = _audit(files, manifest, () if request.may_compile else request.gpu.compute)
             if stored and request.may_compile:
-                proofs.of_compiled_wheels(stored.files)
-        manifest = with_times(manifest, watch.steps, request.out)
+                checks.check_compiled_wheels(stored.files)
+        manifest = with_times(manifest, times, request.out)
         publish_set(request.out, manifest, files)
+        of_store: Sequence[Finding] = ()
         if stored and request.may_compile:
-            reuse.share(stored)
-    findings = (*announced, *planner.findings[known:], *findings)
-    return Built(manifest, findings, len(announced), runner.log_file, actions)
+            of_store = wheel_cache.share(facts, stored, cached.shared)
+    later = (*native.findings, *of_store, *of_manifest, *jax.findings, *of_audit)
+    return Built(manifest, plan.findings, later, runner.log_file, native.actions)
 
 
-def _check(making: Future[dict[Path, str]]) -> None:
-    """Nobody should wait hours to hear that the jax wheel has failed."""
-    if making.done():
-        making.result()
+@contextmanager
+def working(request: Request, patched: Patched, task: str) -> Iterator[Runner]:
+    """Lock the profile's work trees, bring them up to date, and start a log."""
+    purpose = f"a {task} of the profile {request.profile}"
+    with paths.locked_workdir(request, purpose) as work, none_left(work.root):
+        trees.check_out(request, patched)
+        empty_folder(work.stage)
+        work.finished_wheels.mkdir()
+        log_file = paths.new_log(request.profile)
+        log_file.parent.mkdir(exist_ok=True)
+        log_file.touch()
+        log.info("Log: %s", log_file)
+        yield Runner(request, work.root, log_file)
+
+
+def build_jax_wheel(plan: Plan, source: Tree, work: Workdir, runner: Runner) -> Path:
+    assert plan.jax_wheel
+    log.info("Building jax %s", label.full_version(plan.jax_wheel))
+    contents.export(source.git, source.record.tree, work.jax_source)
+    *preparing, packing = plan.build_jax
+    runner.make_venv(work.packer, preparing, "Building the jax wheel")
+    runner.run_uv([packing], "Building the jax wheel")
+    raw = label.pick(work.raw_jax_wheel, plan.jax_wheel, plan.python, runner.log_file)
+    return label.relabel(raw, plan.jax_wheel, (), work.finished_wheels)
+
+
+def _jax_wheel(
+    prepared: Prepared,
+    plan: Plan,
+    stored: Stored | None,
+    checks: WheelChecks,
+    times: list[Timed],
+    runner: Runner,
+) -> _JaxWheel:
+    if plan.jax_wheel is None:
+        return _JaxWheel({}, checks.check_tensorflow_sources())
+    with _stage(Stage.JAX_WHEEL, times):
+        if stored is None:
+            file = build_jax_wheel(plan, prepared.patched.main, prepared.facts.work, runner)
+            stored = wheel_cache.keep_jax_wheel(prepared.facts, file)
+        findings = checks.check_jax_wheel(*stored.files)
+    jax_store().mark_used(stored.entry.key)
+    return _JaxWheel(stored.files, findings)
+
+
+def _native_wheels(
+    prepared: Prepared,
+    plan: Plan,
+    stored: Stored | None,
+    runner: Runner,
+    on_progress: Callable[[Progress], None],
+    on_tick: Callable[[], None],
+) -> _NativeWheels:
+    facts, patched, base = prepared.facts, prepared.patched, prepared.facts.base
+    if plan.compile and (stored := wheel_cache.built_meanwhile(facts)):
+        log.info("The other build has made these native wheels")
+        return _NativeWheels(with_stored_wheels(plan, stored.entry), stored)
+    if plan.compile:
+        kind = PartialCompilation if base else Compilation
+        done = kind(facts, plan, patched, runner, on_progress, on_tick).run()
+        stored = wheel_cache.keep_native_wheels(facts, done.wheels)
+        return _NativeWheels(done.plan, stored, done.findings, done.actions)
+    if base and base.packed and not stored:  # only Python files of the base are patched
+        make = partial(replace_members, plan, base, patched.main, facts.work, {})
+        if facts.request.may_compile:
+            return _NativeWheels(plan, wheel_cache.keep_native_wheels(facts, make()))
+        return _NativeWheels(plan, wheel_cache.patched_prebuilt(facts, make))
+    return _NativeWheels(plan, stored)
+
+
+def _fail_fast(jax_wheel: Future[_JaxWheel]) -> None:
+    """Raise the jax wheel's error now, and not after hours of compiling."""
+    if jax_wheel.done():
+        jax_wheel.result()
 
 
 def _audit(
@@ -190,12 +210,14 @@ def _audit(
     return tuple(finding for finding in found.findings if finding.severity != "note")
 
 
-def build_jax_wheel(plan: Plan, source: Tree, work: Workdir, runner: Runner) -> Path:
-    assert plan.jax_wheel
-    log.info("Building jax %s", label.full_version(plan.jax_wheel))
-    contents.export(source.git, source.record.tree, work.jax_source)
-    *preparing, packing = plan.build_jax
-    runner.make_venv(work.packer, preparing, "Building the jax wheel")
-    runner.run_uv([packing], "Building the jax wheel")
-    raw = label.pick(work.raw_jax_wheel, plan.jax_wheel, plan.python, runner.log_file)
-    return label.relabel(raw, plan.jax_wheel, (), work.finished_wheels)
+@contextmanager
+def _stage(stage: Stage, times: list[Timed]) -> Iterator[None]:
+    """Time the block, and mark any error in it with the stage."""
+    start = time.monotonic()
+    try:
+        yield
+    except KilnError as error:
+        error.stage = error.stage or stage
+        raise
+    finally:
+        times.append(Timed(stage.value, round(time.monotonic() - start, 3)))

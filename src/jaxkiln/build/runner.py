@@ -10,15 +10,15 @@ from threading import Event
 from typing import TYPE_CHECKING, TypeVar
 
 from jaxkiln.bazel.leftovers import marked
+from jaxkiln.config.request import Request
 from jaxkiln.index.settings import index_settings
-from jaxkiln.model.request import Request
 from jaxkiln.util import process
 from jaxkiln.util.command import Command
 from jaxkiln.util.errors import InterruptError, StepError
 from jaxkiln.util.files import remove
 
 if TYPE_CHECKING:
-    from jaxkiln.diagnose import Diagnosis
+    from jaxkiln.diagnose.examine import Diagnosis
 
 _T = TypeVar("_T")
 
@@ -29,19 +29,21 @@ class CommandFailedError(Exception):
         self.log_file, self.start = log_file, start
 
     def diagnosis(self) -> "Diagnosis":
-        from jaxkiln import diagnose  # slow to import, and a build that ends well needs none
+        from jaxkiln.diagnose import (
+            examine,
+        )  # slow to import, and a build that ends well needs none
 
-        return diagnose.examine(self.log_file, self.start)
+        return examine.examine(self.log_file, self.start)
 
     def explained(self) -> StepError:
         return explain_log(self.log_file, self.start, str(self))
 
 
 def explain_log(log_file: Path, start: int, summary: str) -> StepError:
-    from jaxkiln import diagnose
+    from jaxkiln.diagnose import examine
 
     remedy = "correct what the log reports, then build again; finished work is kept."
-    return diagnose.explain(
+    return examine.explain(
         log_file, start=start, summary=summary, cause="build-failed", remedy=remedy
     )
 
@@ -86,7 +88,7 @@ class Runner:
             raise CommandFailedError(what, result.code, self.log_file, start)
 
     @contextmanager
-    def beside(self, work: Callable[["Runner"], _T], name: str) -> Iterator[Future[_T]]:
+    def in_background(self, work: Callable[["Runner"], _T], name: str) -> Iterator[Future[_T]]:
         """Do `work` while the block runs. Its log joins ours last, to keep diagnoses apart."""
         other = replace(self, log_file=self.log_file.with_suffix(f".{name}.log"), cancelled=Event())
         with ThreadPoolExecutor(1) as thread:

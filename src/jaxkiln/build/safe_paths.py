@@ -22,8 +22,7 @@ _T = TypeVar("_T")
 
 def check_work(checkout: Checkout, work: Workdir, os: Os) -> Iterator[Finding]:
     if work.home_link:
-        home = work.home_link.home
-        notice = f"Bazel cannot work under {home}, so its trees and output are in {work.root}."
+        notice = f"Bazel cannot work under {work.home}, so it works in {work.root}."
         remedy = "nothing needs doing; JAXKILN_WORK_ROOT chooses another disk for them."
         yield Finding("work-moved", "note", notice, remedy)
     elif not os.output_root:

@@ -9,10 +9,10 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from jaxkiln.compat.host_rules import cudnn_serves
+from jaxkiln.config.request import Request
 from jaxkiln.host.probes import Probe
 from jaxkiln.host.toolkits import CUDNN_HEADER, holder
 from jaxkiln.model.machine import Cuda, InstalledCuda, InstalledCudnn, InstalledRocm, LocalToolkit
-from jaxkiln.model.request import Request
 from jaxkiln.model.versions import starts_with
 from jaxkiln.util.errors import HostError
 from jaxkiln.util.files import empty_folder
@@ -43,7 +43,7 @@ _DEBIAN_FOLDERS = ("lib/nvidia-cuda-toolkit", "lib/cuda")
 
 def choose_toolkit(request: Request, cuda: Cuda, probe: Probe) -> InstalledCuda:
     """One with the X.Y that was asked for."""
-    named, others = request.cuda_path, []
+    named, others = request.gpu.cuda_path, []
     for toolkit in probe.toolkits(named):
         if toolkit.series == cuda.series:
             return toolkit
@@ -67,7 +67,7 @@ def choose_cudnn(
     request: Request, cuda: Cuda, toolkit: InstalledCuda, probe: Probe
 ) -> InstalledCudnn | None:
     """The version that was asked for, or else a newer one of its major. None if there is none."""
-    named, asked = request.cudnn_path, request.cudnn
+    named, asked = request.gpu.cudnn_path, request.gpu.cudnn
     copies = [copy for copy in probe.cudnns(named, [toolkit.path], cuda.major) if copy.has_headers]
     if named and not copies:
         raise HostError(
@@ -92,16 +92,18 @@ def choose_cudnn(
 
 
 def choose_rocm(request: Request, probe: Probe) -> InstalledRocm:
-    found = probe.rocm(request.rocm, request.rocm_path)
-    if found and starts_with(found.version, request.rocm or ""):
+    found = probe.rocm(request.gpu.rocm, request.gpu.rocm_path)
+    if found and starts_with(found.version, request.gpu.rocm or ""):
         return found
     seen = (
-        f"{found.path} is {found.version}" if found else f"{request.rocm_path or '/opt'} has none"
+        f"{found.path} is {found.version}"
+        if found
+        else f"{request.gpu.rocm_path or '/opt'} has none"
     )
     instead = f", or pass --rocm={found.version}" if found else ""
     raise HostError(
         "rocm-missing",
-        f"This build needs an installed ROCm {request.rocm}, but {seen}.",
+        f"This build needs an installed ROCm {request.gpu.rocm}, but {seen}.",
         remedy=f"install it by AMD's guide, name its folder with --rocm-path{instead}.",
     )
 

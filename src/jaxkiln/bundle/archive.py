@@ -99,7 +99,7 @@ def unpack(file: Path) -> tuple[Contents, Path]:
             contents = read_stored(
                 file, Contents, json.loads, BUNDLE_FORMAT, "bad-bundle", _REMEDY, text
             )
-            folder = paths.home() / "bundles" / hashlib.sha256(text.encode()).hexdigest()[:16]
+            folder = paths.home().bundles / hashlib.sha256(text.encode()).hexdigest()[:16]
             with locked(folder, "the unpacking of a bundle"):
                 if not all((folder / name).is_file() for name in (_INDEX, *contents.files)):
                     require_space(folder, file.stat().st_size, "Unpacking the bundle")

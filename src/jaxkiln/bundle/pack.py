@@ -10,27 +10,30 @@ from packaging.requirements import Requirement
 
 import jaxkiln
 from jaxkiln.bazel import binary
-from jaxkiln.build import checks, commands
+from jaxkiln.build import commands
+from jaxkiln.build.compilation import secrets_of
+from jaxkiln.build.facts import Facts
 from jaxkiln.build.manifest import recorded_options
-from jaxkiln.build.plan import Facts
-from jaxkiln.build.run import build_jax_wheel, prepare, working
+from jaxkiln.build.planning import make_plan, prepare
+from jaxkiln.build.run import build_jax_wheel, working
 from jaxkiln.build.runner import Runner
+from jaxkiln.build.wheel_cache import Cached
 from jaxkiln.bundle import archive
 from jaxkiln.bundle.archive import Contents, check_target, pack
 from jaxkiln.bundle.repositories import Collector
 from jaxkiln.config import locks, paths, tables
 from jaxkiln.config.locks import write_lock
+from jaxkiln.config.request import Request
 from jaxkiln.index import published
 from jaxkiln.index.client import Index
 from jaxkiln.index.settings import index_settings
 from jaxkiln.install import cache
 from jaxkiln.install.fetch import Fetcher, target_system
-from jaxkiln.install.releases import choose_items
+from jaxkiln.install.releases import InstallRequest, choose_items
 from jaxkiln.model.checkout import Feature
 from jaxkiln.model.findings import Finding, refusal
 from jaxkiln.model.machine import Cuda
 from jaxkiln.model.plan import Plan
-from jaxkiln.model.request import Order, Request
 from jaxkiln.patches import trees
 from jaxkiln.patches.folder import load_series, write_listing
 from jaxkiln.patches.trees import Patched, Tree
@@ -56,7 +59,7 @@ class Packed:
 
 
 def make_bundle(request: Request, target: Path, *, with_nvidia: bool) -> Packed:
-    if request.project != "jax" or request.rocm or request.target_platform:
+    if request.project != "jax" or request.gpu.rocm or request.tools.target:
         problem = "A bundle is for a CPU or CUDA build of JAX, for this platform."
         raise InputError(
             "bad-setting", problem, remedy="share the finished wheels with --store=FOLDER."
@@ -66,14 +69,16 @@ def make_bundle(request: Request, target: Path, *, with_nvidia: bool) -> Packed:
         remedy = "bundle with --native=source, or share the finished wheels with --store=FOLDER."
         raise InputError("bad-setting", problem, remedy=remedy)
     check_target(target)
-    request = replace(request, remote_cache=None, remote_executor=None)
-    patched, planner = prepare(request)
-    plan, work = planner.plan(None, has_jax_wheel=False), planner.facts.work
+    request = replace(
+        request, caches=replace(request.caches, remote_cache=None, remote_executor=None)
+    )
+    prepared = prepare(request)
+    facts, patched, work = prepared.facts, prepared.patched, prepared.facts.work
+    plan = make_plan(facts, patched, prepared.probe, Cached(), dry_run=False)
     if error := refusal(plan.findings):
         raise error
     findings, packed = list(plan.findings), work.stage / "bundle"
-    findings += checks.check(patched, compiles=bool(plan.compile))
-    if left_out := " ".join(filter(is_masked, recorded_options(request.bazel_options))):
+    if left_out := " ".join(filter(is_masked, recorded_options(request.tools.bazel_options))):
         notice = f"The bundle does not hold the values of {left_out}."
         remedy = "give those to `build --bundle` again, with --bazel-options."
         findings.append(Finding("options-not-recorded", "note", notice, remedy))
@@ -81,12 +86,12 @@ def make_bundle(request: Request, target: Path, *, with_nvidia: bool) -> Packed:
         try:
             _sources(request, patched, packed)
             wheels = [build_jax_wheel(plan, patched.trees["jax"], work, runner)]
-            wheels += _published(request, planner.facts, patched, packed)
+            wheels += _published(request, facts, patched, packed)
             needed = for_smoke_tests(plan, patched.trees["jax"], wheels, with_nvidia=with_nvidia)
-            download(planner.facts, needed, packed / archive.WHEELS, runner)
+            download(facts, needed, packed / archive.WHEELS, runner)
             repositories = []
             if plan.compile and plan.toolchain:
-                runner = replace(runner, secrets=planner.secrets(plan.compile))
+                runner = replace(runner, secrets=secrets_of(facts, plan.compile))
                 repositories = Collector(plan, plan.compile, work, runner, packed).collect()
                 findings += _bazel(plan.toolchain.bazel, plan.checkout.bazel, packed)
             cuda = _as_asked(request, plan.cuda)
@@ -94,7 +99,7 @@ def make_bundle(request: Request, target: Path, *, with_nvidia: bool) -> Packed:
             contents = Contents(
                 jaxkiln=jaxkiln.__version__,
                 profile=request.profile,
-                settings=_settings(request, planner.facts, cuda),
+                settings=_settings(request, facts, cuda),
                 source=public_source(patched.pinned.lock.source) or "",
                 repositories=tuple(repositories),
             )
@@ -110,7 +115,9 @@ def _as_asked(request: Request, cuda: Cuda | None) -> Cuda | None:
     """Not as this host's own toolkit has it: the offline host installs what `fetch` has fetched."""
     if cuda is None or cuda.toolkit != "local":
         return cuda
-    return replace(cuda, version=request.cuda or cuda.version, cudnn=request.cudnn or cuda.cudnn)
+    return replace(
+        cuda, version=request.gpu.cuda or cuda.version, cudnn=request.gpu.cudnn or cuda.cudnn
+    )
 
 
 def _settings(request: Request, facts: Facts, cuda: Cuda | None) -> dict[str, str | list[str]]:
@@ -118,14 +125,15 @@ def _settings(request: Request, facts: Facts, cuda: Cuda | None) -> dict[str, st
     settings: dict[str, str | list[str] | None] = {
         "ref": facts.from_git or facts.sources.checkout.version,
         "native": request.native,
-        "xla_commit": request.xla_commit,
-        "python": facts.python.version,
+        "xla_commit": request.sources.xla_commit,
+        "python": facts.checked.python.version,
         "cuda": cuda.version if cuda else None,
         "cudnn": cuda.cudnn if cuda else None,
         "toolkit": cuda.toolkit if cuda else None,
-        "compute": list(request.compute),
-        "bazel_options": list(recorded_options(request.bazel_options)),
-        "method": request.method,
+        "compute": list(request.gpu.compute),
+        "bazel_options": list(recorded_options(request.tools.bazel_options)),
+        "method": request.installers.method,
+        **request.as_given,
     }
     return {key: value for key, value in settings.items() if value}
 
@@ -141,7 +149,7 @@ def _sources(request: Request, patched: Patched, packed: Path) -> None:
         write_atomically(packed / archive.PATCHES / name, patch.content)
     write_listing(packed / archive.PATCHES, ((name, p.listed_strip) for name, p in series.items()))
     for project, tree in patched.trees.items() if patched.pinned.lock.archive is None else ():
-        if project == "jax" or request.xla_source or request.xla_commit:
+        if project == "jax" or request.sources.xla_source or request.sources.xla_commit:
             clone.export(tree.git, tree.record.base, packed / archive.SOURCES[project])
         elif (xla := patched.checkout.xla) and (file := archives.obtain(xla, offline=False)):
             _into_home(file, archives.place(xla), packed)
@@ -174,7 +182,14 @@ def _bazel(found: Path, version: str | None, packed: Path) -> list[Finding]:
 
 def _toolkit(request: Request, cuda: Cuda, packed: Path) -> list[Finding]:
     """Whatever `fetch` has downloaded of this CUDA and cuDNN, by any method."""
-    order = Order(replace(request, cuda=cuda.version, cudnn=cuda.cudnn, method="redist"), ())
+    order = InstallRequest(
+        replace(
+            request,
+            gpu=replace(request.gpu, cuda=cuda.version, cudnn=cuda.cudnn),
+            installers=replace(request.installers, method="redist"),
+        ),
+        (),
+    )
     patterns = ["*.pin"]
     for item in choose_items(order, tables.nvidia())[0]:
         patterns.append(f"{item.product}-*local*[-_]{item.version}[-_]*")
@@ -195,7 +210,7 @@ def _toolkit(request: Request, cuda: Cuda, packed: Path) -> list[Finding]:
 
 
 def _into_home(file: Path, place: Path, packed: Path) -> None:
-    link_or_copy(file, packed / archive.HOME / place.relative_to(paths.home()))
+    link_or_copy(file, packed / archive.HOME / place.relative_to(paths.home().root))
 
 
 def for_smoke_tests(
@@ -221,12 +236,15 @@ def for_smoke_tests(
 def download(facts: Facts, for_tests: list[str], folder: Path, runner: Runner) -> None:
     """With pip, since uv cannot save wheels."""
     log.info("Downloading Python packages")
-    checkout, host, stage = facts.sources.checkout, facts.host, facts.work.stage
+    checkout, host, stage = facts.sources.checkout, facts.checked.host, facts.work.stage
     for_packer = [*facts.packages.wheel_builders, *checkout.build_requires]
-    groups = [(host.python, for_packer), (facts.python, for_tests)]
+    groups = [(host.python, for_packer), (facts.checked.python, for_tests)]
     if facts.request.may_compile and Feature.HERMETIC_PYTHON not in checkout.features:
         groups.append(
-            (facts.python, list(commands.build_python_requirements(checkout, facts.packages)))
+            (
+                facts.checked.python,
+                list(commands.build_python_requirements(checkout, facts.packages)),
+            )
         )
     venv = stage / "pip"
     steps = list(commands.venv(venv, host.python, ["pip"], host, facts.work))

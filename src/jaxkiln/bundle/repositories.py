@@ -11,8 +11,8 @@ from jaxkiln.build.bazel_session import bazel_command, bazel_session, no_build_s
 from jaxkiln.build.runner import CommandFailedError, Runner
 from jaxkiln.bundle import archive
 from jaxkiln.config import paths
+from jaxkiln.config.request import UnpackedBundle
 from jaxkiln.model.plan import Compile, Plan
-from jaxkiln.model.request import Unpacked
 from jaxkiln.model.workdir import Workdir
 from jaxkiln.util.files import link_or_copy
 
@@ -44,7 +44,9 @@ class Collector:
 
     @property
     def _cache(self) -> Path:
-        return self.packed / archive.HOME / self.work.repository_cache.relative_to(paths.home())
+        return (
+            self.packed / archive.HOME / self.work.repository_cache.relative_to(paths.home().root)
+        )
 
     def _fetch(self, calls: list[Call]) -> Path:
         """In a new output base, so that Bazel touches each file that it needs from its cache."""
@@ -61,7 +63,7 @@ class Collector:
     def _prove(self, calls: list[Call], fetched: Path) -> list[str]:
         """A repository that cannot be made from the cache, as one with no checksum, is copied."""
         log.info("Checking that Bazel needs nothing else")
-        offline = Unpacked("", self.packed / archive.WHEELS, None, {})
+        offline = UnpackedBundle("", self.packed / archive.WHEELS, None, {})
         runner = replace(self.runner, request=replace(self.runner.request, bundle=offline))
         copied: list[str] = []
         while True:

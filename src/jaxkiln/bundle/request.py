@@ -1,6 +1,5 @@
 """From a bundle to a request that needs no network."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,19 +7,26 @@ from jaxkiln.build.bazel_options import joined
 from jaxkiln.bundle import archive
 from jaxkiln.bundle.archive import unpack
 from jaxkiln.config import paths
-from jaxkiln.config.loading import load_request
-from jaxkiln.model.request import Request, Unpacked
+from jaxkiln.config.loading import load_request, value_of
+from jaxkiln.config.request import Request, UnpackedBundle
+from jaxkiln.config.settings import Flags
 from jaxkiln.util.files import link_or_copy
 from jaxkiln.util.secrets import is_masked
 
 _CACHES = tuple(f"{archive.HOME}/{place}/" for place in ("cache/repository", "downloads"))
 
 
-def request_from(file: Path, flags: Mapping[str, object]) -> Request:
+def request_or_bundle(flags: Flags) -> Request:
+    """The request from the bundle if one is named, and otherwise from the profile."""
+    file = value_of("bundle", flags)
+    return _request_from(file, flags) if file else load_request(flags)
+
+
+def _request_from(file: Path, flags: Flags) -> Request:
     """The bundle's settings stand in for a profile, so flags and variables still outrank them."""
     contents, folder = unpack(file)
     for name in (name for name in contents.files if name.startswith(_CACHES)):
-        target = paths.home() / name.removeprefix(f"{archive.HOME}/")
+        target = paths.home().root / name.removeprefix(f"{archive.HOME}/")
         if not (target.exists() and target.samefile(folder / name)):
             link_or_copy(folder / name, target)
     for name in (archive.PATCHES, archive.WHEELS):
@@ -31,16 +37,22 @@ def request_from(file: Path, flags: Mapping[str, object]) -> Request:
         settings["xla_source"] = str(folder / archive.SOURCES["xla"])
     request = load_request(flags, (contents.profile, settings))
     if any(map(is_masked, packed := contents.settings.get("bazel_options", ()))):
-        request = replace(request, bazel_options=joined(packed, request.bazel_options))
+        request = replace(
+            request,
+            tools=replace(request.tools, bazel_options=joined(packed, request.tools.bazel_options)),
+        )
     bazel, source = folder / archive.BAZEL, folder / archive.SOURCES["jax"]
     return replace(
         request,
-        ref=request.ref or request.target.ref,  # so that no lock is read or written
-        source=str(source) if source.exists() else None,
-        bundle=Unpacked(
+        bundle=UnpackedBundle(
             source=contents.source,
             wheelhouse=folder / archive.WHEELS,
             bazel=bazel if bazel.exists() else None,
             repositories={n: folder / archive.REPOSITORIES / n for n in contents.repositories},
+        ),
+        sources=replace(
+            request.sources,
+            ref=request.sources.ref or request.profile_ref.ref,  # so that no lock is used
+            source=str(source) if source.exists() else None,
         ),
     )

@@ -13,24 +13,10 @@ from jaxkiln.util.secrets import without_credentials
 _PROFILES = ("default", "cpu", "quick", "nightly")
 _AS_THEY_ARE = (
     *(f"configs/{profile}.{kind}" for profile in _PROFILES for kind in ("toml", "lock")),
-    *("tasks.py", "kiln", "kiln.cmd", ".github/actionlint.yaml"),
+    *("kiln", "kiln.cmd", ".github/actionlint.yaml"),
     *(".github/workflows/nightly.yml", ".github/workflows/patches.yml"),
 )
-_NOXFILE = '''"""Nox's entry point: jaxkiln's smoke and benchmark sessions. Add your own below."""
-
-import runpy
-import sys
-from pathlib import Path
-
-try:
-    import jaxkiln.cli.sessions  # noqa: F401
-except ModuleNotFoundError:
-    # This Nox comes from another environment. The launcher has the right one.
-    sys.argv.insert(1, "nox")
-    runpy.run_path(str(Path(__file__).with_name("kiln")), run_name="__main__")
-'''
 _WRITTEN = {
-    "noxfile.py": _NOXFILE,
     ".gitignore": "/.nox/\n/.venv/\n/.venv.lock\n/dist/\n/reports/\n__pycache__/\n",
     ".gitattributes": "kiln text eol=lf\n*.cmd text eol=crlf\npatches/** -text\n",
     **{f"patches/{project}/.gitkeep": "" for project in ("xla", "tensorflow")},
@@ -38,26 +24,26 @@ _WRITTEN = {
 
 
 @dataclass(frozen=True)
-class Started:
+class WrittenFiles:
     requirement: str
     written: list[str] = field(default_factory=list)
     kept: list[str] = field(default_factory=list)
 
 
-def start(folder: Path) -> Started:
-    started = Started(_own_requirement())
-    for name, content in _files(started.requirement):
+def write_repository(folder: Path) -> WrittenFiles:
+    files = WrittenFiles(_own_requirement())
+    for name, content in _files(files.requirement):
         if (target := folder / name).exists() or target.is_symlink():
-            started.kept.append(name)
+            files.kept.append(name)
             continue
-        if name.replace(".lock", ".toml") in started.kept:  # our lock is not for that profile
+        if name.replace(".lock", ".toml") in files.kept:  # our lock is not for that profile
             continue
         with replacing(target) as scratch:
             scratch.write_bytes(content)
             if name == "kiln":
                 scratch.chmod(0o755)
-        started.written.append(name)
-    return started
+        files.written.append(name)
+    return files
 
 
 def _files(requirement: str) -> Iterator[tuple[str, bytes]]:
@@ -66,6 +52,8 @@ def _files(requirement: str) -> Iterator[tuple[str, bytes]]:
     )
     for name in (*_AS_THEY_ARE, *sorted(patches)):
         yield name, paths.bundled(name).read_bytes()
+    for name in ("tasks.py", "noxfile.py"):
+        yield name, (Path(__file__).with_name("templates") / f"{name}.txt").read_bytes()
     for name, text in _WRITTEN.items():
         yield name, text.encode()
     yield "jaxkiln.txt", f"# The jaxkiln that ./kiln installs.\n{requirement}\n".encode()

@@ -1,87 +1,105 @@
-"""Showing Bazel's progress: a bar on a terminal, plain lines anywhere else."""
+"""What a task shows on stderr while it runs. Progress is a bar on a terminal, or else lines."""
+
+from __future__ import annotations
 
 import logging
 import sys
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from datetime import timedelta
+from typing import TYPE_CHECKING
 
-from jaxkiln.bazel.watch import Progress
+from jaxkiln.model.findings import Finding, finding_text
+from jaxkiln.util.files import in_units
+
+if TYPE_CHECKING:
+    from rich.progress import Progress as Bar
+
+    from jaxkiln.bazel.watch import Progress
+    from jaxkiln.model.plan import Plan
+    from jaxkiln.smoke.checks import Check
+    from jaxkiln.util.download import OnProgress
 
 log = logging.getLogger(__name__)
 
-_SECONDS_BETWEEN_LINES = 30
-_Show = Callable[[Progress], None]
+
+def show_plan(plan: Plan) -> None:
+    from jaxkiln.build.report import plan_summary
+
+    log.info("%s", plan_summary(plan))
+    show_findings(plan.findings)
+
+
+def show_findings(findings: Iterable[Finding]) -> None:
+    for finding in findings:
+        log.info("%s", finding_text(finding))
+
+
+def show_checks(checks: Iterable[Check]) -> None:
+    for check in checks:
+        detail = check.message.partition("\n")[0] or check.device or ""
+        line = f"{check.status:<8} {check.name:<13} {check.seconds:5.2f} s  {detail}"
+        log.info("%s", line.rstrip())
 
 
 @contextmanager
-def progress_display() -> Iterator[_Show]:
-    with ExitStack() as stack:
-        yield _Bar(stack).show if sys.stderr.isatty() else _Lines().show
+def build_display() -> Iterator[Callable[[Progress], None]]:
+    def show(now: Progress) -> None:
+        counts = f"{now.done:,} / {now.total:,} actions" if now.total else "fetching and analysing"
+        what = f"wheel {now.wheel} of {now.wheels}: {counts}" if now.wheels > 1 else counts
+        estimate = "done" if now.finished else _time_left(now.remaining)
+        more = f"{timedelta(seconds=round(now.elapsed))} elapsed, {estimate}"
+        display.update(f"{what}, {more}", now.done, now.total, finished=now.finished)
+
+    with _Display(seconds_between_lines=30, from_the_start=True) as display:
+        yield show
 
 
-def _counts(progress: Progress) -> str:
-    wheel = f"wheel {progress.wheel} of {progress.wheels}: " if progress.wheels > 1 else ""
-    if not progress.total:
-        return f"{wheel}fetching and analysing"
-    return f"{wheel}{progress.done:,} / {progress.total:,} actions"
+@contextmanager
+def download_display() -> Iterator[OnProgress]:
+    def show(name: str, done: int, total: int | None) -> None:
+        share = f" of {in_units(total)} ({100 * done // total}%)" if total else ""
+        display.update(f"{name}: {in_units(done)}{share}", done, total, finished=done == total)
+
+    with _Display(seconds_between_lines=10, from_the_start=False) as display:
+        yield show
 
 
-def _estimate(progress: Progress) -> str:
-    if progress.finished:
-        return "done"
-    if progress.remaining is None:
-        return "no estimate yet"
-    return f"about {timedelta(seconds=round(progress.remaining))} left"
+def _time_left(seconds: float | None) -> str:
+    return (
+        "no estimate yet" if seconds is None else f"about {timedelta(seconds=round(seconds))} left"
+    )
 
 
-class _Lines:
-    def __init__(self) -> None:
-        self._last: Progress | None = None
+class _Display(ExitStack):
+    """A bar starts at the first update and ends when finished, so that no prompt is drawn over."""
 
-    def show(self, now: Progress) -> None:
-        last = self._last
-        is_due = last is None or now.elapsed - last.elapsed >= _SECONDS_BETWEEN_LINES
-        if is_due or now.finished:
-            self._last = now
-            elapsed = timedelta(seconds=round(now.elapsed))
-            log.info("%s, %s elapsed, %s", _counts(now), elapsed, _estimate(now))
+    def __init__(self, *, seconds_between_lines: float, from_the_start: bool) -> None:
+        super().__init__()
+        self._pause = seconds_between_lines
+        self._next_line = time.monotonic() + (0 if from_the_start else seconds_between_lines)
+        self._bar: Bar | None = None
 
+    def update(self, text: str, done: int, total: int | None, *, finished: bool) -> None:
+        if sys.stderr.isatty():
+            bar = self._bar = self._bar or self._start_bar()
+            bar.update(bar.task_ids[0], description=text, completed=done, total=total or None)
+            if finished:
+                self.close()
+                self._bar = None
+        elif finished or time.monotonic() >= self._next_line:
+            self._next_line = time.monotonic() + self._pause
+            log.info("%s", text)
 
-class _Bar:
-    """Drawn from the first report on, so that a build without Bazel never imports rich."""
-
-    def __init__(self, stack: ExitStack) -> None:
-        self._stack = stack
-        self._draw: _Show | None = None
-
-    def show(self, now: Progress) -> None:
-        self._draw = self._draw or self._start()
-        self._draw(now)
-
-    def _start(self) -> _Show:
-        from rich import console, progress
+    def _start_bar(self) -> Bar:
+        from rich import console, progress  # slow to import, and most runs draw no bar
 
         bar = progress.Progress(
-            "{task.description}",
+            progress.TextColumn("{task.description}", markup=False),
             progress.BarColumn(),
-            progress.TimeElapsedColumn(),
-            "{task.fields[estimate]}",
             console=console.Console(stderr=True),
             redirect_stdout=False,
         )
-        task = self._stack.enter_context(bar).add_task("", estimate="")
-
-        def draw(now: Progress) -> None:
-            # rich stops the clock of a full bar, and there may be another wheel to come.
-            is_last = now.finished and now.wheel == now.wheels
-            done = now.done if is_last else max(0, min(now.done, now.total - 0.01))
-            bar.update(
-                task,
-                completed=done,
-                total=now.total or 1,
-                description=_counts(now),
-                estimate=_estimate(now),
-            )
-
-        return draw
+        self.enter_context(bar).add_task("", total=None)
+        return bar

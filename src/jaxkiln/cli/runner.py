@@ -3,26 +3,23 @@
 import gc
 import io
 import logging
+import os
 import signal
 import sys
 import traceback
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from typing import NamedTuple
 
-from jaxkiln.cli.usage import drop_output
-from jaxkiln.util.errors import InputError, InterruptError, KilnError, from_os_error
+from jaxkiln.util.errors import InterruptError, KilnError, from_os_error
 from jaxkiln.util.secrets import to_json, without_credentials
 
-Flags = Mapping[str, object]
 
-
-@dataclass(frozen=True)
-class Outcome:
-    """A task's result, for a program and for a person."""
+class Outcome(NamedTuple):
+    """A task's result, as JSON and as text."""
 
     data: Mapping[str, object]
     text: str
-    error: KilnError | None = None  # for a report that is worth printing although it is a failure
+    error: KilnError | None = None  # set if the task failed, but its result is still to be printed
 
 
 class _Messages(logging.Handler):
@@ -31,7 +28,8 @@ class _Messages(logging.Handler):
         _say(prefix + record.getMessage())
 
 
-def run_task(handler: Callable[[Flags], Outcome], flags: Flags) -> None:
+def run_task(body: Callable[[], Outcome], *, as_json: bool = False) -> None:
+    """Print the result of `body`. If it fails, report that and exit with the error's code."""
     logger = logging.getLogger("jaxkiln")
     logger.handlers, logger.propagate = [_Messages()], False
     logger.setLevel(logging.INFO)
@@ -42,11 +40,8 @@ def run_task(handler: Callable[[Flags], Outcome], flags: Flags) -> None:
         if (number := getattr(signal, name, None)) and signal.getsignal(number) == signal.SIG_DFL:
             signal.signal(number, signal.default_int_handler)
 
-    as_json = bool(flags.get("json"))
     try:
-        if flags.get("unsupported_dry"):
-            raise InputError("usage", "This task has no dry run.", remedy="drop --dry.")
-        outcome = handler(flags)
+        outcome = body()
     except (Exception, KeyboardInterrupt) as error:
         sys.exit(fail(_as_kiln_error(error), as_json=as_json))
     gc.freeze()  # spares the exit a tenth of a second of collecting what the imports made
@@ -64,6 +59,11 @@ def fail(error: KilnError, *, as_json: bool) -> int:
     if as_json:
         _show(to_json(error.as_json()))
     return error.exit_code
+
+
+def drop_output() -> None:
+    """Discard stdout after its reader has gone, as `head` does, or Python fails again at exit."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _say(message: str) -> None:

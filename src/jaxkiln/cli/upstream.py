@@ -7,7 +7,7 @@ from pathlib import Path
 from jaxkiln.cli.runner import Outcome, run_task
 from jaxkiln.config import paths, tables
 from jaxkiln.patches.folder import load_series
-from jaxkiln.upstream_check.run import OLDEST, Checked, check_clone
+from jaxkiln.upstream_check.run import OLDEST, CheckedRef, check_clone
 from jaxkiln.util.errors import InputError, StepError
 
 
@@ -17,7 +17,7 @@ def main() -> None:
     parser.add_argument("refs", nargs="*", help=f"by default each release from {OLDEST}, and main")
     given = parser.parse_intermixed_args()
     words = [given.source, *given.refs] if given.source is not None else given.refs
-    run_task(lambda _: _check(*words), {})
+    run_task(lambda: _check(*words))
 
 
 def _check(source: str = "", *refs: str) -> Outcome:
@@ -35,12 +35,12 @@ def _check(source: str = "", *refs: str) -> Outcome:
         summary += f" Not tried, because they need XLA's source: {', '.join(untried)}."
     if not failed:
         return Outcome({}, summary)
-    remedy = "docs/extending.md says what to change for each check."
+    remedy = "jaxkiln must be adapted to that ref; each line above names the check that failed."
     error = StepError("upstream-differs", f"{failed} failed.", remedy=remedy)
     return Outcome({}, f"{summary} {error}", error)
 
 
-def _report(checked: Checked) -> str:
+def _report(checked: CheckedRef) -> str:
     facts = []
     if checkout := checked.checkout:
         if xla := checkout.xla:

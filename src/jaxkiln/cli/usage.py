@@ -1,15 +1,16 @@
-"""Usage errors and closed pipes, under the same contract as the rest."""
+"""A command line that cannot be parsed: bad input, with exit code 2 like any other."""
 
-import os
 import sys
+from collections.abc import Sequence
+from contextlib import suppress
 
+from invoke.collection import Collection
 from invoke.exceptions import ParseError
 from invoke.program import Program
 
-
-def drop_output() -> None:
-    """The reader has gone, as `head` does. Python would fail once more on its way out."""
-    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+from jaxkiln.cli.runner import fail
+from jaxkiln.cli.task import Task
+from jaxkiln.util.errors import InputError
 
 
 def give_usage_errors_their_exit_code() -> None:
@@ -24,11 +25,7 @@ def give_usage_errors_their_exit_code() -> None:
         try:
             parse_tasks(self)
         except ParseError as error:
-            from jaxkiln.cli.runner import fail
-            from jaxkiln.cli.stale_reports import clear_after_usage_error
-            from jaxkiln.util.errors import InputError
-
-            clear_after_usage_error(self.core.unparsed)
+            run_before_hooks(self.collection, self.core.unparsed)
             remedy = (
                 f"`{self.binary} --list` shows the tasks, and `{self.binary} --help TASK` flags."
             )
@@ -36,3 +33,20 @@ def give_usage_errors_their_exit_code() -> None:
             sys.exit(fail(refusal, as_json="--json" in self.argv))
 
     Program.parse_tasks = parse_tasks_or_refuse  # type: ignore[method-assign]
+
+
+def run_before_hooks(tasks: Collection, words: Sequence[str]) -> None:
+    """Retire the earlier results of each task on a refused command line."""
+    import argparse
+
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    for flag in ("--profile", "--reports", "--backend", "--out"):
+        parser.add_argument(flag, nargs="?")
+    known, others = parser.parse_known_args(words)
+    flags = {name: value for name, value in vars(known).items() if value}
+    if "--dry-run" in others:
+        flags["dry_run"] = True
+    for name, task in tasks.tasks.items():
+        if name in others and isinstance(task, Task) and task.before:
+            with suppress(InputError, OSError):  # the usage error is the one to show
+                task.before(flags)

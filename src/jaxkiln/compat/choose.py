@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from jaxkiln.compat.rules import Ground
+from jaxkiln.config.request import Request
 from jaxkiln.model.checkout import Checkout, CudaDefaults
 from jaxkiln.model.findings import Finding
 from jaxkiln.model.kinds import ToolkitKind
 from jaxkiln.model.machine import Cuda, InstalledCuda, InstalledCudnn, Python
-from jaxkiln.model.request import Request
 from jaxkiln.model.table_rows import Nvidia, NvidiaRelease
 from jaxkiln.model.versions import capability_number, like, numbers, resolve, spelling
 from jaxkiln.upstream.checkout import has_hermetic_cuda
@@ -16,13 +16,13 @@ from jaxkiln.upstream.checkout import has_hermetic_cuda
 
 def choose_cuda(request: Request, ground: Ground) -> tuple[Cuda | None, list[Finding]]:
     """Whether the result can be built is for the compatibility rules to say."""
-    if request.cuda is None:
+    if request.gpu.cuda is None:
         return None, []
     nvidia, checkout, lists = ground.nvidia, ground.checkout, ground.lists
     from_source = request.may_compile
     toolkit = _toolkit(request, ground) if from_source else None
     all_defaults = checkout.defaults if checkout and from_source else ()
-    major = numbers(request.cuda)[0]
+    major = numbers(request.gpu.cuda)[0]
     defaults = next((d for d in all_defaults if d.major in (major, None)), CudaDefaults())
 
     def whole(
@@ -33,12 +33,12 @@ def choose_cuda(request: Request, ground: Ground) -> tuple[Cuda | None, list[Fin
         version = resolve(releases, typed, [*filter(None, [default]), *in_order])
         return spelling(releases, version, listed) if toolkit == "hermetic" else version
 
-    version = whole(nvidia.cuda, request.cuda, defaults.cuda, lists.cuda if lists else ())
-    cudnn = request.cudnn or defaults.cudnn
+    version = whole(nvidia.cuda, request.gpu.cuda, defaults.cuda, lists.cuda if lists else ())
+    cudnn = request.gpu.cudnn or defaults.cudnn
     cudnn = cudnn and whole(nvidia.cudnn, cudnn, defaults.cudnn, lists.cudnn if lists else ())
-    findings = resolved_notes(request.cuda, version, request.cudnn, cudnn)
+    findings = resolved_notes(request.gpu.cuda, version, request.gpu.cudnn, cudnn)
     if not from_source:
-        if request.compute:
+        if request.gpu.compute:
             notice = "The published wheels have their own capabilities; `compute` is only checked."
             remedy = "--native=source compiles for it."
             findings.append(Finding("compute-ignored", "warning", notice, remedy))
@@ -79,8 +79,8 @@ def as_installed(
 
 def _toolkit(request: Request, ground: Ground) -> ToolkitKind:
     possible = ground.checkout is None or has_hermetic_cuda(ground.checkout.era)
-    installed = request.cuda_path or request.cudnn_path or ground.has_own_toolkit
-    return request.toolkit or ("hermetic" if possible and not installed else "local")
+    installed = request.gpu.cuda_path or request.gpu.cudnn_path or ground.has_own_toolkit
+    return request.gpu.toolkit or ("hermetic" if possible and not installed else "local")
 
 
 def _narrowed(upstream: tuple[str, ...], targets: Sequence[int]) -> tuple[str, ...]:

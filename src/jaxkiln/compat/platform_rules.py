@@ -5,15 +5,15 @@ from fnmatch import fnmatchcase
 
 from packaging.specifiers import SpecifierSet
 
+from jaxkiln.config.request import Request
 from jaxkiln.model.checkout import Checkout, Feature
 from jaxkiln.model.findings import Finding
 from jaxkiln.model.machine import Cuda, Rocm
-from jaxkiln.model.request import Request
 from jaxkiln.model.table_rows import Limit, TraitCheck
 
 
 def gpu_kind(request: Request) -> str | None:
-    return "cuda" if request.cuda else "rocm" if request.rocm else None
+    return "cuda" if request.gpu.cuda else "rocm" if request.gpu.rocm else None
 
 
 def check_limits(
@@ -56,7 +56,7 @@ def check_traits(
 
 def check_target(platform: str, request: Request, checkout: Checkout) -> Iterator[Finding]:
     """A build on `platform` for the request's other one."""
-    target, problem = request.target_platform, None
+    target, problem = request.tools.target, None
     remedy = f"build on {target} itself."
     crosses = checkout.features & {Feature.CROSS_AARCH64, Feature.CROSS_ARM64}
     if checkout.project != "jax" or request.native != "source":

@@ -46,15 +46,19 @@ def is_private(folder: Path) -> bool:
     return False
 
 
-def make(folder: Path, home: Path) -> None:
-    """With a link, through which Bazel reaches the caches that stay in the home."""
-    with suppress(FileExistsError):
-        folder.mkdir(mode=0o700, parents=True)
-    if not is_private(folder):
+def refuse_if_foreign(folder: Path, home: Path) -> None:
+    if os.path.lexists(folder) and not is_private(folder):
         raise HostError(
             "unsafe-path",
             f"Bazel cannot work in {home}, and {folder}, which stands in, is not yours alone.",
             remedy=f"set {VARIABLE} to a folder of your own that has a plain path.",
         )
+
+
+def make(folder: Path, home: Path) -> None:
+    """Make the folder, with a link through which Bazel reaches the caches in the home."""
+    with suppress(FileExistsError):
+        folder.mkdir(mode=0o700, parents=True)
+    refuse_if_foreign(folder, home)
     with suppress(FileExistsError):
         (folder / HOME_LINK).symlink_to(home)

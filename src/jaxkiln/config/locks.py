@@ -11,10 +11,10 @@ import tomli_w
 
 from jaxkiln.config import paths
 from jaxkiln.config.formats import read_stored
+from jaxkiln.config.request import ProfileRef
 from jaxkiln.model.checkout import XlaPin
 from jaxkiln.model.kinds import CommitId, FileName, ReleaseNumber, Sha256
 from jaxkiln.model.manifest import Archive
-from jaxkiln.model.request import Target
 from jaxkiln.util import limits
 from jaxkiln.util.errors import InputError
 from jaxkiln.util.files import locked, write_atomically
@@ -34,7 +34,7 @@ class Lock:
     version: ReleaseNumber
     xla: XlaPin | None = None
     archive: Archive | None = None
-    profile: Target | None = None
+    profile: ProfileRef | None = None
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ def downloads(profile: str) -> dict[str, str]:
 
 
 def save_pin(profile: str, lock: Lock) -> Path:
-    with locked(paths.home() / "locks"):
+    with locked(paths.home().profile_locks):
         kept = {}
         with suppress(InputError):  # pinning anew is the remedy for a damaged lock
             kept = downloads(profile)
@@ -69,7 +69,7 @@ def save_pin(profile: str, lock: Lock) -> Path:
 
 
 def save_download(profile: str, name: str, sha256: str) -> Path:
-    with locked(paths.home() / "locks"):
+    with locked(paths.home().profile_locks):
         write_lock(target := _target(profile), pinned(profile), downloads(profile) | {name: sha256})
     return target
 

@@ -5,17 +5,19 @@ import os
 import re
 import sys
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
 import platformdirs
 
 from jaxkiln.config import fallback_workdir
-from jaxkiln.model.request import Request
-from jaxkiln.model.workdir import HomeLink, Workdir, suits_bazel
+from jaxkiln.config.request import Request
+from jaxkiln.model.home import Home
+from jaxkiln.model.workdir import Workdir, suits_bazel
 from jaxkiln.util.errors import InputError
-from jaxkiln.util.files import write_atomically
+from jaxkiln.util.files import locked, write_atomically
 from jaxkiln.util.secrets import is_system_path
 from jaxkiln.util.text import composed
 
@@ -24,37 +26,51 @@ _ENCODED = "+"  # no profile's name starts with it
 _HASHED = re.compile(r"local:([0-9a-f]{16})(?:/.*)?")
 
 
-def home() -> Path:
+def home() -> Home:
     chosen = os.environ.get("JAXKILN_HOME") or platformdirs.user_cache_dir("jaxkiln")
     try:
-        return Path(chosen).expanduser().resolve()
+        return Home(Path(chosen).expanduser().resolve())
     except RuntimeError as error:
         problem = f"JAXKILN_HOME is {chosen!r}, which leads to no folder: {error}"
         raise InputError("bad-setting", problem, remedy="set it to an absolute path.") from error
 
 
-def workdir(request: Request, base: Path | None = None) -> Workdir:
-    """`base` is another machine's JAXKILN_HOME."""
-    base, name = base or home(), folder_name(request.profile)
-    work = Workdir(base / "work" / name, request.native, base / "cache", request.project)
-    if base != home() or request.native == "prebuilt" or sys.platform == "win32":
+def workdir(request: Request, other_home: Path | None = None) -> Workdir:
+    """Where the profile's build works. Nothing is made. `other_home` is another machine's."""
+    its_home, name = Home(other_home) if other_home else home(), folder_name(request.profile)
+    work = Workdir(its_home.work / name, request.native, its_home.root, request.project)
+    if its_home != home() or request.native == "prebuilt" or sys.platform == "win32":
         return work
     users_own = (Path(platformdirs.user_cache_dir()), Path(os.environ.get("HOME", "/")))
     work = replace(work, installs_bazel=not all(map(suits_bazel, users_own)))
-    if folder := fallback_workdir.place(base):
-        fallback_workdir.make(folder, base)
-        link = HomeLink(base, folder / fallback_workdir.HOME_LINK)
-        return replace(work, root=folder / "work" / name, home_link=link)
+    if folder := fallback_workdir.place(its_home.root):
+        fallback_workdir.refuse_if_foreign(folder, its_home.root)
+        link = folder / fallback_workdir.HOME_LINK
+        return replace(work, root=Home(folder).work / name, home_link=link)
     return work
 
 
+def make_workdir(request: Request) -> Workdir:
+    """The same, ready to be written to."""
+    work = workdir(request)
+    if work.home_link:
+        fallback_workdir.make(work.home_link.parent, work.home)
+    return work
+
+
+@contextmanager
+def locked_workdir(request: Request, purpose: str) -> Iterator[Workdir]:
+    work = make_workdir(request)
+    with locked(work.root, purpose):
+        yield work
+
+
 def work_folders() -> list[Path]:
-    """Those that hold a folder for each profile."""
-    folder = fallback_workdir.place(home())
-    return [
-        home() / "work",
-        *([folder / "work"] if folder and fallback_workdir.is_private(folder) else []),
-    ]
+    """The folders that hold a folder for each profile: the home's, and any fallback's."""
+    fallback = fallback_workdir.place(home().root)
+    if fallback and fallback_workdir.is_private(fallback):
+        return [home().work, Home(fallback).work]
+    return [home().work]
 
 
 def folder_name(profile: str) -> str:
@@ -69,18 +85,13 @@ def profile_of(root: Path) -> str:
     return root.name
 
 
-def caches() -> Path:
-    return home() / "cache"
+def new_log(name: str) -> Path:
+    return stamped(home().logs, f"{name}.log")
 
 
-def repository_cache() -> Path:
-    """Bazel's cache of downloads."""
-    return Workdir(home(), "source", caches()).repository_cache
-
-
-def stamped(folder: str, name: str) -> Path:
-    """A path under the home folder that no earlier run has used."""
-    return home() / folder / f"{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}-{name}"
+def stamped(folder: Path, name: str) -> Path:
+    """A path in that folder which no earlier run has used."""
+    return folder / f"{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}-{name}"
 
 
 def checkout() -> Path | None:
@@ -121,7 +132,7 @@ def recorded(path: Path | str, *, is_program: bool = False) -> str:
     if is_system_path(text := str(path)):
         return text
     name = hashlib.sha256(os.fsencode(text)).hexdigest()[:16]
-    if not (note := home() / "paths" / name).exists():
+    if not (note := home().local_paths / name).exists():
         write_atomically(note, os.fsencode(text))
     return f"local:{name}/{Path(text).name}" if is_program else f"local:{name}"
 
@@ -131,5 +142,5 @@ def looked_up(text: str | None) -> str | None:
     if not (text and (match := _HASHED.fullmatch(text))):
         return text
     with suppress(OSError):
-        return os.fsdecode((home() / "paths" / match[1]).read_bytes())
+        return os.fsdecode((home().local_paths / match[1]).read_bytes())
     return None

@@ -3,6 +3,7 @@
 import logging
 import re
 import tomllib
+from functools import cache
 from pathlib import Path
 
 from jaxkiln.config import paths
@@ -64,7 +65,10 @@ def _parse(path: Path, text: str) -> dict[str, object]:
     except tomllib.TOMLDecodeError as error:
         # `cuda = 12.4.0` and `cpu = True` are no TOML, but can mean only one thing.
         table = tomllib.loads(_BARE_WORD.sub(r'\1"\2"', text), parse_float=str)
-        log.warning(
-            "%s has a value without its quotes, and is read as if it had them: %s", path, error
-        )
+        _warn_of_bare_word(path, str(error))
     return {key: str(value) if type(value) is int else value for key, value in table.items()}
+
+
+@cache  # a task may read its profile more than once
+def _warn_of_bare_word(path: Path, problem: str) -> None:
+    log.warning("%s has a value without quotes, and is read as if it had them: %s", path, problem)

@@ -5,35 +5,23 @@ from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
+from msgspec import convert
+
 from jaxkiln.config import paths
 from jaxkiln.model.checkout import (
     Checkout,
-    CudaDefaults,
-    Era,
-    Feature,
     HermeticLists,
-    XlaArchive,
-    XlaPin,
 )
-from jaxkiln.model.machine import Os
 from jaxkiln.model.table_rows import (
-    Cap,
-    Capability,
-    Family,
     Installers,
-    JetPack,
-    JetsonModule,
     Jetsons,
-    Limit,
     Manylinux,
     Nvidia,
-    NvidiaRelease,
     Packages,
     Platforms,
     Release,
     Support,
     Tested,
-    TraitCheck,
 )
 
 
@@ -49,99 +37,73 @@ def releases() -> tuple[Release, ...]:
 
 @cache
 def nvidia() -> Nvidia:
-    table = _load("nvidia")
-    cuda, cudnn = (
-        tuple(NvidiaRelease(**_frozen(row)) for row in table[kind]) for kind in ("cuda", "cudnn")
-    )
-    floors = {int(major): version for major, version in table["driver_floors"].items()}
-    capabilities = {r["number"]: Capability(**_frozen(r)) for r in _load("gpus")["capability"]}
-    return Nvidia(cuda, cudnn, floors, table["glibc_clashes"], capabilities)
+    capabilities = {row["number"]: row for row in _load("gpus")["capability"]}
+    return convert({**_load("nvidia"), "capabilities": capabilities}, Nvidia, strict=False)
 
 
 @cache
 def support() -> tuple[Support, ...]:
-    return tuple(Support(**row) for row in _load("jax-cuda")["support"])
+    return convert(_load("jax-cuda")["support"], tuple[Support, ...])
 
 
 @cache
 def hermetic_lists() -> Mapping[str, HermeticLists]:
     """By the commit of XLA or of rules_ml_toolchain."""
     rows = _load("jax-cuda")["hermetic"]
-    return {pin: HermeticLists(**_frozen(row)) for row in rows for pin in row.pop("pins")}
+    return {pin: convert(row, HermeticLists) for row in rows for pin in row["pins"]}
 
 
 @cache
 def installers() -> Installers:
     table = _load("installers")
-    families = tuple(Family(**_frozen(row)) for row in table.pop("family"))
-    return Installers(**_frozen(table), families=families)
+    return convert({**table, "families": table["family"]}, Installers)
 
 
 @cache
 def packages() -> Packages:
     table = _load("packages")
-    caps = tuple(Cap(**row) for row in table.pop("cap"))
-    return Packages(**_frozen(table), caps=caps)
+    return convert({**table, "caps": table["cap"]}, Packages)
 
 
 @cache
 def manylinux() -> tuple[Manylinux, ...]:
-    return tuple(Manylinux(**row) for row in _load("manylinux")["policy"])
+    return convert(_load("manylinux")["policy"], tuple[Manylinux, ...])
 
 
 @cache
 def platforms() -> Platforms:
     table = _load("platforms")
-    return Platforms(
-        {name: Os(**_frozen(row)) for name, row in table["os"].items()},
-        tuple(Limit(**row) for row in table["limit"]),
-        tuple(TraitCheck(**row) for row in table["check"]),
-    )
+    parts = {"systems": table["os"], "limits": table["limit"], "checks": table["check"]}
+    return convert(parts, Platforms)
 
 
 @cache
 def jetsons() -> Jetsons:
     table = _load("jetson")
-    modules = tuple(JetsonModule(**row) for row in table["module"])
-    return Jetsons(modules, tuple(JetPack(**row) for row in table["jetpack"]))
+    return convert({"modules": table["module"], "jetpacks": table["jetpack"]}, Jetsons)
 
 
 @cache
 def tensorflow(system: str | None = None) -> tuple[Tested, ...]:
     """What was tested on that system, or on any."""
     return tuple(
-        Tested(series=release["series"], **_frozen(row))
+        convert({**row, "series": release["series"]}, Tested)
         for release in _load("tensorflow")["release"]
         for name, row in release.items()
         if name != "series" and system in (None, name)
     )
 
 
+@cache
 def _load(name: str) -> dict[str, Any]:
     return tomllib.loads(paths.bundled("configs", "data", f"{name}.toml").read_text("utf-8"))
 
 
-def _frozen(row: dict[str, Any]) -> dict[str, Any]:
-    return {key: tuple(value) if isinstance(value, list) else value for key, value in row.items()}
-
-
 def _checkout(row: dict[str, Any]) -> Checkout:
-    pin = XlaPin(**row["xla"])
-    xla = XlaArchive(pin, "xla" if pin.repository.endswith("/xla") else "org_tensorflow")
-    rules = row.get("cuda_rules") and XlaPin(
-        "google-ml-infra/rules_ml_toolchain", row["cuda_rules"]
-    )
-    return Checkout(
-        version=row["version"],
-        jaxlib_version=row["jaxlib_version"],
-        min_jaxlib=row["min_jaxlib"],
-        era=Era(row["era"]),
-        bazel=row["bazel"],
-        python_min=row["python_min"],
-        pythons=tuple(row.get("pythons", ())),
-        features=frozenset(map(Feature, row["features"])),
-        defaults=tuple(CudaDefaults(**_frozen(entry)) for entry in row["defaults"]),
-        xla=xla,
-        cuda_rules=XlaArchive(rules, "rules_ml_toolchain") if rules else xla,
-        rocm_tag=row.get("rocm_tag"),
-    )
+    """A row names its XLA and its CUDA rules only by their commits."""
+    is_xla = row["xla"]["repository"].endswith("/xla")
+    xla = rules = {"pin": row["xla"], "bazel_name": "xla" if is_xla else "org_tensorflow"}
+    if commit := row.get("cuda_rules"):
+        pin = {"repository": "google-ml-infra/rules_ml_toolchain", "commit": commit}
+        rules = {"pin": pin, "bazel_name": "rules_ml_toolchain"}
+    return convert({**row, "xla": xla, "cuda_rules": rules}, Checkout)

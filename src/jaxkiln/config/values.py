@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Callable
 from pathlib import Path
+from typing import Literal
 from urllib.parse import unquote, urlsplit
 
 _URL = re.compile(r"[a-z][a-z0-9+.-]*://|[\w.-]+@[\w.-]+:|[\w-]+(\.[\w-]+)+:", re.IGNORECASE)
@@ -60,6 +61,21 @@ def _address(value: object) -> str:
     return re.sub(r"^[A-Za-z]+://", lambda scheme: scheme[0].lower(), text(value))
 
 
+def profile_name(value: object) -> str:
+    if not re.fullmatch(r"\w[\w.-]{0,99}", name := unicodedata.normalize("NFC", text(value))):
+        raise ValueError("it must be the name of a file in configs/, without a folder or spaces")
+    return re.sub(r"(?i)\.toml$", "", name)
+
+
+def pypi_or_path(value: object) -> Literal["pypi"] | Path:
+    return "pypi" if text(value).lower() == "pypi" else path(value)
+
+
+def switch_or_text(value: object) -> Literal[True] | str:
+    """For a flag that may be given with or without a value."""
+    return True if value is True else text(value)
+
+
 def source(value: object) -> str:
     location = _address(value)
     if location.startswith("-"):
@@ -112,7 +128,9 @@ def amdgpu_targets(value: object) -> tuple[str, ...]:
 
 
 def driver(value: object) -> str:
-    """The name of a package, or the absolute path of a .run file."""
+    """A package's name or a .run file's absolute path. Empty if the flag has no value."""
+    if value is True:
+        return ""
     name = text(value)
     if name.endswith(".run") and path(name).is_file():
         return str(path(name))
@@ -147,6 +165,12 @@ def store(value: object) -> str:
     if place.startswith("file://"):
         place = unquote(re.sub(r"^file://[^/]*", "", place))
     return endpoint("http", "https")(place).rstrip("/") if "://" in place else str(path(place))
+
+
+def index_folder(value: object) -> Path:
+    if "://" in (place := text(value)) and not place.startswith("file://"):
+        raise ValueError("it must be a folder, which you can then serve or copy to a server")
+    return Path(store(place))
 
 
 def size(value: object) -> int:

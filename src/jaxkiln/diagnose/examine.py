@@ -7,7 +7,6 @@ from pathlib import Path
 from textwrap import indent
 from typing import IO, get_args
 
-from jaxkiln import diagnose
 from jaxkiln.diagnose.matching import Block, Hit, Matcher, blocks, fits
 from jaxkiln.diagnose.reading import read_lines
 from jaxkiln.diagnose.rules import ANY_CAUSE, Phrases, Retry, Rule, load_rules
@@ -164,8 +163,8 @@ def diagnose_log(source: str) -> tuple[Finding, ...]:
         raise InputError("bad-log", "Standard input is closed.", remedy=_REMEDY)
     try:
         if source == "-":
-            return diagnose.examine_stream(sys.stdin.buffer).findings
-        return diagnose.examine(Path(source).expanduser()).findings
+            return examine_stream(sys.stdin.buffer).findings
+        return examine(Path(source).expanduser()).findings
     except (OSError, RuntimeError) as error:  # RuntimeError: a ~user that does not exist
         problem = f"Cannot read the log {source}: {getattr(error, 'strerror', None) or error}."
         raise InputError("bad-log", problem, remedy=_REMEDY) from error

@@ -1,6 +1,5 @@
 """Turning a log in any of its forms into plain lines of UTF-8."""
 
-import codecs
 import gzip
 import io
 import re
@@ -11,6 +10,7 @@ from itertools import chain
 from typing import IO
 
 from jaxkiln.util.secrets import without_credentials
+from jaxkiln.util.text import decode_stream
 
 _QUOTED_WIDTH = 600
 _START_WIDTH = 200
@@ -51,8 +51,8 @@ _BROKEN_OFF = b"\njaxkiln: the compressed log breaks off here\n"
 # Colours and cursor movements, also as a pager or a web page shows them; titles and links.
 _ESCAPES = re.compile(rb"\x1b(?:\[[0-9;:?]{0,40}[ -/]?[@-~]|[\]_][^\x07\x1b\n]{0,999}\x07?|\(B|\\)")
 _SHOWN_ESCAPES = (b"^[[", "\u241b[".encode(), "\ufffd[".encode())
-# As a web page or a word processor leaves them: in UTF-8, and the no-break space in Latin-1.
-_ODD_SPACES = re.compile(rb"\xc2\xa0|\xe2\x80[\x80-\x8a\xaf]|(?<![\x80-\xff])\xa0+")
+# As a web page or a word processor leaves them. A byte that is not UTF-8 may have been one too.
+_ODD_SPACES = re.compile(rb"\xc2\xa0|\xe2\x80[\x80-\x8a\xaf]|\xef\xbf\xbd(?!\[)")
 _CONTROLS = bytes(set(range(32)) - set(b"\t\n\r\x07\x1b"))
 
 
@@ -153,14 +153,8 @@ def _gathered(chunks: Iterable[bytes]) -> Iterator[bytes]:
 
 
 def _as_utf8(chunks: Iterator[bytes]) -> Iterator[bytes]:
-    """Other encodings pass as they are: once NULs are dropped, their ASCII is all a rule needs."""
-    first = next(chunks)
-    if not first.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        yield first.removeprefix(codecs.BOM_UTF8)
-        yield from chunks
-        return
-    for text in codecs.iterdecode(chain([first], chunks), "utf-16", errors="replace"):
-        yield text.encode()
+    """A log in another encoding still has its ASCII, which is all that a rule needs."""
+    return map(str.encode, decode_stream(chunks, errors="replace"))
 
 
 def _cleaned(text: bytes) -> bytes:

@@ -3,16 +3,18 @@
 import shutil
 from contextlib import suppress
 from dataclasses import asdict, dataclass
+from pathlib import Path
 
-from jaxkiln.build.preflight import Preflight
+from jaxkiln.build.facts import Checked
+from jaxkiln.build.preflight import check_for_compiling, preflight
 from jaxkiln.compat import host_rules
 from jaxkiln.config import tables
+from jaxkiln.config.request import Request
 from jaxkiln.host import health, jetson
 from jaxkiln.host.host_file import HostFile, Software
-from jaxkiln.host.probes import probe_for
+from jaxkiln.host.probes import Probe, probe_for
 from jaxkiln.model.findings import Finding, by_severity, errors, finding_text, refusal
 from jaxkiln.model.machine import Compiler, Gpu
-from jaxkiln.model.request import Request
 from jaxkiln.model.versions import dotted
 from jaxkiln.patches import trees
 from jaxkiln.source import revision
@@ -22,7 +24,8 @@ from jaxkiln.util.errors import HostError, KilnError
 @dataclass(frozen=True)
 class Report:
     known: revision.Revision | None
-    build: Preflight
+    build: Checked
+    bazel: Path | None
     host: HostFile
     findings: list[Finding]
     error: KilnError | None
@@ -31,16 +34,16 @@ class Report:
 def examine(request: Request) -> Report:
     probe = probe_for(request, dry_run=False)
     known = revision.look_up(request, trees.series_of(request))
-    build = Preflight(request, known, probe)
-    build.check_for_compiling(offline=True)
-    host = HostFile(_software(request, build), probe.system, probe.resources())
-
-    of_host = [*build.of_host, *health.check_toolkits(host.software.toolkits)]
+    build = preflight(request, known, probe)
+    bazel, of_compiling = check_for_compiling(request, build, probe, offline=True)
+    problems = build.problems + of_compiling
+    host = HostFile(_software(request, build, bazel, probe), probe.system, probe.resources())
+    of_host = [*problems.of_host, *health.check_toolkits(host.software.toolkits)]
     if probe.is_live and not shutil.which("git"):
         of_host.insert(0, Finding("tool-missing", "error", "git is not on PATH.", "install git."))
     if host.system.jetson:
         of_host.append(jetson.describe(host.system, build.jetpack))
-    if request.cuda:
+    if request.gpu.cuda:
         of_host += health.check_gpu(host.system, probe.driver)
         of_host += host_rules.check_gpu_support(probe.driver, tables.nvidia())
     if build.cuda and build.cuda.cudnn:
@@ -51,18 +54,18 @@ def examine(request: Request) -> Report:
     if known is None:
         notice = "That revision is not at hand, so its compiler, Bazel and Python were not checked."
         of_host.append(Finding("revision-unknown", "note", notice, "run `pin` first."))
-    findings = by_severity([*build.of_request, *of_host])
-    return Report(known, build, host, findings, refusal(build.of_request, of_host))
+    findings = by_severity([*problems.of_request, *of_host])
+    return Report(known, build, bazel, host, findings, refusal(problems.of_request, of_host))
 
 
-def _software(request: Request, build: Preflight) -> Software:
+def _software(request: Request, build: Checked, bazel: Path | None, probe: Probe) -> Software:
     """More than this request needs, so that the file serves to plan others."""
-    probe, host, chosen = build.probe, build.host, build.compiler
-    toolkits = tuple(dict.fromkeys([*probe.toolkits(None), *probe.toolkits(request.cuda_path)]))
+    host = build.host
+    toolkits = tuple(dict.fromkeys([*probe.toolkits(None), *probe.toolkits(request.gpu.cuda_path)]))
     beside = [toolkit.path for toolkit in toolkits]
     cudnns = (
         copy
-        for named in dict.fromkeys((None, request.cudnn_path))
+        for named in dict.fromkeys((None, request.gpu.cudnn_path))
         for copy in probe.cudnns(named, beside, None)
     )
     own = probe.own_settings(request)
@@ -83,11 +86,11 @@ def _software(request: Request, build: Preflight) -> Software:
         gpus=probe.driver.gpus,
         toolkits=toolkits,
         cudnn=tuple(dict.fromkeys(cudnns)),
-        rocm=probe.rocm(request.rocm, request.rocm_path),
-        compiler=chosen if chosen and chosen.version != "unknown" else None,
+        rocm=probe.rocm(request.gpu.rocm, request.gpu.rocm_path),
+        compiler=build.compiler if build.has_compiler else None,
         compilers=tuple(compilers),
-        bazel=build.bazel,
-        bazel_version=build.checkout.bazel if build.checkout and build.bazel else None,
+        bazel=bazel,
+        bazel_version=build.checkout.bazel if build.checkout and bazel else None,
         bazelrc=own.shown,
         key_inputs=dict(own.inputs),
         cpu=probe.cpu(),
@@ -122,7 +125,7 @@ def text(report: Report) -> str:
         "cuDNN": [f"{copy.version or 'some version'} in {copy.path}" for copy in software.cudnn],
         "ROCm": [rocm and " ".join([f"{rocm.version} in {rocm.path}", *rocm.gpus])],
         "compiler": [compiler and f"{compiler.family} {compiler.version}, {compiler.path}"],
-        "Bazel": [checkout and build.bazel and f"{checkout.bazel}, {build.bazel}"],
+        "Bazel": [checkout and report.bazel and f"{checkout.bazel}, {report.bazel}"],
         "Python": [f"{build.host.python.version}, {build.host.python.executable}"],
         "memory": [f"{has.available_gib:.1f} of {has.memory_gib:.1f} GiB available{limit}"],
         "swap": [f"{has.swap_gib:.1f} GiB free"],

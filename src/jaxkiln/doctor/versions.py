@@ -1,13 +1,13 @@
 """versions: the valid combinations of JAX, CUDA and cuDNN."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from itertools import groupby
 
 from jaxkiln.compat.combinations import Combination, capabilities_of, combinations
 from jaxkiln.compat.rules import Ground
 from jaxkiln.config import tables
-from jaxkiln.model.request import Request
+from jaxkiln.config.request import Request
 from jaxkiln.model.versions import capability_number, dotted, numbers
 from jaxkiln.source import pinning, revision
 
@@ -38,6 +38,26 @@ def list_versions(request: Request, gpu: str | None, *, every_release: bool) -> 
         releases += [(release.checkout.version, found)] if found else []
     own = combinations(replace(ground, checkout=known.checkout, lists=known.lists))
     return Listing(known, gpus, own, releases)
+
+
+def data(listing: Listing) -> dict[str, object]:
+    checkout, lists = listing.known.checkout, listing.known.lists
+    return {
+        "commit": listing.known.commit,
+        "version": checkout.version,
+        "era": checkout.era,
+        "bazel": checkout.bazel,
+        "python_min": checkout.python_min,
+        "pythons": checkout.pythons,
+        "gpu": listing.gpus,
+        "exact": bool(lists and lists.exact),
+        **ranges(listing.combinations),
+        "combinations": [asdict(combination) for combination in listing.combinations],
+        "releases": [
+            {"version": version, **ranges(combinations)}
+            for version, combinations in listing.releases
+        ],
+    }
 
 
 def ranges(combinations: Sequence[Combination]) -> dict[str, list[str]]:

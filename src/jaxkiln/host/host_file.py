@@ -1,10 +1,12 @@
 """A machine as `doctor --json` describes it, and as --host reads it back."""
 
 import json
+import re
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from jaxkiln.config.formats import read_stored
+from jaxkiln.model.kinds import ToolVersion
 from jaxkiln.model.machine import (
     Compiler,
     Gpu,
@@ -31,7 +33,7 @@ class Software:
     python_folder: Path | None = None
     fallback_folders: tuple[str, ...] = ()
     library_folders: tuple[str, ...] = ()
-    driver: str | None = None
+    driver: ToolVersion | None = None
     gpus: tuple[Gpu, ...] = ()
     toolkits: tuple[InstalledCuda, ...] = ()
     cudnn: tuple[InstalledCudnn, ...] = ()
@@ -46,6 +48,12 @@ class Software:
     python: Python
     pythons: tuple[Python, ...] = ()
     traits: dict[str, str | bool | None] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        """These go into a plan's commands, and the file may have been edited."""
+        for name, path in (("home", self.home), ("python", self.python.executable)):
+            if path and not re.match(r"/|[A-Za-z]:/", path.as_posix()):
+                raise ValueError(f"`{name}` has {path.as_posix()!r}, which is not an absolute path")
 
 
 @dataclass(frozen=True)
@@ -67,5 +75,5 @@ def read_host_file(path: Path) -> HostFile:
         parts = dict.fromkeys(("software", "system", "resources"), data["host"])
         return {"format": data.get("format"), **parts}
 
-    remedy = "make it on that machine with `doctor --json > FILE`."
+    remedy = "correct it, or make it on that machine with `doctor --json > FILE`."
     return read_stored(path, HostFile, parse, HOST_FORMAT, "bad-host-file", remedy)

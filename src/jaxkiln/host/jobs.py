@@ -83,4 +83,4 @@ def remember(has: Resources, tuning: Tuning) -> None:
 def _file(has: Resources) -> Path:
     """By its size rather than its name, which changes with each container."""
     machine = [platform.machine(), has.cores, round(has.limit_gib or has.memory_gib)]
-    return paths.caches() / "tuning" / f"{digest(machine)[:16]}.json"
+    return paths.home().tuning / f"{digest(machine)[:16]}.json"

@@ -10,6 +10,7 @@ from typing import Protocol
 from jaxkiln.bazel import binary
 from jaxkiln.bazel.user_rc import user_rc_text
 from jaxkiln.config import paths, tables
+from jaxkiln.config.request import Request
 from jaxkiln.host import compiler, gpu, jetson, machine, python, receipts, toolkits
 from jaxkiln.host.host_file import HostFile, read_host_file
 from jaxkiln.host.machine import describe_cpu
@@ -27,7 +28,6 @@ from jaxkiln.model.machine import (
     Resources,
     System,
 )
-from jaxkiln.model.request import Request
 from jaxkiln.upstream import native
 from jaxkiln.upstream.bazelrc import rc_options
 from jaxkiln.upstream.user_settings import INPUT_NAMES, OwnSettings, own_settings
@@ -63,7 +63,7 @@ class Live:
     is_live = True
 
     def __init__(self) -> None:
-        self.host, self.home, self.system = machine.probe_host(), paths.home(), read_system()
+        self.host, self.home, self.system = machine.probe_host(), paths.home().root, read_system()
 
     @cached_property
     def driver(self) -> Driver:
@@ -107,11 +107,11 @@ class Live:
 
     def bazel(self, version: str | None, request: Request, *, offline: bool) -> Path | None:
         spare = request.bundle.bazel if request.bundle else None
-        return binary.find_bazel(version, request.bazel, offline=offline, spare=spare)
+        return binary.find_bazel(version, request.tools.bazel, offline=offline, spare=spare)
 
     def own_settings(self, request: Request) -> OwnSettings:
-        text = user_rc_text(paths.workdir(request).source, request.bazel_startup_options)
-        return own_settings(rc_options(text), request.bazel_options, os.environ)
+        text = user_rc_text(paths.workdir(request).source, request.tools.bazel_startup_options)
+        return own_settings(rc_options(text), request.tools.bazel_options, os.environ)
 
     def cpu(self) -> str:
         return native.digest(describe_cpu())
@@ -172,8 +172,8 @@ class Recorded:
         return wanted.executable or found.executable or Path(f"python{wanted.version}")
 
     def bazel(self, version: str | None, request: Request, *, offline: bool) -> Path | None:
-        if request.bazel:
-            return Path(request.bazel)
+        if request.tools.bazel:
+            return Path(request.tools.bazel)
         return self._has.bazel if version in (None, self._has.bazel_version) else None
 
     def own_settings(self, request: Request) -> OwnSettings:
@@ -205,17 +205,17 @@ def probe_for(request: Request, *, dry_run: bool) -> Probe:
     if request.host:
         return Recorded(_read(request.host))
     live = Live()
-    if dry_run and request.meant_for:
-        lacks_rocm = request.rocm and not (request.rocm_path or live.rocm(None, None))
+    if dry_run and request.profile_host:
+        lacks_rocm = request.gpu.rocm and not (request.gpu.rocm_path or live.rocm(None, None))
         if lacks_rocm or check_kind(request, live):
-            return Recorded(_read(request.meant_for))
+            return Recorded(_read(request.profile_host))
     return live
 
 
 def check_kind(request: Request, probe: Probe) -> list[Finding]:
-    if request.meant_for is None or request.host:
+    if request.profile_host is None or request.host:
         return []
-    wanted, actual = _kind(Recorded(_read(request.meant_for))), _kind(probe)
+    wanted, actual = _kind(Recorded(_read(request.profile_host))), _kind(probe)
     if wanted in (actual, probe.host.os.title):
         return []
     problem = f"The profile {request.profile} is for {wanted}, and this is {actual}."

@@ -98,4 +98,4 @@ def exclusive() -> Iterator[None]:
 
 
 def _file() -> Path:
-    return paths.home() / "installed.json"
+    return paths.home().install_record

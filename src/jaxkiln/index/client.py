@@ -106,7 +106,7 @@ class Index:
     def _folder(self) -> Path:
         # Two indexes may serve different files under one name.
         places = " ".join(map(without_logins, (*self.settings.indexes, *self.settings.find_links)))
-        return paths.home() / "downloads" / hashlib.sha256(places.encode()).hexdigest()[:12]
+        return paths.home().downloads / hashlib.sha256(places.encode()).hexdigest()[:12]
 
     def _may_fail(self, index: str, error: HostError) -> bool:
         """PyPI may, and an extra index on S3 answers 403 for a project that it lacks."""

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from jaxkiln.config.request import Request
 from jaxkiln.index import tool_settings
 from jaxkiln.index.tool_settings import UvIndex, UvTable
-from jaxkiln.model.request import Request
 from jaxkiln.util.errors import InputError
 from jaxkiln.util.http import local_path
 from jaxkiln.util.secrets import ENCODE_REMEDY, is_well_formed, without_credentials

@@ -5,6 +5,7 @@ The tools cannot be asked: `pip config list` takes half as long as a repeated bu
 """
 
 import configparser
+import locale
 import os
 import re
 import sys
@@ -19,6 +20,7 @@ import platformdirs
 
 from jaxkiln.util.errors import InputError
 from jaxkiln.util.http import local_path
+from jaxkiln.util.text import decoded
 
 
 class UvIndex(msgspec.Struct):
@@ -64,10 +66,12 @@ def pip_files() -> dict[str, str]:
     for file in _pip_paths():
         parser = configparser.RawConfigParser(strict=False)
         try:
-            try:
-                parser.read(file, encoding="utf-8-sig")
-            except UnicodeError:
-                parser.read(file, encoding="locale")  # as pip writes it: on Windows, the code page
+            # pip writes it in the locale's encoding, which on Windows is a code page.
+            parser.read_string(
+                decoded(file.read_bytes(), encoding=locale.getpreferredencoding(False))
+            )
+        except OSError:  # pip passes over a file that it cannot open
+            continue
         except (configparser.Error, UnicodeError):
             raise _unreadable(file) from None
         for name in filter(parser.has_section, sections):

@@ -83,7 +83,7 @@ class Fetched:
 
 
 def folder() -> Path:
-    return paths.home() / "downloads" / "nvidia"
+    return paths.home().nvidia_downloads
 
 
 def place(remote: Remote) -> Path:

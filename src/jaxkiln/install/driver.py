@@ -10,11 +10,10 @@ from jaxkiln.host.receipts import Ledger, Receipt
 from jaxkiln.install import packages
 from jaxkiln.install.fetch import Fetcher
 from jaxkiln.install.local_repositories import Packaged
-from jaxkiln.install.releases import Item
+from jaxkiln.install.releases import InstallRequest, Item
 from jaxkiln.install.target import Step
 from jaxkiln.model.findings import Finding
 from jaxkiln.model.machine import System
-from jaxkiln.model.request import Order
 from jaxkiln.model.versions import like, numbers
 
 _LAST_BRANCH_BEFORE_TURING = 580
@@ -22,7 +21,7 @@ _OR_RUNFILE = "or download the driver's .run file and pass --driver=FILE."
 
 
 def check_driver_order(
-    order: Order, fetcher: Fetcher, system: System
+    order: InstallRequest, fetcher: Fetcher, system: System
 ) -> tuple[list[Finding], list[Finding]]:
     """What is wrong with the order itself, and what is wrong with it on this host."""
 

@@ -8,6 +8,7 @@ from jaxkiln.host.system import is_jetson, os_release, read_system
 from jaxkiln.install import cache, releases
 from jaxkiln.install.cache import Fetched
 from jaxkiln.install.releases import (
+    InstallRequest,
     Item,
     Platform,
     Remote,
@@ -17,7 +18,6 @@ from jaxkiln.install.releases import (
 )
 from jaxkiln.model.findings import Finding, refusal
 from jaxkiln.model.machine import System
-from jaxkiln.model.request import Order
 from jaxkiln.util.download import OnProgress
 from jaxkiln.util.errors import HostError, StepError
 from jaxkiln.util.files import locked, require_space
@@ -34,7 +34,7 @@ def target_system(root: Path | None) -> System:
 
 @dataclass
 class Fetcher:
-    order: Order
+    order: InstallRequest
     platform: Platform
     items: list[Item]
     findings: list[Finding]
@@ -42,7 +42,7 @@ class Fetcher:
     files: list[Fetched] = field(default_factory=list)
 
     @classmethod
-    def for_order(cls, order: Order, system: System) -> "Fetcher":
+    def for_order(cls, order: InstallRequest, system: System) -> "Fetcher":
         items, findings = choose_items(order, tables.nvidia())
         if error := refusal(findings):
             raise error
@@ -80,7 +80,7 @@ class Fetcher:
 
     @property
     def _base(self) -> str:
-        return releases.base_url(tables.installers(), self.order.request.mirror)
+        return releases.base_url(tables.installers(), self.order.request.installers.mirror)
 
     def _repository(self, item: Item) -> Path:
         remote, profile = (

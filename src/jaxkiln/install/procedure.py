@@ -4,9 +4,9 @@ import logging
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from jaxkiln import diagnose
 from jaxkiln.compat.host_rules import cudnn_serves
 from jaxkiln.config import paths
+from jaxkiln.diagnose import examine
 from jaxkiln.install.apt import Apt
 from jaxkiln.install.dnf import Dnf
 from jaxkiln.install.releases import Item
@@ -41,12 +41,12 @@ class Procedure:
 
 
 def open_target(root: Path | None, task: str) -> Target:
-    log_file = paths.stamped("logs", f"{task}.log")
+    log_file = paths.new_log(task)
 
     def explain(summary: str, start: int) -> KilnError:
         remedy = f"correct what the log reports, then run `{task}` again; it carries on."
         cause = f"{task}-failed"
-        return diagnose.explain(log_file, summary=summary, cause=cause, remedy=remedy, start=start)
+        return examine.explain(log_file, summary=summary, cause=cause, remedy=remedy, start=start)
 
     return Target(root or Path("/"), log_file, explain)
 

@@ -9,14 +9,14 @@ from jaxkiln.host.receipts import Ledger, Receipt, read_receipts
 from jaxkiln.install import redist
 from jaxkiln.install.packages import removable
 from jaxkiln.install.procedure import Procedure, manager_for, open_target
+from jaxkiln.install.releases import InstallRequest
 from jaxkiln.install.target import Manager, Step
 from jaxkiln.model.findings import Finding
-from jaxkiln.model.request import Order
 from jaxkiln.model.versions import find_release, starts_with
 from jaxkiln.util.errors import StepError
 
 
-def plan_purge(order: Order) -> Procedure:
+def plan_purge(order: InstallRequest) -> Procedure:
     procedure = Procedure(open_target(order.root, "purge"), [])
     chosen, target = [r for r in read_receipts() if _is_meant(r, order)], procedure.target
     for receipt in (r for r in chosen if r.folder):
@@ -40,17 +40,17 @@ def plan_purge(order: Order) -> Procedure:
     return procedure
 
 
-def _is_meant(receipt: Receipt, order: Order) -> bool:
+def _is_meant(receipt: Receipt, order: InstallRequest) -> bool:
     """With no version and no --driver, all that was installed in that place is meant."""
     request = order.request
     is_here = receipt.root == str(order.root or "/") or (order.root is None and receipt.folder)
-    if not is_here or request.method not in (None, receipt.method):
+    if not is_here or request.installers.method not in (None, receipt.method):
         return False
     if receipt.product == "driver":
         return order.driver is not None or not order.named
     if not order.named:
         return order.driver is None
-    typed = request.cuda if receipt.product == "cuda" else request.cudnn
+    typed = request.gpu.cuda if receipt.product == "cuda" else request.gpu.cudnn
     if receipt.product not in order.named or typed is None:
         return False
     release = find_release(getattr(tables.nvidia(), receipt.product), typed)

@@ -4,16 +4,17 @@ import json
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Literal
 from urllib.parse import urlsplit
 
 from jaxkiln.compat.choose import resolved_notes
 from jaxkiln.compat.combinations import check_versions
 from jaxkiln.compat.rules import Ground
+from jaxkiln.config.request import Request
 from jaxkiln.model.findings import Finding
 from jaxkiln.model.kinds import Method
 from jaxkiln.model.machine import Cuda, System
-from jaxkiln.model.request import Order
 from jaxkiln.model.table_rows import Family, Installers, Nvidia, NvidiaRelease
 from jaxkiln.model.versions import find_release, numbers, resolve, series_of
 from jaxkiln.util.errors import HostError, InputError, StepError
@@ -21,6 +22,17 @@ from jaxkiln.util.errors import HostError, InputError, StepError
 WSL = "wsl-ubuntu"
 _FIRST_WITHOUT_DRIVER = (13, 4)
 _ANY_DRIVER = "DRIVER"
+
+
+@dataclass(frozen=True)
+class InstallRequest:
+    """What `fetch`, `install` or `purge` is asked to do."""
+
+    request: Request
+    named: tuple[Literal["cuda", "cudnn"], ...]  # the versions given by a flag or a variable
+    machine: str | None = None
+    root: Path | None = None
+    driver: str | None = None  # a package, a .run file, or "" to have a package chosen
 
 
 @dataclass(frozen=True)
@@ -48,19 +60,19 @@ class Platform:
     jetson: bool = False
 
 
-def choose_items(order: Order, nvidia: Nvidia) -> tuple[list[Item], list[Finding]]:
+def choose_items(order: InstallRequest, nvidia: Nvidia) -> tuple[list[Item], list[Finding]]:
     """The versions that were named, or if none was, the profile's."""
     request = order.request
-    if request.cuda is None:
+    if request.gpu.cuda is None:
         problem = f"The profile {request.profile} has no CUDA."
         raise InputError("bad-setting", problem, remedy="name a version, such as --cuda=12.4.0.")
     wanted = order.named or ("cuda", "cudnn")
-    typed = request.cudnn if "cudnn" in wanted else None
-    cuda = resolve(nvidia.cuda, request.cuda)
+    typed = request.gpu.cudnn if "cudnn" in wanted else None
+    cuda = resolve(nvidia.cuda, request.gpu.cuda)
     major = numbers(cuda)[0]
     for_major = [r.version for r in reversed(nvidia.cudnn) if major in r.cuda_majors]
     cudnn = typed and resolve(nvidia.cudnn, typed, for_major if "." not in typed else ())
-    findings = resolved_notes(request.cuda if "cuda" in wanted else None, cuda, typed, cudnn)
+    findings = resolved_notes(request.gpu.cuda if "cuda" in wanted else None, cuda, typed, cudnn)
     findings += check_versions(Cuda(cuda, cudnn), Ground(nvidia))
     items = [Item("cuda", cuda, major, find_release(nvidia.cuda, cuda))] * ("cuda" in wanted)
     if cudnn:
@@ -69,15 +81,15 @@ def choose_items(order: Order, nvidia: Nvidia) -> tuple[list[Item], list[Finding
     return items, findings
 
 
-def choose_platform(order: Order, system: System, installers: Installers) -> Platform:
+def choose_platform(order: InstallRequest, system: System, installers: Installers) -> Platform:
     """`system` describes the machine or chroot, and counts for what the order leaves open."""
     request, machine = order.request, order.machine or system.machine
     machine = {"amd64": "x86_64", "arm64": "aarch64"}.get(machine, machine)
-    is_here = request.distro is None and order.machine is None
+    is_here = request.installers.distro is None and order.machine is None
     jetson = system.jetson and machine == "aarch64"
-    if request.method == "redist":
+    if request.installers.method == "redist":
         return Platform("redist", "", machine, jetson=jetson)
-    distro = request.distro or distro_of(system.os_release, installers)
+    distro = request.installers.distro or distro_of(system.os_release, installers)
     if distro is None:
         name = system.os_release.get("PRETTY_NAME", "this system")
         raise HostError(
@@ -90,8 +102,10 @@ def choose_platform(order: Order, system: System, installers: Installers) -> Pla
         own = distro_of(system.os_release, installers) or ""
         distro = own if own.startswith("ubuntu") else "ubuntu2204"
     family = family_of(distro, installers)
-    if request.method not in (None, family.method):
-        problem = f"{distro} takes .{family.method} files, not --method={request.method}."
+    if request.installers.method not in (None, family.method):
+        problem = (
+            f"{distro} takes .{family.method} files, not --method={request.installers.method}."
+        )
         raise InputError("bad-setting", problem, remedy="drop --method, or name another --distro.")
     return Platform(family.method, distro, machine, wsl, jetson)
 

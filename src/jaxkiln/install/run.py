@@ -17,19 +17,18 @@ from jaxkiln.install.procedure import (
     open_target,
     require_nvcc,
 )
-from jaxkiln.install.releases import Item, distro_of
+from jaxkiln.install.releases import InstallRequest, Item, distro_of
 from jaxkiln.install.target import Step
 from jaxkiln.model.findings import Finding, refusal
-from jaxkiln.model.request import Order
 from jaxkiln.util.errors import InputError
 from jaxkiln.util.files import require_space
 
 _UNPACKED_PER_BYTE = 3  # an estimate
 
 
-def plan_install(order: Order, *, dry_run: bool) -> tuple[Procedure, Fetcher]:
+def plan_install(order: InstallRequest, *, dry_run: bool) -> tuple[Procedure, Fetcher]:
     """Nothing is changed or downloaded until the procedure is carried out."""
-    in_folder = order.request.method == "redist"
+    in_folder = order.request.installers.method == "redist"
     chroot = None if in_folder or order.root == Path("/") else order.root
     if chroot and not (chroot / "etc").is_dir() and not dry_run:
         remedy = (
@@ -43,7 +42,7 @@ def plan_install(order: Order, *, dry_run: bool) -> tuple[Procedure, Fetcher]:
     procedure = Procedure(open_target(chroot, "install"), fetcher.findings)
     if in_folder:
         for item in fetcher.items:
-            _assemble(procedure, fetcher, item, order.root or paths.home() / "toolkits")
+            _assemble(procedure, fetcher, item, order.root or paths.home().toolkits)
         return procedure, fetcher
 
     if error := missing_manager(fetcher.platform.method, procedure.target):

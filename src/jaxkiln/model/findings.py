@@ -21,6 +21,35 @@ class Finding:
         return cls(error.cause, "error", error.message, error.remedy)
 
 
+@dataclass(frozen=True)
+class Problems:
+    """The findings of a check: those that no change to the host would fix, and the host's own."""
+
+    of_request: tuple[Finding, ...] = ()
+    of_host: tuple[Finding, ...] = ()
+
+    @classmethod
+    def in_request(cls, *findings: Finding) -> "Problems":
+        return cls(of_request=findings)
+
+    @classmethod
+    def in_host(cls, *findings: Finding) -> "Problems":
+        return cls(of_host=findings)
+
+    def __add__(self, other: "Problems") -> "Problems":
+        return Problems(self.of_request + other.of_request, self.of_host + other.of_host)
+
+    @property
+    def all(self) -> tuple[Finding, ...]:
+        return self.of_request + self.of_host
+
+    def raise_errors(self, *, of_host: bool = True) -> None:
+        """Raise one error that names them all. Without `of_host`, the host's alone do not raise."""
+        error = refusal(self.of_request, self.of_host)
+        if error and (of_host or errors(self.of_request)):
+            raise error
+
+
 def by_severity(findings: Sequence[Finding]) -> list[Finding]:
     return sorted(findings, key=lambda finding: _ORDER.index(finding.severity))
 

@@ -12,6 +12,8 @@ Native = Literal["source", "prebuilt", "partial"]
 ToolkitKind = Literal["hermetic", "local"]
 Method = Literal["deb", "rpm", "redist"]
 Origin = Literal["built", "cached", "prebuilt", "partial"]
+# Why a smoke check or a workload failed, where benchmarks/smoke.py can tell.
+Fault = Literal["wrong-device", "wrong-value", "python-error"]
 TITLES = {"jax": "JAX", "xla": "XLA", "tensorflow": "TensorFlow"}
 
 _DESCRIPTIONS: dict[str, str] = {}
@@ -35,6 +37,11 @@ Sha256 = Annotated[str, _shaped(r"[0-9a-f]{64}", "a sha256")]
 FileName = Annotated[str, _shaped(r"\w[\w.+!-]*", "a plain file name")]
 ReleaseNumber = Annotated[str, _shaped(r"\d+(\.\d+)*", "a version number")]
 PythonVersion = Annotated[str, _shaped(r"3\.\d+(-ft)?", "a Python version")]
+AnyPythonVersion = Annotated[str, _shaped(r"[23]\.[0-9]{1,2}(-ft)?", "a version such as 3.12")]
+ToolVersion = Annotated[str, _shaped(r"[0-9]{1,9}(\.[0-9]{1,9})*", "a version number")]
+AmdTarget = Annotated[str, _shaped(r"gfx[0-9a-f]{3,4}", "a target such as gfx90a")]
+Count = Annotated[int, Meta(ge=0, le=10**15)]
+Gib = Annotated[float, Meta(ge=0, le=1e15)]
 RelativePath = Annotated[
     str, _shaped(rf"(?![A-Za-z]:){_PART}(?:/{_PART})*", "a path that stays in its folder")
 ]

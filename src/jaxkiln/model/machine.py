@@ -7,7 +7,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from jaxkiln.model.findings import Finding
-from jaxkiln.model.kinds import CompilerFamily, ToolkitKind
+from jaxkiln.model.kinds import (
+    AmdTarget,
+    AnyPythonVersion,
+    CompilerFamily,
+    Count,
+    Gib,
+    ToolkitKind,
+    ToolVersion,
+)
 
 
 @dataclass(frozen=True)
@@ -34,7 +42,7 @@ class Driver:
 @dataclass(frozen=True)
 class InstalledCuda:
     path: Path
-    nvcc: str  # such as 12.4.99: the last part is a build number, not CUDA's own
+    nvcc: ToolVersion  # such as 12.4.99: the last part is a build number, not CUDA's own
     on_path: bool
 
     @property
@@ -45,7 +53,7 @@ class InstalledCuda:
 @dataclass(frozen=True)
 class InstalledCudnn:
     path: Path
-    version: str | None
+    version: ToolVersion | None
     has_headers: bool
     loaded_first: bool = False  # on LD_LIBRARY_PATH, which outranks NVIDIA's Python packages
 
@@ -53,8 +61,8 @@ class InstalledCudnn:
 @dataclass(frozen=True)
 class InstalledRocm:
     path: Path
-    version: str
-    gpus: tuple[str, ...]  # such as gfx90a
+    version: ToolVersion
+    gpus: tuple[AmdTarget, ...]
 
 
 @dataclass(frozen=True)
@@ -77,13 +85,13 @@ class System:
 
 @dataclass(frozen=True)
 class Resources:
-    cores: int
-    memory_gib: float
-    available_gib: float  # within the container's limit
-    limit_gib: float | None
-    swap_gib: float  # free, and on a disk
-    disk_free_gib: float
-    zram_gib: float = 0
+    cores: Count
+    memory_gib: Gib
+    available_gib: Gib  # within the container's limit
+    limit_gib: Gib | None
+    swap_gib: Gib  # free, and on a disk
+    disk_free_gib: Gib
+    zram_gib: Gib = 0
     roomier_disk: str | None = None  # looked for only if ours is short of space
 
 
@@ -119,7 +127,7 @@ class Os:
 class Python:
     """The Python that the wheels are for. `version` is like 3.12, or 3.13-ft if free-threaded."""
 
-    version: str
+    version: AnyPythonVersion
     executable: Path | None = None
 
     @property

@@ -23,7 +23,7 @@ MANIFEST_FORMAT = 1
 
 
 @dataclass(frozen=True, kw_only=True)
-class Flags:
+class RecordedFlags:
     """What a rebuild must be told, beyond the manifest's other fields. Secrets are masked."""
 
     native: Native
@@ -34,6 +34,7 @@ class Flags:
     xla_commit: CommitId | None = None
     xla_source: str | None = None
     bazelrc: tuple[str, ...] = ()  # from the user's own files; only for the record
+    settings: dict[str, str] = field(default_factory=dict)  # those that the key holds as given
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -135,7 +136,7 @@ class Manifest:
     rocm: Rocm | None = None
     created: str | None = None
     native_inputs: dict[str, str] = field(default_factory=dict)  # of which the key is the hash
-    flags: Flags | None = None
+    flags: RecordedFlags
     toolchain: Tools | None = None
     host: Builder | None = None
     steps: tuple[Timed, ...] = ()
@@ -150,14 +151,13 @@ def for_publishing(manifest: Manifest) -> Manifest:
     An earlier release may have written this one, with all of those in it.
     """
     flags, tools, rocm = manifest.flags, manifest.toolchain, manifest.rocm
-    if flags:
-        flags = replace(
-            flags,
-            bazel_options=tuple(map(masked, flags.bazel_options)),
-            bazel_startup_options=tuple(map(masked, flags.bazel_startup_options)),
-            xla_source=public_source(flags.xla_source),
-            bazelrc=(),
-        )
+    flags = replace(
+        flags,
+        bazel_options=tuple(map(masked, flags.bazel_options)),
+        bazel_startup_options=tuple(map(masked, flags.bazel_startup_options)),
+        xla_source=public_source(flags.xla_source),
+        bazelrc=(),
+    )
     return replace(
         manifest,
         series=None,

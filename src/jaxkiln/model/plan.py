@@ -28,6 +28,7 @@ class Toolchain:
     toolkit: LocalToolkit | None = None
     heap_mib: int | None = None  # for Bazel's server, if its default will not do
     remote_cache: str | None = None
+    sets_output_user_root: bool = False  # whether `bazel` is a wrapper that does
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,9 @@ class Compile:
     shutdown: Command
     rehearsal: Command
     first: tuple[tuple[Project, str], ...]
+    # What runs before `build` to check the XLA override and to compile `first`. Words in <angle
+    # brackets> stand for what only the rehearsal or a query can tell.
+    first_commands: tuple[Command, ...]
     private: tuple[str, ...] = field(repr=False)  # options with credentials, for an rc file
     xla_tree: Path | None = None  # which Bazel is to use in place of the pinned XLA
     is_partial: bool = False  # `build` is not run: Bazel is asked for the reached libraries alone

@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from jaxkiln.model.home import Home
 from jaxkiln.model.kinds import MainProject, Native, Project
 
 
@@ -14,26 +15,20 @@ def suits_bazel(path: Path) -> bool:
 
 
 @dataclass(frozen=True)
-class HomeLink:
-    home: Path
-    link: Path  # to it, with a path that suits Bazel
-
-
-@dataclass(frozen=True)
 class Workdir:
     root: Path
     native: Native
-    caches: Path  # shared by all profiles
+    home: Path  # JAXKILN_HOME
     project: MainProject = "jax"
     output_root: Path | None = None  # for Bazel's output base, if not in `root`
     script_suffix: str = ""
-    home_link: HomeLink | None = None  # if `root` had to go outside the home
+    home_link: Path | None = None  # to the home, by a path that suits Bazel; only in a fallback
     installs_bazel: bool = False  # whether Bazel cannot run from the user's own cache folder
 
     def for_bazel(self, path: Path) -> Path:
         """The name by which Bazel is to reach something in the home."""
-        if (way := self.home_link) and path.is_relative_to(way.home):
-            return way.link / path.relative_to(way.home)
+        if self.home_link and path.is_relative_to(self.home):
+            return self.home_link / path.relative_to(self.home)
         return path
 
     @property
@@ -67,11 +62,11 @@ class Workdir:
 
     @property
     def disk_cache(self) -> Path:
-        return self.caches / "actions"
+        return Home(self.home).bazel_actions
 
     @property
     def repository_cache(self) -> Path:
-        return self.caches / "repository"
+        return Home(self.home).bazel_downloads
 
     @property
     def build_python(self) -> Path:

@@ -13,6 +13,7 @@ from jaxkiln.util.text import markdown_escape, markdown_table
 
 NIGHT_FORMAT = 1
 Status = Literal["passed", "failed", "skipped", "not-run"]
+RECORD, PAGE = "nightly.json", "nightly.md"  # in the reports folder
 
 
 @dataclass(frozen=True)

@@ -4,31 +4,36 @@ import logging
 import time
 from collections.abc import Callable, Collection
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
 from jaxkiln.audit import run
 from jaxkiln.bazel.watch import Progress
+from jaxkiln.bench.reports import write_run
 from jaxkiln.bench.run import BenchRequest, Measured, benchmark, check_names
 from jaxkiln.build.run import build
 from jaxkiln.config import paths
 from jaxkiln.config.formats import MANIFEST, read_manifest
+from jaxkiln.config.loading import load_request, value_of
+from jaxkiln.config.request import Request
+from jaxkiln.config.settings import Flags
 from jaxkiln.host import gpu
 from jaxkiln.model.manifest import Manifest
 from jaxkiln.model.patch import PatchState
 from jaxkiln.model.plan import Plan
-from jaxkiln.model.request import Request
-from jaxkiln.nightly.report import Change, Night, NightStep, Obsolete
+from jaxkiln.nightly.report import PAGE, RECORD, Change, Night, NightStep, Obsolete, summary
 from jaxkiln.patches import patch_check, trees
 from jaxkiln.publish.run import add_to_index, check_index
 from jaxkiln.smoke import venv
 from jaxkiln.smoke.checks import Backend
 from jaxkiln.smoke.proof import Proof, private_copy, run_tests
+from jaxkiln.smoke.reports import Reports
 from jaxkiln.smoke.run import SmokeRequest, verify
 from jaxkiln.source import clone, contents, pinning
 from jaxkiln.util.errors import InputError, KilnError, StepError, from_os_error
-from jaxkiln.util.files import locked
+from jaxkiln.util.files import locked, write_atomically
+from jaxkiln.util.secrets import to_json
 from jaxkiln.wheels.output_folder import check_output, note_attempt, publish_set
 
 log = logging.getLogger(__name__)
@@ -57,6 +62,11 @@ class NightRequest:
     def proofs(self) -> tuple[str, ...]:
         """The steps that must pass for a good night."""
         return ("smoke", "tests") if self.build.tests else ("smoke",)
+
+
+def load_build(flags: Flags) -> Request:
+    """The build of a nightly run, whose profile is by default `nightly`."""
+    return load_request({**flags, "profile": value_of("profile", flags) or "nightly"})
 
 
 class _SkippedError(Exception):
@@ -146,7 +156,9 @@ class Nightly:
     def _pin(self) -> str:
         lock = pinning.pin(self._build)[0]
         # From here on the commit is fixed, however upstream moves.
-        self._build = replace(self._build, ref=None, repin=False)
+        self._build = replace(
+            self._build, sources=replace(self._build.sources, ref=None, repin=False)
+        )
         previous = self._baseline.commit if self._baseline else None
         self.night = replace(
             self.night, commit=lock.commit, version=lock.version, previous=previous
@@ -203,7 +215,7 @@ class Nightly:
             SmokeRequest(
                 self._wheels,
                 asked.backend,
-                paths.home() / "venvs" / f"{asked.backend}_smoke",
+                paths.home().venvs / f"{asked.backend}_smoke",
                 system_cuda=asked.system_cuda,
                 timeout=asked.timeout or SmokeRequest.timeout,
             )
@@ -283,3 +295,20 @@ class Nightly:
             raise _SkippedError("no --index")
         add_to_index(self._wheels, self._request.index, self._manifest)
         return f"to {self._request.index}"
+
+
+def write_reports(
+    finished: Nightly, request: NightRequest, folder: Path
+) -> tuple[dict[str, object], str]:
+    """Write a night's reports and its entry in the history. Returns its JSON and its summary."""
+    night, speeds = finished.night, ""
+    if finished.proof:
+        Reports(folder, f"{request.backend}_smoke").write(finished.proof)
+    if finished.measured:
+        speeds = write_run(finished.measured, folder, request.history / "benchmarks").markdown
+    text, record = summary(night, finished.error, speeds), to_json(asdict(night)) + "\n"
+    write_atomically(folder / PAGE, text)
+    write_atomically(folder / RECORD, record)
+    name = f"{night.started.replace(':', '')[:17]}.json"
+    write_atomically(request.history / "nights" / name, record)
+    return {**asdict(night), "summary": folder / PAGE}, text.rstrip()

@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from jaxkiln.config import paths
+from jaxkiln.config.request import Request
 from jaxkiln.model.kinds import MainProject, Project
 from jaxkiln.model.patch import PATCH_FORMAT, Patch, shown
-from jaxkiln.model.request import Request
 from jaxkiln.model.workdir import Workdir
 from jaxkiln.patches import rebase, trees
 from jaxkiln.patches.apply import ConflictError, apply_exactly, apply_series, placed
@@ -67,10 +67,12 @@ def refresh_patch(request: Request, name: str, *, any_profile: bool) -> tuple[Pa
         if edited := next((each for each in found if each.project == patch.project), None):
             return patch.path, _take_edits(edited, patch, series)
     # A rebase works in the request's own trees, which need not be those with the edits.
-    with locked(paths.workdir(request).root, _PURPOSE):
+    with paths.locked_workdir(request, _PURPOSE):
         series = load_series(folder, _main(patch.project))
         patch = find_patch(series, name)
-        return patch.path, _rebase(replace(request, patches=folder), patch, series)
+        return patch.path, _rebase(
+            replace(request, sources=replace(request.sources, patches=folder)), patch, series
+        )
 
 
 def _name_left_out(root: Path) -> str:
@@ -89,7 +91,7 @@ def _name_left_out(root: Path) -> str:
 
 def _edited_root(request: Request, any_profile: bool) -> Path:
     """The profile's folder; or, if no profile was named, the only one that has edits."""
-    own = paths.workdir(request).root
+    own = paths.make_workdir(request).root
     roots = [root for folder in paths.work_folders() for root in sorted(folder.glob("*/"))]
     namesakes = [root for root in roots if root.name == own.name and root != own]
     if mine := next((root for root in (own, *namesakes) if _edited_trees(root)), None):
@@ -115,8 +117,8 @@ def _has_edits(root: Path) -> bool:
 
 def _tree_paths(root: Path) -> list[tuple[Path, Project]]:
     from_source, from_archive = (
-        Workdir(root, "source", paths.caches()),
-        Workdir(root, "prebuilt", paths.caches()),
+        Workdir(root, "source", paths.home().root),
+        Workdir(root, "prebuilt", paths.home().root),
     )
     jax: list[tuple[Path, Project]] = [(w.tree("jax"), "jax") for w in (from_source, from_archive)]
     return [*jax, (from_source.tree("xla"), "xla"), (from_source.tree("tensorflow"), "tensorflow")]
@@ -137,7 +139,7 @@ def _edited_trees(root: Path) -> list[_Edited]:
 
 def _folder(request: Request, record: Record | None) -> Path:
     """The folder that the tree was patched from, unless a setting names another."""
-    folder = request.patches or (Path(record.patches) if record else paths.find("patches"))
+    folder = request.sources.patches or (Path(record.patches) if record else paths.find("patches"))
     if folder != paths.bundled("patches") or paths.checkout():
         return folder
     # An installed package is not ours to write to. A patches/ here replaces it, so start from it.
@@ -255,7 +257,7 @@ def _rewrite(git: Git, patch: Patch, before: str, after: str) -> None:
     content = patch.preamble + diff
     if content != old:
         parse_patch(patch.path, patch.project, content)
-        backup = paths.stamped("set-aside", patch.name.replace("\\", "_"))
+        backup = paths.stamped(paths.home().set_aside, patch.name.replace("\\", "_"))
         write_atomically(backup, old)
         log.info("The patch as it was: %s", backup)
         write_atomically(patch.path, content)

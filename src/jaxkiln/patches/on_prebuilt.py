@@ -10,9 +10,9 @@ from functools import partial
 from itertools import accumulate
 
 from jaxkiln.compat.choose import choose_python
+from jaxkiln.config.request import Request
 from jaxkiln.host.python import identify, running_python
 from jaxkiln.model.patch import Patch
-from jaxkiln.model.request import Request
 from jaxkiln.model.versions import numbers
 from jaxkiln.patches.states import Circumstances, is_for, native_paths, suit_partial
 from jaxkiln.source import clone, contents, prebuilt, revision
@@ -35,7 +35,7 @@ def starting_point(
     live = [patch for patch in series if is_for(patch, version) and not patch.headers.build_fix]
     if not (changing := [patch for patch in live if native_paths(patch, version)]):
         return pinned.base, given
-    if suit_partial(series, version) and not request.rocm:
+    if suit_partial(series, version) and not request.gpu.rocm:
         at_release = is_archive or pinned.base == prebuilt.release_commit(
             pinned, version, offline=offline
         )
@@ -69,11 +69,11 @@ def _endings(patch: Patch) -> set[str]:
 
 def _base(request: Request, pinned: Pinned, *, offline: bool) -> tuple[list[str], BaseSet]:
     checkout = revision.as_built(request, contents.read_checkout(pinned.git, pinned.base, "jax"))
-    asked = identify(request.python) if request.python else None
+    asked = identify(request.tools.python) if request.tools.python else None
     python = choose_python(asked, running_python(), checkout)[0]
     names = ["jaxlib"]
-    if request.cuda:
-        names += [f"jax-cuda{numbers(request.cuda)[0]}-{part}" for part in ("plugin", "pjrt")]
+    if request.gpu.cuda:
+        names += [f"jax-cuda{numbers(request.gpu.cuda)[0]}-{part}" for part in ("plugin", "pjrt")]
     return names, prebuilt.published_base(request, pinned, names, python, offline=offline)
 
 

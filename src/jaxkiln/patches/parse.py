@@ -1,6 +1,5 @@
 """From a file's bytes to a Patch, undoing what editors, shells and mail programs do to a diff."""
 
-import codecs
 import re
 from pathlib import Path
 
@@ -10,6 +9,9 @@ from jaxkiln.model.kinds import Project
 from jaxkiln.model.patch import CONTROL, PATCH_FORMAT, FileChange, Headers, Patch, shown
 from jaxkiln.patches.diff import GIT_PREFIXES, MalformedError, parse_diff
 from jaxkiln.util.errors import InputError
+from jaxkiln.util.files import scratch_folder
+from jaxkiln.util.git import Git
+from jaxkiln.util.text import decoded
 
 # `git show` indents a commit's message.
 _HEADER = re.compile(
@@ -108,12 +110,11 @@ def _is_prefixed(change: FileChange) -> bool:
 
 def as_made(content: bytes) -> bytes:
     """What the diff program wrote. A diff of files with CRLF keeps its own."""
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        try:
-            content = content.decode("utf-16").encode()
-        except UnicodeError:
-            raise MalformedError("its UTF-16 is damaged or cut short") from None
-    content = _MARK.sub(b"", content.removeprefix(codecs.BOM_UTF8))
+    try:  # the patched files' own bytes need not be UTF-8, and must stay as they are
+        content = decoded(content, errors="surrogateescape").encode(errors="surrogateescape")
+    except UnicodeError:
+        raise MalformedError("its UTF-16 is damaged or cut short") from None
+    content = _MARK.sub(b"", content)
     if _MAIL.match(content) and _ENCODED.search(content):
         content = b"".join(map(_from_mail, _NEXT_MAIL.split(content)))
     if _COLOURED.search(content):
@@ -124,13 +125,11 @@ def as_made(content: bytes) -> bytes:
 
 
 def _from_mail(mail: bytes) -> bytes:
-    """The text and the attachments. Left encoded, each = of an added line would become =3D."""
-    import email
-
+    """The message and the diff, as `git am` reads them. Left encoded, each = would be =3D."""
     if not _ENCODED.search(mail):
         return mail
-    try:
-        parts = [part.get_payload(decode=True) for part in email.message_from_bytes(mail).walk()]
-    except RecursionError:
-        raise MalformedError("its attachments are nested too deeply") from None
-    return b"\n".join(part for part in parts if isinstance(part, bytes))
+    with scratch_folder() as folder:
+        done = Git(folder).attempt("mailinfo", "-n", "message", "diff", stdin=mail)
+        if not done.ok:
+            raise MalformedError(f"git cannot read it as a mail ({done.complaint})")
+        return (folder / "message").read_bytes() + (folder / "diff").read_bytes()

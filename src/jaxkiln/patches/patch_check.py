@@ -1,14 +1,15 @@
 """The state of every patch at a profile's commit, conflicts included. No work tree is touched."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
 from jaxkiln.config import locks, paths, tables
 from jaxkiln.config.loading import load_request
+from jaxkiln.config.request import Request
+from jaxkiln.config.settings import Flags
 from jaxkiln.model.patch import Patch, PatchResult, PatchState
-from jaxkiln.model.request import Request
 from jaxkiln.patches import trees
 from jaxkiln.patches.apply import apply_series
 from jaxkiln.patches.states import Circumstances, expected_state
@@ -34,9 +35,10 @@ def locked_profiles() -> list[str]:
     return sorted(name for name in names if locks.pinned(name))
 
 
-def at_locks(profiles: Sequence[str], flags: Mapping[str, object]) -> Iterator[Surveyed]:
+def at_locks(profiles: Sequence[str], flags: Flags) -> Iterator[Surveyed]:
     for profile in profiles:
-        request = replace(load_request({**flags, "profile": profile}), ref=None)
+        request = load_request({**flags, "profile": profile})
+        request = replace(request, sources=replace(request.sources, ref=None))
         series = trees.series_of(request)
         pinned = pinning.for_this_run(request)
         log.info("%s, at %s:", profile, pinned.lock.commit or pinned.lock.version)
@@ -70,7 +72,7 @@ def users_of(patch: Patch, request: Request) -> list[str]:
     users = []
     for profile in (name for name in locked_profiles() if name != request.profile):
         other = load_request({"profile": profile})
-        its_folder = other.patches or trees.patches_folder(request)
+        its_folder = other.sources.patches or trees.patches_folder(request)
         if other.project == request.project and patch.path.is_relative_to(its_folder):
             try:
                 users += [profile] * (_state_at_lock(patch, other) is PatchState.APPLIED)

@@ -8,7 +8,7 @@ from jaxkiln.upstream import members
 from jaxkiln.upstream.native import native_files
 from jaxkiln.util.errors import InputError
 
-NOT_TRIED = "expected; its tree is not at hand"
+_NOT_TRIED = "expected; its tree is not at hand"
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ def expected_state(patch: Patch, given: Circumstances) -> PatchResult:
     """For a dry run without the tree: a patch that its headers allow is taken to apply."""
     if is_merged(patch, given):
         return upstream_result(patch)
-    return state_from_headers(patch, given) or patch.result(PatchState.APPLIED, NOT_TRIED)
+    return state_from_headers(patch, given) or patch.result(PatchState.APPLIED, _NOT_TRIED)
 
 
 def _refuse_native(patch: Patch, given: Circumstances) -> None:

@@ -7,14 +7,13 @@ from functools import partial
 from pathlib import Path
 
 from jaxkiln.config import paths, tables
+from jaxkiln.config.request import Request
 from jaxkiln.model.checkout import Checkout
 from jaxkiln.model.findings import Finding
 from jaxkiln.model.kinds import Project
 from jaxkiln.model.patch import Patch, PatchResult, shown
-from jaxkiln.model.request import Request
 from jaxkiln.patches import xla
-from jaxkiln.patches.apply import ConflictError
-from jaxkiln.patches.excerpt import apply_through_excerpt
+from jaxkiln.patches.apply import ConflictError, apply_series
 from jaxkiln.patches.folder import load_series
 from jaxkiln.patches.on_prebuilt import starting_point
 from jaxkiln.patches.states import Circumstances, expected_state, state_from_headers
@@ -24,7 +23,7 @@ from jaxkiln.source.worktree import Edits, Record, WorkTree
 from jaxkiln.upstream import native, releases
 from jaxkiln.upstream.checkout import BUILD_PY
 from jaxkiln.util.errors import InputError
-from jaxkiln.util.files import locked, write_atomically
+from jaxkiln.util.files import write_atomically
 from jaxkiln.util.git import Git
 
 log = logging.getLogger(__name__)
@@ -61,13 +60,13 @@ def patch(request: Request, *, with_xla: bool, set_aside: bool) -> Patched:
     """Bring the profile's work trees to the pinned sources plus the series."""
     series = series_of(request)
     patched = patch_trees(request, pinning.pinned(request), series, with_xla=with_xla)
-    with locked(paths.workdir(request).root, f"a `patch` of the profile {request.profile}"):
+    with paths.locked_workdir(request, f"a `patch` of the profile {request.profile}"):
         check_out(request, patched, set_aside=set_aside)
     return patched
 
 
 def patches_folder(request: Request) -> Path:
-    return request.patches or paths.find("patches")
+    return request.sources.patches or paths.find("patches")
 
 
 def series_of(request: Request) -> tuple[Patch, ...]:
@@ -102,7 +101,7 @@ def patch_trees(
             start, given = starting_point(request, pinned, series, given, offline)
         its_patches = [patch for patch in series if patch.project == project]
         try:
-            done = apply_through_excerpt(git, start, its_patches, given, keep_going=keep_going)
+            done = apply_series(git, start, its_patches, given, keep_going=keep_going)
         except ConflictError as error:
             report_states([*results, *error.results])
             error.details["patches"] = [asdict(result) for result in (*results, *error.results)]
@@ -118,9 +117,9 @@ def patch_trees(
     checkout = revision.as_built(
         request, xla.as_configured(checkout, pinned.git, jax_tree, request)
     )
-    xla_source, findings = request.xla_source, list[Finding]()
-    if request.xla_commit:
-        checkout, with_xla = xla.moved_to(checkout, request.xla_commit), True
+    xla_source, findings = request.sources.xla_source, list[Finding]()
+    if request.sources.xla_commit:
+        checkout, with_xla = xla.moved_to(checkout, request.sources.xla_commit), True
         xla_source = xla_source or xla.repository_url(xla.xla_archive(checkout).pin)
 
     for_xla = [p for p in series if p.project == "xla"]
@@ -173,7 +172,7 @@ def unsaved_edits(work_tree: WorkTree, edits: Edits, profile: str) -> InputError
 
 
 def _set_aside(work_tree: WorkTree, edits: Edits, project: Project) -> None:
-    file = paths.stamped("set-aside", f"{project}.patch")
+    file = paths.stamped(paths.home().set_aside, f"{project}.patch")
     write_atomically(file, work_tree.git.diff(edits.record.tree, edits.tree))
     log.info("Your edits to %s are now in %s", project, file)
     work_tree.check_out(clone.open_clone(project), edits.record)

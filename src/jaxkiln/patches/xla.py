@@ -8,10 +8,10 @@ from pathlib import Path
 
 from jaxkiln.bazel.user_rc import user_rc_text
 from jaxkiln.config import paths
+from jaxkiln.config.request import Request
 from jaxkiln.model.checkout import Checkout, XlaArchive, XlaPin
 from jaxkiln.model.findings import Finding
 from jaxkiln.model.patch import Headers, PatchState
-from jaxkiln.model.request import Request
 from jaxkiln.patches.apply import apply_series
 from jaxkiln.patches.parse import parse_patch
 from jaxkiln.patches.states import Circumstances
@@ -28,15 +28,15 @@ def as_configured(checkout: Checkout, git: Git, tree: str, request: Request) -> 
     if checkout.project != "jax" or xla_pin.MODULE_FILE not in entries:
         return checkout
     work_tree = paths.workdir(request).source
-    own_rc = "" if request.host else user_rc_text(work_tree, request.bazel_startup_options)
-    if not (own_rc or request.bazel_options):
+    own_rc = "" if request.host else user_rc_text(work_tree, request.tools.bazel_startup_options)
+    if not (own_rc or request.tools.bazel_options):
         return checkout
     files = {name: contents.read_text(git, tree, name) for name in xla_pin.FILES if name in entries}
     files[".bazelrc"] = f"{files.get('.bazelrc', '')}\n{own_rc}"
     return replace(
         checkout,
-        xla=xla_pin.read_xla(files, request.bazel_options),
-        cuda_rules=xla_pin.read_cuda_rules(files, request.bazel_options),
+        xla=xla_pin.read_xla(files, request.tools.bazel_options),
+        cuda_rules=xla_pin.read_cuda_rules(files, request.tools.bazel_options),
     )
 
 

@@ -13,8 +13,8 @@ from jaxkiln.audit.contents import metadata_of
 from jaxkiln.audit.run import Audit, audit_failure, audit_listed
 from jaxkiln.config.formats import MANIFEST, REQUIREMENTS, SBOM, manifest_text, read_manifest
 from jaxkiln.config.loading import required_tests
+from jaxkiln.config.request import Tests
 from jaxkiln.model.manifest import Manifest, for_publishing
-from jaxkiln.model.request import Tests
 from jaxkiln.publish import pages
 from jaxkiln.publish.pages import Listed, PublishedSet
 from jaxkiln.publish.static_index import StaticIndex

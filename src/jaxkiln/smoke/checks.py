@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from jaxkiln.config import paths
+from jaxkiln.model.kinds import Fault
 from jaxkiln.model.manifest import Manifest
 from jaxkiln.smoke.venv import records, site_packages
 from jaxkiln.util import process
@@ -43,6 +44,7 @@ class Check:
     seconds: float = 0.0
     device: str | None = None
     message: str = ""
+    fault: Fault | None = None
 
 
 @dataclass(frozen=True)
@@ -113,7 +115,7 @@ def seal_bytecode(python: Path) -> None:
 
 
 def bytecode_folder() -> Path:
-    return paths.home() / "bytecode"
+    return paths.home().bytecode
 
 
 def read_events(events: Path) -> Iterator[dict[str, Any]]:

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from jaxkiln import diagnose
 from jaxkiln.compat.host_rules import check_runtime_cudnn
 from jaxkiln.config.paths import looked_up
+from jaxkiln.diagnose import examine
 from jaxkiln.host import gpu, machine, toolkits
 from jaxkiln.host.python import find_interpreter, identify
 from jaxkiln.index.settings import IndexSettings, read_settings
@@ -62,7 +62,7 @@ def install_set(
 
     def run(command: Command) -> None:
         if not process.run_logged(command, log_file).ok:
-            raise diagnose.explain(
+            raise examine.explain(
                 log_file,
                 summary="The set could not be installed.",
                 cause="install-failed",

@@ -12,8 +12,8 @@ from pathlib import Path
 
 from jaxkiln.config import paths
 from jaxkiln.config.formats import MANIFEST, manifest_text
+from jaxkiln.config.request import Tests
 from jaxkiln.model.manifest import Manifest
-from jaxkiln.model.request import Tests
 from jaxkiln.smoke import pytest_run
 from jaxkiln.smoke.checks import Check, bytecode_folder, seal_bytecode
 from jaxkiln.smoke.install_set import install_set
@@ -48,8 +48,8 @@ class Proof:
 def private_copy(folder: Path, manifest: Manifest) -> Iterator[Path]:
     """A copy of the set that no build can replace while it is tested and released."""
     check_wheels(folder, manifest)
-    paths.home().mkdir(parents=True, exist_ok=True)
-    with scratch_folder(paths.home()) as copy:
+    paths.home().root.mkdir(parents=True, exist_ok=True)
+    with scratch_folder(paths.home().root) as copy:
         for wheel in manifest.wheels:
             shutil.copyfile(folder / wheel.file, copy / wheel.file)
         (copy / MANIFEST).write_text(manifest_text(manifest), "utf-8")
@@ -116,7 +116,7 @@ def _upstream(proof: Proof, manifest: Manifest, tests: Tests) -> tuple[Proof, st
 
 def _own(proof: Proof, manifest: Manifest, tests: Tests) -> tuple[Proof, str]:
     request, command = proof.verdict.request, tests.command or ""
-    log_file = paths.stamped("logs", f"{request.backend}_own_test.log")
+    log_file = paths.new_log(f"{request.backend}_own_test")
     with locked(request.venv):
         install_set(request, manifest, log_file, tests.packages)
         log.info("Running your test command. Log: %s", log_file)

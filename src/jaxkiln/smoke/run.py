@@ -6,8 +6,8 @@ from contextlib import ExitStack
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
-from jaxkiln import diagnose
 from jaxkiln.config import paths
+from jaxkiln.diagnose import examine
 from jaxkiln.host import gpu
 from jaxkiln.model.manifest import Manifest, Wheel
 from jaxkiln.smoke.checks import Check, loaded_libraries, run_checks, seal_bytecode, substitutes
@@ -25,13 +25,6 @@ _ENOUGH_MIB, _TOO_LITTLE_MIB = 4096, 1024  # free memory with which the checks p
 _SYMPTOMS = (
     *("smoke-failed", "smoke-crashed", "cpu-fallback"),
     *("cuinit-failed", "cuda-library-not-loadable"),
-)
-_PYTHON_MISTAKES = (
-    "AttributeError",
-    "ImportError",
-    "ModuleNotFoundError",
-    "NameError",
-    "TypeError",
 )
 
 
@@ -63,7 +56,7 @@ def verify(request: SmokeRequest) -> Verdict:
         manifest = describe_set(request.wheels)
         verdict = replace(verdict, wheels=manifest.wheels)
         check_set(request, manifest)
-        log_file = paths.stamped("logs", f"{request.backend}_smoke.log")
+        log_file = paths.new_log(f"{request.backend}_smoke")
         with locked(request.venv):
             python = install_set(request, manifest, log_file)
             return _test(replace(verdict, log=log_file), manifest, python, log_file)
@@ -146,14 +139,14 @@ def _failure(
             "take the system's CUDA off LD_LIBRARY_PATH and unset CUDA_ROOT, or pass --system-cuda "
             "to test with it."
         )
-    elif request.backend == "gpu" and "is on the cpu" in first.message:
+    elif request.backend == "gpu" and first.fault == "wrong-device":
         cause = "cpu-fallback"
         remedy = "no GPU could be used; check that /dev/nvidia0 or /dev/kfd is there, and the log."
     summary = f"The check {first.name} {'failed: ' * (first.status == 'failed')}{first.message}"
     # A plugin that cannot start logs an error even when only the CPU is asked for.
     is_computation = first.name not in (*_LOADING, "nvidia_libraries")
     use_rules = request.backend == "gpu" and first.status == "failed" and is_computation
-    return diagnose.explain(
+    return examine.explain(
         log_file,
         start=start,
         summary=summary,
@@ -167,14 +160,14 @@ def _failure(
 def _full_gpu(error: KilnError, checks: Sequence[Check], before: list[int]) -> HostError | None:
     """The error to give instead, if other jobs have left the checks too little memory."""
     bad = [check for check in checks if check.status not in ("passed", "not-run")]
-    if not bad or any("the result is off by" in check.message for check in bad):
+    if not bad or any(check.fault == "wrong-value" for check in bad):
         return None
     used = None if bad[0].name == "collective" else 1
     free = min([*before[:used], *gpu.free_memory()[:used]], default=None)
     if error.cause == "gpu-out-of-memory":
         is_full = free is None or free < _ENOUGH_MIB
     else:  # with next to no memory, NVIDIA's libraries fail in many ways
-        is_vague = error.cause in _SYMPTOMS and not bad[0].message.startswith(_PYTHON_MISTAKES)
+        is_vague = error.cause in _SYMPTOMS and bad[0].fault != "python-error"
         is_full = is_vague and free is not None and free < _TOO_LITTLE_MIB
     if not is_full:
         return None

@@ -8,11 +8,11 @@ from pathlib import Path
 
 from jaxkiln.config import paths
 from jaxkiln.config.loading import UPSTREAMS
+from jaxkiln.config.request import Tests
 from jaxkiln.host import machine
 from jaxkiln.model.manifest import Manifest
 from jaxkiln.model.patch import Headers, Patch, PatchResult, PatchState
-from jaxkiln.model.request import Tests
-from jaxkiln.patches.excerpt import apply_through_excerpt
+from jaxkiln.patches.apply import apply_series
 from jaxkiln.patches.folder import load_series
 from jaxkiln.patches.parse import parse_patch
 from jaxkiln.patches.states import Circumstances
@@ -96,7 +96,7 @@ def run(request: SmokeRequest, manifest: Manifest, tests: Tests) -> UpstreamRun:
     git, patches = clone.open_clone("jax"), _applied_patches(manifest)
     commit = _fetch(git, manifest, tests.source or manifest.source or UPSTREAMS["jax"])
     tree = _patched_tree(git, commit, patches, manifest.version)
-    log_file = paths.stamped("logs", f"{request.backend}_tests.log")
+    log_file = paths.new_log(f"{request.backend}_tests")
     with scratch_folder() as folder:
         files = _export(git, tree, folder)
 
@@ -206,7 +206,7 @@ def _fetch(git: Git, manifest: Manifest, source: str) -> str:
 def _patched_tree(git: Git, commit: str, patches: Sequence[Patch], version: str) -> str:
     """A patch of prebuilt wheels' files may not fit this tree, which matters only for its tests."""
     given = Circumstances(version, False, lambda _: False)
-    done = apply_through_excerpt(git, commit, patches, given, keep_going=True)
+    done = apply_series(git, commit, patches, given, keep_going=True)
     for result in done.results:
         if result.state is PatchState.CONFLICT and any(
             map(test_selection.is_test_input, result.files)

@@ -92,7 +92,7 @@ def obtain(archive: XlaArchive, *, offline: bool) -> Path | None:
     # Mirrors come first in upstream's list, and often lack the file.
     for url in (u for u in reversed(archive.urls or (usual,)) if local_path(u) or not offline):
         try:
-            with locked(paths.home() / "downloads" / pin.commit):
+            with locked(paths.home().downloads / pin.commit):
                 download(url, place(archive), Expected(pin.sha256))
             return place(archive)
         except HostError as error:
@@ -115,5 +115,7 @@ def texts_named(file: Path, name: str) -> list[str]:
 
 def place(archive: XlaArchive) -> Path:
     if sha256 := archive.pin.sha256:
-        return paths.repository_cache() / "content_addressable/sha256" / Path(sha256).name / "file"
-    return paths.home() / "downloads" / f"{archive.pin.commit}.tar.gz"
+        return (
+            paths.home().bazel_downloads / "content_addressable/sha256" / Path(sha256).name / "file"
+        )
+    return paths.home().downloads / f"{archive.pin.commit}.tar.gz"

@@ -36,7 +36,7 @@ _MOST_BY_ID = 500  # with more, the command line would be too long for Windows
 
 
 def clone_folder(project: Project) -> Path:
-    return paths.home() / "git" / f"{project}.git"
+    return paths.home().clones / f"{project}.git"
 
 
 def open_clone(project: Project) -> Git:

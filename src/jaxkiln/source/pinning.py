@@ -9,12 +9,12 @@ from packaging.version import Version
 from jaxkiln.config import locks, tables
 from jaxkiln.config.loading import UPSTREAMS
 from jaxkiln.config.locks import Lock
+from jaxkiln.config.request import ProfileRef, Request
 from jaxkiln.host.python import identify, running_python
 from jaxkiln.index import published
 from jaxkiln.index.client import Index
 from jaxkiln.index.settings import index_settings
 from jaxkiln.model.manifest import Archive
-from jaxkiln.model.request import Request, Target
 from jaxkiln.model.table_rows import Release
 from jaxkiln.source import archives, clone, contents
 from jaxkiln.upstream import releases, tensorflow
@@ -22,6 +22,7 @@ from jaxkiln.upstream.checkout import archive_commit
 from jaxkiln.util.errors import InputError
 from jaxkiln.util.git import Git
 from jaxkiln.util.secrets import without_credentials
+from jaxkiln.util.text import labelled_rows
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +50,7 @@ def pin(request: Request, *, earlier: Lock | None = None) -> tuple[Lock, Path]:
     """Resolve the ref anew and write the lock. Going back from `earlier` must be asked for."""
     found = _resolve(request, _unlocked(request), fresh=True)
     lock = found.lock
-    is_asked = request.ref or not earlier or earlier.profile not in (None, lock.profile)
+    is_asked = request.sources.ref or not earlier or earlier.profile not in (None, lock.profile)
     if earlier and not is_asked and _is_older(found, earlier):
         raise InputError(
             "pin-goes-back",
@@ -62,6 +63,18 @@ def pin(request: Request, *, earlier: Lock | None = None) -> tuple[Lock, Path]:
 
 def describe(lock: Lock) -> str:
     return lock.version + (f" at {lock.commit:.9}" if lock.commit else "")
+
+
+def text(lock: Lock, earlier: Lock | None) -> str:
+    """What `pin` prints."""
+    has_moved = earlier and (earlier.version, earlier.commit) != (lock.version, lock.commit)
+    rows = {
+        "was": earlier and has_moved and describe(earlier),
+        "version": f"{lock.version} at {lock.commit or 'an unknown commit'}",
+        "xla": lock.xla and f"{lock.xla.repository} at {lock.xla.commit}",
+        "archive": lock.archive and f"{lock.archive.file}, sha256 {lock.archive.sha256}",
+    }
+    return labelled_rows(rows)
 
 
 def _is_older(new: Pinned, old: Lock) -> bool:
@@ -77,12 +90,12 @@ def _is_older(new: Pinned, old: Lock) -> bool:
 
 def pinned(request: Request) -> Pinned:
     """The sources for this run. A profile gets a lock at its first use; `repin`, at every use."""
-    if request.repin and not request.ref:
+    if request.sources.repin and not request.sources.ref:
         found = _resolve(request, _unlocked(request), fresh=True)
         _save(request, found.lock)
         return found
     found = _resolve(request, wanted(request), fresh=False)
-    if not (request.ref or request.source or locks.pinned(request.profile)):
+    if not (request.sources.ref or request.sources.source or locks.pinned(request.profile)):
         _save(request, found.lock)
     return found
 
@@ -104,7 +117,7 @@ def pinned_offline(request: Request, asked: Wanted) -> Pinned | None:
         )
         return _resolve(request, asked, fresh=False, offline=True) if at_hand else None
     folder = clone.source_folder(asked.source)
-    if folder and (request.source or folder.exists()):
+    if folder and (request.sources.source or folder.exists()):
         return _resolve(request, asked, fresh=False, offline=True)
     known = known_release(request, asked)
     asked = replace(asked, ref=(known and known.commit) or asked.ref)
@@ -126,8 +139,8 @@ def known_release(request: Request, asked: Wanted) -> Release | None:
 def wanted(request: Request) -> Wanted:
     """The lock's commit and source, except where this run's flags say otherwise."""
     file, lock = locks.file_of(request.profile), locks.pinned(request.profile)
-    is_stale = lock and lock.profile not in (None, _recorded(request.target))
-    if is_stale and not (request.ref or request.repin):
+    is_stale = lock and lock.profile not in (None, _recorded(request.profile_ref))
+    if is_stale and not (request.sources.ref or request.sources.repin):
         raise InputError(
             "stale-lock",
             f"The profile's `ref` or `source` has changed since {file} was written.",
@@ -136,10 +149,10 @@ def wanted(request: Request) -> Wanted:
     if lock is None or is_stale:
         return _unlocked(request)
     # The profile's own spelling of the source may carry credentials, which a lock never does.
-    is_profiles = lock.source == without_credentials(request.target.source)
-    source = request.source or (request.target.source if is_profiles else lock.source)
-    if request.ref:
-        return Wanted(request.ref, source)
+    is_profiles = lock.source == without_credentials(request.profile_ref.source)
+    source = request.sources.source or (request.profile_ref.source if is_profiles else lock.source)
+    if request.sources.ref:
+        return Wanted(request.sources.ref, source)
     return Wanted(lock.commit or lock.version, source, lock)
 
 
@@ -152,7 +165,7 @@ def takes_archive(request: Request, asked: Wanted) -> bool:
         return True
     if releases.release_number(lock.ref if lock else asked.ref):
         return True
-    is_upstream = request.source is None and asked.source == UPSTREAMS["jax"]
+    is_upstream = request.sources.source is None and asked.source == UPSTREAMS["jax"]
     return is_upstream and bool(releases.published_version(tables.releases(), asked.ref))
 
 
@@ -172,10 +185,13 @@ def release_version(asked: Wanted) -> str:
 
 
 def _unlocked(request: Request) -> Wanted:
-    return Wanted(request.ref or request.target.ref, request.source or request.target.source)
+    return Wanted(
+        request.sources.ref or request.profile_ref.ref,
+        request.sources.source or request.profile_ref.source,
+    )
 
 
-def _recorded(target: Target) -> Target:
+def _recorded(target: ProfileRef) -> ProfileRef:
     return replace(target, source=without_credentials(target.source))
 
 
@@ -191,13 +207,15 @@ def _resolve(request: Request, asked: Wanted, *, fresh: bool, offline: bool = Fa
         ref=asked.locked.ref if asked.locked else asked.ref,
         source=without_credentials(asked.source),
         version="0",
-        profile=_recorded(request.target),
+        profile=_recorded(request.profile_ref),
     )
     if takes_archive(request, asked):
         return _from_index(request, git, asked, draft)
 
     # A commit never changes, so one that we have needs no network. A folder is cheap to ask.
-    may_reuse = not fresh and not (request.source and clone.source_folder(request.source))
+    may_reuse = not fresh and not (
+        request.sources.source and clone.source_folder(request.sources.source)
+    )
     commit = clone.cached_commit(git, asked.source, asked.ref) if may_reuse else None
     commit = commit or clone.fetch(git, asked.source, asked.ref)
     if not offline:
@@ -209,7 +227,7 @@ def _resolve(request: Request, asked: Wanted, *, fresh: bool, offline: bool = Fa
 
 
 def _from_index(request: Request, git: Git, asked: Wanted, draft: Lock) -> Pinned:
-    if request.source:
+    if request.sources.source:
         log.warning(
             "--source is not used: with prebuilt wheels, a release comes from the index. "
             "To take it from git, give --ref its commit id."
@@ -220,7 +238,7 @@ def _from_index(request: Request, git: Git, asked: Wanted, draft: Lock) -> Pinne
 
     index = Index(index_settings(request))
     if asked.ref == releases.LATEST:
-        python = identify(request.python) if request.python else running_python()
+        python = identify(request.tools.python) if request.tools.python else running_python()
         version = published.newest_release(index, python)
     else:
         version = release_version(asked)

@@ -10,6 +10,7 @@ from pathlib import Path
 from packaging.version import Version
 
 from jaxkiln.config import tables
+from jaxkiln.config.request import Request
 from jaxkiln.index import published
 from jaxkiln.index.client import Index, Link
 from jaxkiln.index.settings import index_settings
@@ -17,7 +18,6 @@ from jaxkiln.model.checkout import Checkout
 from jaxkiln.model.findings import Finding
 from jaxkiln.model.machine import Python
 from jaxkiln.model.manifest import NativeBase
-from jaxkiln.model.request import Request
 from jaxkiln.source import clone, contents
 from jaxkiln.source.pinning import Pinned
 from jaxkiln.store.entry import BaseSet, PackedFile
@@ -50,7 +50,7 @@ def published_base(
 
     chosen, files = own, published.cached_wheels(index, names, own, python)
     # AMD adds fixes to a release, so for ROCm the index is always asked.
-    if not (files and takes_own() and not request.rocm):
+    if not (files and takes_own() and not request.gpu.rocm):
         try:
             listings = _listings(index, tuple(names), offline)
             offers = published.accepted(listings, checkout, python)

@@ -9,10 +9,10 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 
 from jaxkiln.config import paths, tables
+from jaxkiln.config.request import Request
 from jaxkiln.model.checkout import Checkout, HermeticLists, XlaArchive
 from jaxkiln.model.kinds import Project
 from jaxkiln.model.patch import Patch
-from jaxkiln.model.request import Request
 from jaxkiln.source import archives, clone, contents, pinning
 from jaxkiln.upstream.checkout import FILE_NAME, has_hermetic_cuda, read_lists
 from jaxkiln.util.errors import KilnError
@@ -95,7 +95,7 @@ def lists_for(
     rules, trees = checkout.cuda_rules, trees or {}
     if not (checkout.era and has_hermetic_cuda(checkout.era)):
         return None
-    if any(option.startswith("--override_") for option in request.bazel_options):
+    if any(option.startswith("--override_") for option in request.tools.bazel_options):
         return None
     main = trees.get(checkout.project)
     if main and (found := _in_tree(*main)):
@@ -117,7 +117,7 @@ def _in_tree(git: Git, tree: str) -> HermeticLists | None:
 
 
 def _in_archive(rules: XlaArchive, may_download: bool) -> HermeticLists | None:
-    memo = paths.caches() / "hermetic" / f"{rules.pin.commit}-{rules.pin.sha256}.json"
+    memo = paths.home().hermetic_lists / f"{rules.pin.commit}-{rules.pin.sha256}.json"
     with suppress(OSError, ValueError, LookupError, TypeError):
         known = json.loads(memo.read_text("utf-8"))
         return known and HermeticLists(tuple(known["cuda"]), tuple(known["cudnn"]))

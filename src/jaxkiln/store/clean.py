@@ -12,18 +12,17 @@ from functools import cache
 from pathlib import Path
 
 from jaxkiln.config import paths
+from jaxkiln.model.home import Home
 from jaxkiln.model.workdir import Workdir
 from jaxkiln.store.entry import Stored
 from jaxkiln.store.folder import FolderStore, jax_store, native_store
 from jaxkiln.util import limits
-from jaxkiln.util.files import BusyError, locked, remove, sweep
+from jaxkiln.util.files import BusyError, in_units, locked, remove, sweep
 
 _TREES = ("jax", "jax-sdist", "xla", "tensorflow")
 _DOWNLOADED = ".downloaded-by-jaxkiln"
 _HASH = "[0-9a-f]" * 64
 _LOG = re.compile(r"\d{8}-\d{6}-\d+-.*\.log")
-# Where a killed run, such as a `clean`, may have left what it was writing or removing.
-_HOLD_LITTER = ("*/", "*/*/", "cache/jax/*/", "cache/repository/content_addressable/*/")
 
 
 @dataclass(frozen=True)
@@ -55,11 +54,9 @@ def choose(
     return chosen
 
 
-def evictable(
-    home: Path, caches: Path, roots: Sequence[Path], stores: dict[str, FolderStore]
-) -> Iterator[Item]:
-    works = [Workdir(root, "source", caches) for root in roots]
-    builds, shared = tuple(work.root for work in works), Workdir(home, "source", caches)
+def evictable(home: Home, roots: Sequence[Path], stores: dict[str, FolderStore]) -> Iterator[Item]:
+    works = [Workdir(root, "source", home.root) for root in roots]
+    builds = tuple(work.root for work in works)
     for area, store in stores.items():
         yield from _sets(area, store, builds)
     for work in works:
@@ -67,22 +64,22 @@ def evictable(
         parts = (work.stage, *bazel, work.packer, work.build_python)
         if present := tuple(part for part in parts if part.exists()):
             yield _item("build folders", present, (work.root,))
-    for file in shared.disk_cache.glob(f"*/*/{_HASH}"):
+    for file in home.bazel_actions.glob(f"*/*/{_HASH}"):
         yield _item("Bazel's actions", (file,), builds)
-    for folder in shared.repository_cache.glob("content_addressable/sha*/*"):
+    for folder in home.bazel_downloads.glob("content_addressable/sha*/*"):
         yield _item("Bazel's downloads", (*folder.glob("file"), folder), builds)
-    for file in caches.glob(f"audits/{_HASH}.json"):
+    for file in home.audits.glob(f"{_HASH}.json"):
         yield _item("audits", (file,), builds)
-    for file, companions in _downloads(home / "downloads"):
+    for file, companions in _downloads(home):
         yield _item("downloads", (file, *companions), (file, *builds))
-    for mark in home.glob(f"tools/bazel-*/bazel*{_DOWNLOADED}"):
+    for mark in home.tools.glob(f"bazel-*/bazel*{_DOWNLOADED}"):
         file = mark.with_suffix("")
         yield _item("downloads", (file, mark), (file, *builds))
-    for index in home.glob(f"bundles/{'[0-9a-f]' * 16}/bundle.json"):
+    for index in home.bundles.glob(f"{'[0-9a-f]' * 16}/bundle.json"):
         yield _item("unpacked bundles", (index, index.parent), (index.parent, *builds))
-    for mark in home.glob("venvs/*/made-by-jaxkiln"):
+    for mark in home.venvs.glob("*/made-by-jaxkiln"):
         yield _item("venvs", (mark.parent,), (mark.parent,))
-    for file in (f for f in home.glob("logs/*") if _LOG.fullmatch(f.name)):
+    for file in (f for f in home.logs.glob("*") if _LOG.fullmatch(f.name)):
         yield _item("logs", (file,), builds)
 
 
@@ -92,12 +89,12 @@ def marked_as_ours(bazel: Path) -> Path:
     return bazel
 
 
-def kept(home: Path, roots: Sequence[Path]) -> dict[str, int]:
+def kept(home: Home, roots: Sequence[Path]) -> dict[str, int]:
     """The sizes of what is never evicted: it may hold edits, or is for `purge` to remove."""
     trees = (root / name for root in roots for name in _TREES)
     return {
-        "clones and work trees": size_of(home / "git") + sum(map(size_of, trees)),
-        "toolkits": size_of(home / "toolkits"),
+        "clones and work trees": size_of(home.clones) + sum(map(size_of, trees)),
+        "toolkits": size_of(home.toolkits),
     }
 
 
@@ -141,10 +138,10 @@ def _sets(area: str, store: FolderStore, guards: tuple[Path, ...]) -> Iterator[I
     yield from (_item(area, (folder,), guards) for folder in unclaimed)
 
 
-def _downloads(folder: Path) -> Iterator[tuple[Path, tuple[Path, ...]]]:
+def _downloads(home: Home) -> Iterator[tuple[Path, tuple[Path, ...]]]:
     """Each download's name, with whatever records and unfinished parts it has."""
     found: dict[Path, list[Path]] = {}
-    for file in (*folder.glob("nvidia/.*"), *folder.glob(f"{'[0-9a-f]' * 12}/*")):
+    for file in (*home.nvidia_downloads.glob(".*"), *home.downloads.glob(f"{'[0-9a-f]' * 12}/*")):
         if match := re.fullmatch(r"\.(.+)\.(?:json|part|from)|(.+)\.sha256", file.name):
             name = match[1] or match[2]
             if name not in (".", ".."):
@@ -174,7 +171,7 @@ class Usage:
 def clean(*, max_age: float | None, max_size: int | None, dry_run: bool) -> Usage:
     stores = {"wheel sets": native_store(), "jax wheels": jax_store()}
     roots = profiles(paths.work_folders())
-    items = list(evictable(paths.home(), paths.caches(), roots, stores))
+    items = list(evictable(paths.home(), roots, stores))
     sizes, evicted, in_use = Counter[str](), Counter[str](), 0
     for item in items:
         sizes[item.area] += item.size
@@ -189,8 +186,7 @@ def clean(*, max_age: float | None, max_size: int | None, dry_run: bool) -> Usag
             return True
 
         if max_age is not None or max_size is not None:
-            places = [folder for pattern in _HOLD_LITTER for folder in paths.home().glob(pattern)]
-            for folder in () if dry_run else {*places, *roots}:
+            for folder in () if dry_run else {*_scratch_places(paths.home()), *roots}:
                 sweep(folder)
             idle = [item for item in items if dry_run or all(map(hold, item.guards))]
             in_use = sizes.total() - sum(item.size for item in idle)
@@ -201,3 +197,35 @@ def clean(*, max_age: float | None, max_size: int | None, dry_run: bool) -> Usag
                     remove(path)
                 evicted[item.area] += item.size
     return Usage(sizes, evicted, kept(paths.home(), roots), in_use)
+
+
+def usage_data(usage: Usage) -> dict[str, object]:
+    sizes = {**usage.sizes, **usage.kept}
+    return {
+        "home": paths.home().root,
+        "areas": [{"name": n, "size": s, "evicted": usage.evicted[n]} for n, s in sizes.items()],
+        "total": sum(sizes.values()),
+        "evicted": usage.evicted.total(),
+        "in_use": usage.in_use,
+    }
+
+
+def usage_text(usage: Usage, *, dry_run: bool) -> str:
+    sizes, verb = {**usage.sizes, **usage.kept}, "would go" if dry_run else "evicted"
+    lines = [f"In {paths.home().root}:"]
+    for area, size in sizes.items():
+        gone = f"{in_units(usage.evicted[area])} {verb}" if usage.evicted[area] else ""
+        remark = "never evicted" if area in usage.kept else gone
+        lines.append(f"  {area:<22} {in_units(size):>10}  {remark}".rstrip())
+    lines.append(f"  {'total':<22} {in_units(sum(sizes.values())):>10}")
+    if usage.in_use:
+        lines.append(f"{in_units(usage.in_use)} was left, since a running task may be using it.")
+    return "\n".join(lines)
+
+
+def _scratch_places(home: Home) -> Iterator[Path]:
+    """The folders in which a killed run may have left what it was writing or removing."""
+    yield from home.root.glob("*/")
+    yield from home.root.glob("*/*/")
+    yield from home.jax_store.glob("*/")
+    yield from home.bazel_downloads.glob("content_addressable/*/")

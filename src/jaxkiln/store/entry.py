@@ -75,3 +75,7 @@ class BaseSet:
     files: Mapping[Path, str]  # each wheel's sha256; empty in a dry run that does not have them
     packed: tuple[PackedFile, ...] = ()
     compiled: tuple[str, ...] = ()
+
+    @property
+    def is_unchanged(self) -> bool:
+        return not (self.packed or self.compiled)

@@ -79,8 +79,8 @@ def _has_hash(file: Path, sha256: str) -> bool:
 
 
 def native_store() -> FolderStore:
-    return FolderStore(paths.home() / "store")
+    return FolderStore(paths.home().native_store)
 
 
 def jax_store() -> FolderStore:
-    return FolderStore(paths.caches() / "jax")
+    return FolderStore(paths.home().jax_store)

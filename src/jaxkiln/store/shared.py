@@ -7,6 +7,7 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from jaxkiln.model.findings import Finding
 from jaxkiln.store.entry import Stored, entry_name, wheel_name
@@ -20,26 +21,29 @@ from jaxkiln.util.secrets import without_credentials
 log = logging.getLogger(__name__)
 
 
-@dataclass
+@dataclass(frozen=True)
+class Lookup:
+    outcome: Literal["found", "absent", "unreachable", "damaged"]
+    stored: Stored | None = None
+    findings: tuple[Finding, ...] = ()
+
+
+@dataclass(frozen=True)
 class SharedStore:
     location: str
-    findings: list[Finding]
-    _is_down: bool = False
-    _is_damaged: bool = False
 
     @property
     def folder(self) -> Path | None:
         return http.local_path(self.location)
 
-    def bring(self, key: str, names: Sequence[str], local: FolderStore) -> Stored | None:
+    def download(self, key: str, names: Sequence[str], local: FolderStore) -> Lookup:
         """Copy the set into the local store, verifying each wheel as it arrives."""
         try:
             if (page := http.read_page(self._url(entry_name(key)))) is None:
-                return None
+                return Lookup("absent")
         except (KilnError, OSError) as error:
-            self._is_down = True
-            self._warn("store-unreachable", "cannot be read", error)
-            return None
+            warning = self._warning("store-unreachable", "cannot be read", error)
+            return Lookup("unreachable", findings=(warning,))
         try:
             entry = parse_entry(Path(entry_name(key)), page.text)
             if not fits(entry, key, names):
@@ -48,31 +52,34 @@ class SharedStore:
                 for wheel in entry.wheels:
                     name = wheel_name(wheel)
                     download(self._url(name), local.root / name, Expected(wheel.sha256))
-                return local.put_entry(entry)
+                return Lookup("found", local.put_entry(entry))
         except (KilnError, ValueError) as error:
-            self._is_damaged = True
-            self._warn("store-entry-damaged", "has a set that cannot be used", error)
-            return None
+            warning = self._warning("store-entry-damaged", "has a set that cannot be used", error)
+            return Lookup("damaged", findings=(warning,))
 
-    def offer(self, stored: Stored) -> None:
-        """Add the set, unless the store has it."""
+    def upload(self, stored: Stored, earlier: Lookup | None) -> tuple[Finding, ...]:
+        """Add the set if it is absent, or was damaged in this build's `earlier` lookup."""
         entry, name = stored.entry, entry_name(stored.entry.key)
+        outcome = earlier.outcome if earlier else None
+        if outcome == "unreachable":
+            return ()
         try:
-            if self._is_down or (not self._is_damaged and http.read_page(self._url(name))):
-                return
+            if outcome != "damaged" and http.read_page(self._url(name)):
+                return ()
             log.info("Adding the set to %s", without_credentials(self.location))
             if self.folder:
                 FolderStore(self.folder).put(entry, list(stored.files))
-                return
-            for member in (*map(wheel_name, entry.wheels), name):
-                http.put(self._url(member), stored.root / member)
+            else:
+                for member in (*map(wheel_name, entry.wheels), name):
+                    http.put(self._url(member), stored.root / member)
         except (KilnError, OSError) as error:
-            self._warn("store-unreachable", "did not take the set", error)
+            return (self._warning("store-unreachable", "did not take the set", error),)
+        return ()
 
     def _url(self, name: str) -> str:
         return f"{self.location}/{name}"
 
-    def _warn(self, cause: str, what: str, error: Exception) -> None:
+    def _warning(self, cause: str, what: str, error: Exception) -> Finding:
         reason = error.message if isinstance(error, KilnError) else f"{error}."
         notice = f"The shared store {without_credentials(self.location)} {what}. {reason}"
-        self.findings.append(Finding(cause, "warning", notice, "the build goes on without it."))
+        return Finding(cause, "warning", notice, "the build goes on without it.")

@@ -2,20 +2,22 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
-from typing import Any
 
-from jaxkiln.build.planning import Planner
+from jaxkiln.build.gather import gather_facts
+from jaxkiln.build.plan import plan_build
+from jaxkiln.build.tools import provide_tools
 from jaxkiln.config import paths
+from jaxkiln.config.request import ProfileRef, Request
+from jaxkiln.config.settings import GpuSettings, ToolSettings
 from jaxkiln.host.host_file import read_host_file
 from jaxkiln.host.probes import Recorded
 from jaxkiln.model.checkout import Checkout, Sources
 from jaxkiln.model.patch import Patch, PatchResult, PatchState
 from jaxkiln.model.plan import Plan
-from jaxkiln.model.request import Request, Target
 from jaxkiln.model.table_rows import Release
 from jaxkiln.model.versions import numbers
 from jaxkiln.patches import trees, xla
@@ -37,33 +39,34 @@ OLDEST = "0.4.13"
 class _Build:
     """A kind of build to plan. A refusal is a problem unless its cause is in `may_refuse`."""
 
-    settings: Mapping[str, Any] = field(default_factory=dict)  # fields of a Request
+    gpu: GpuSettings = field(default_factory=GpuSettings)
     may_refuse: tuple[str, ...] = ()
     needs: str = ""  # planned only if build.py has this word
     host: str = "rocm"  # in configs/hosts/; this one has clang, GCC and ROCm
     patches_xla: bool = False
+    target: str | None = None
 
 
-_CUDA = {"cuda": "12", "compute": ("sm_80",)}
-_ROCM = {"rocm": "6.4.1", "amdgpu_targets": ("gfx942",)}
+_CUDA = GpuSettings(cuda="12", compute=("sm_80",))
+_ROCM = GpuSettings(rocm="6.4.1", amdgpu_targets=("gfx942",))
 _BUILDS = {
     "CPU": _Build(),
     "XLA patch": _Build(patches_xla=True),
     "CUDA 12": _Build(_CUDA),
-    "local CUDA 12": _Build({**_CUDA, "toolkit": "local"}),
-    "CUDA 11": _Build({"cuda": "11.8"}, ("hermetic-cuda-version-unsupported",)),
-    "CUDA 13": _Build({"cuda": "13"}, ("hermetic-cuda-version-unsupported",)),
+    "local CUDA 12": _Build(replace(_CUDA, toolkit="local")),
+    "CUDA 11": _Build(GpuSettings(cuda="11.8"), ("hermetic-cuda-version-unsupported",)),
+    "CUDA 13": _Build(GpuSettings(cuda="13"), ("hermetic-cuda-version-unsupported",)),
     "ROCm 6": _Build(_ROCM, needs="rocm"),
-    "ROCm 7": _Build({**_ROCM, "rocm": "7.0.0"}, needs="rocm"),
-    "aarch64": _Build({"target_platform": "linux-aarch64"}, ("platform-unsupported",)),
-    "Jetson": _Build({"cuda": "12.6"}, needs="nccl", host="jetson-orin"),
+    "ROCm 7": _Build(replace(_ROCM, rocm="7.0.0"), needs="rocm"),
+    "aarch64": _Build(may_refuse=("platform-unsupported",), target="linux-aarch64"),
+    "Jetson": _Build(GpuSettings(cuda="12.6"), needs="nccl", host="jetson-orin"),
 }
 _COMPILERS = {None: (), "clang": (), "gcc": ("clang-missing",)}  # with the refusals allowed
 _XLA_PATCH = PatchResult("any.patch", PatchState.APPLIED, "xla", "", "0" * 64, ("xla/any.cc",))
 
 
 @dataclass
-class Checked:
+class CheckedRef:
     """What was found at one ref, as far as the checks got."""
 
     ref: str
@@ -76,13 +79,13 @@ class Checked:
 
 def check_clone(
     folder: Path, refs: Sequence[str], series: Sequence[Patch], table: Sequence[Release]
-) -> Iterator[Checked]:
+) -> Iterator[CheckedRef]:
     """With no `refs`, every release from OLDEST, and main."""
     with local_clone.borrowing(folder) as git:
         commits = {ref: _commit(folder, ref) for ref in refs or _all_refs(folder, table)}
         for ref, commit in commits.items():
             row = known_release(table, ref)
-            checked = Checked(ref, row is not None)
+            checked = CheckedRef(ref, row is not None)
             try:
                 _check(checked, git, commit, series, row)
             except KilnError as error:
@@ -122,7 +125,7 @@ def _commit(folder: Path, ref: str) -> str:
 
 
 def _check(
-    checked: Checked, git: Git, commit: str, series: Sequence[Patch], row: Release | None
+    checked: CheckedRef, git: Git, commit: str, series: Sequence[Patch], row: Release | None
 ) -> None:
     absent, problems = local_clone.absent_files(git, commit), checked.problems
 
@@ -137,7 +140,7 @@ def _check(
     patched = {path for patch in for_jax for path in placed(patch, tree.paths).files}
     if needed := absent & {*reader.FILES, *patched}:
         raise local_clone.incomplete(min(needed))
-    known = revision.read(_request(commit), git, commit)
+    known = revision.read(_request(commit, _Build()), git, commit)
     checked.checkout = checkout = known.checkout
     problems += checks.check_table(row, commit, checkout) if row else ()
     problems += checks.check_era(checkout, tree)
@@ -159,7 +162,7 @@ def _check(
             problems.append(Problem("own-patches", f"git cannot read {path}: {parsed.complaint}"))
 
 
-def _check_plans(checked: Checked, sources: Sources, tree: Tree) -> None:
+def _check_plans(checked: CheckedRef, sources: Sources, tree: Tree) -> None:
     builds_with: dict[Problem, dict[str, None]] = defaultdict(dict)
     for name, build in _BUILDS.items():
         if build.needs not in tree.build_py:
@@ -179,17 +182,27 @@ def _check_plans(checked: Checked, sources: Sources, tree: Tree) -> None:
         checked.problems.append(Problem(check, f"{text} (for {', '.join(names)})"))
 
 
+def _request(commit: str, build: _Build, compiler: str | None = None) -> Request:
+    """Made without a profile or variables, so that the result is the same for everyone."""
+    return Request(
+        profile="upstream",
+        profile_ref=ProfileRef(commit, ""),
+        out=Path("dist"),
+        gpu=build.gpu,
+        tools=ToolSettings(compiler=compiler, target=build.target),
+        host=build.host,
+    )
+
+
 def _plan(build: _Build, compiler: str | None, sources: Sources) -> Plan:
-    request = _request(sources.commit or "", **build.settings, host=build.host, compiler=compiler)
+    request = _request(sources.commit or "", build, compiler)
     host = read_host_file(paths.bundled("configs", "hosts", f"{build.host}.json"))
-    if request.rocm and (rocm := host.software.rocm):
-        software = replace(host.software, rocm=replace(rocm, version=request.rocm))
+    if request.gpu.rocm and (rocm := host.software.rocm):
+        software = replace(host.software, rocm=replace(rocm, version=request.gpu.rocm))
         host = replace(host, software=software)
     if build.patches_xla:
         sources = replace(sources, patches=(*sources.patches, _XLA_PATCH))
-    return Planner(request, sources, Recorded(host), dry_run=True).plan(None, has_jax_wheel=True)
-
-
-def _request(commit: str, **settings: Any) -> Request:
-    """Made without a profile or variables, so that the result is the same for everyone."""
-    return Request("upstream", Target(commit, ""), False, "source", Path("dist"), **settings)
+    probe = Recorded(host)
+    facts = gather_facts(request, sources, probe, dry_run=True)
+    toolchain, findings = provide_tools(facts, probe, compiles=True, dry_run=True)
+    return plan_build(facts.with_findings(findings), toolchain, has_jax_wheel=True)

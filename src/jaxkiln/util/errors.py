@@ -2,6 +2,7 @@
 
 import errno
 from collections.abc import Collection, Mapping
+from enum import StrEnum
 
 CAUSE = "source-lacks-files"
 REMEDY = (
@@ -12,10 +13,20 @@ _WHY = "It is a partial clone, or it is damaged."
 _MOST_NAMED = 10
 
 
+class Stage(StrEnum):
+    """The stages of a build, as errors and manifests name them."""
+
+    PREPARE = "prepare"
+    JAX_WHEEL = "jax wheel"
+    NATIVE_WHEELS = "native wheels"
+    AUDIT = "audit"
+
+
 class KilnError(Exception):
     """A failure with a stable cause id, a description and a way out."""
 
     exit_code = 1
+    stage: Stage | None = None  # set by the build in which it was raised
 
     def __init__(
         self, cause: str, message: str, *, remedy: str, details: Mapping[str, object] | None = None
@@ -28,7 +39,8 @@ class KilnError(Exception):
 
     def as_json(self) -> dict[str, object]:
         error = {"cause": self.cause, "message": self.message, "remedy": self.remedy}
-        return {**self.details, "error": error}
+        step = {"step": self.stage.value} if self.stage else {}
+        return {**self.details, **step, "error": error}
 
 
 class StepError(KilnError):

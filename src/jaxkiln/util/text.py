@@ -4,7 +4,10 @@ import codecs
 import difflib
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import cast
+
+import webencodings
 
 # What starts markup anywhere in a line, with GitHub's maths, and what does so only at its start.
 _MARKUP = re.compile(r"[\\`*\[\]|~$#!]|(?<![^\W_])_|_(?![^\W_])|^[-+=]")
@@ -15,10 +18,16 @@ _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 _WORD_JOINER = "&#8288;"  # invisible
 
 
-def decoded(content: bytes) -> str:
-    """UTF-8 with or without a BOM, or the UTF-16 of PowerShell's `>`. Raises a ValueError."""
-    is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return content.decode("utf-16" if is_wide else "utf-8-sig")
+def decode_stream(
+    chunks: Iterable[bytes], *, encoding: str = "utf-8", errors: str = "strict"
+) -> Iterator[str]:
+    """Text in `encoding`, unless a BOM says that it is UTF-8 or UTF-16."""
+    usual = webencodings.Encoding(encoding, codecs.lookup(encoding))
+    return cast(Iterator[str], webencodings.iter_decode(chunks, usual, errors)[0])
+
+
+def decoded(content: bytes, *, encoding: str = "utf-8", errors: str = "strict") -> str:
+    return "".join(decode_stream([content], encoding=encoding, errors=errors))
 
 
 def composed(name: str) -> str:

@@ -23,7 +23,7 @@ import jaxkiln
 from jaxkiln.config import paths
 from jaxkiln.config.formats import MANIFEST, REQUIREMENTS, SBOM, manifest_text, read_manifest
 from jaxkiln.model.machine import Cuda
-from jaxkiln.model.manifest import Manifest, Timed, Wheel
+from jaxkiln.model.manifest import Manifest, RecordedFlags, Timed, Wheel
 from jaxkiln.util.errors import InputError, StepError
 from jaxkiln.util.files import locked, move_over, sha256_of, write_atomically
 from jaxkiln.wheels import requirements
@@ -207,7 +207,7 @@ def require_latest(out: Path) -> None:
 
 def _attempt_file(out: Path) -> Path:
     name = hashlib.sha256(bytes(out.resolve())).hexdigest()[:16]
-    return paths.home() / "outputs" / f"{name}.attempt"
+    return paths.home().build_attempts / f"{name}.attempt"
 
 
 def describe_set(folder: Path) -> Manifest:
@@ -229,6 +229,7 @@ def _of_published(file: Path) -> Manifest:
     ]
     major = re.search(r"-cu(\d+)", " ".join(runtime))
     return Manifest(
+        flags=RecordedFlags(native="prebuilt"),
         jaxkiln=jaxkiln.__version__,
         profile="published",
         project="tensorflow",

@@ -21,7 +21,7 @@ def syntax_errors(
     sources: Mapping[str, bytes], version: str, interpreter: Callable[[], Path]
 ) -> dict[str, str]:
     """Why each file fails to compile. `interpreter` is not called if all are known to be good."""
-    memo, known = paths.caches() / "compiled" / f"{version}.txt", set()
+    memo, known = paths.home().syntax_checks / f"{version}.txt", set()
     with suppress(FileNotFoundError):
         known = set(memo.read_text("ascii", "replace").split())
     hashes = {name: hashlib.sha256(text).hexdigest()[:32] for name, text in sources.items()}

@@ -1,0 +1,149 @@
+"""What is settled before a build looks into the store: the checked request, and its native key."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from jaxkiln.build.recipes import tensorflow
+from jaxkiln.config.request import Request
+from jaxkiln.model.checkout import Checkout, Feature, Sources
+from jaxkiln.model.findings import Finding, Problems
+from jaxkiln.model.machine import Compiler, Cuda, Driver, Host, LocalToolkit, Python, Rocm
+from jaxkiln.model.patch import Patch
+from jaxkiln.model.plan import WheelSpec
+from jaxkiln.model.table_rows import JetPack, Packages
+from jaxkiln.model.workdir import Workdir
+from jaxkiln.store.entry import BaseSet
+from jaxkiln.upstream import native
+from jaxkiln.upstream.user_settings import OwnSettings
+
+
+@dataclass(frozen=True, kw_only=True)
+class Checked:
+    """What preflight chose for a request. Where the host lacks a tool, the usual one is named."""
+
+    checkout: Checkout | None  # None if the revision is not known yet
+    host: Host
+    python: Python
+    cuda: Cuda | None
+    rocm: Rocm | None
+    toolkit: LocalToolkit | None
+    compiler: Compiler | None  # None if Bazel downloads its own
+    has_compiler: bool  # False if `compiler` only names the usual one
+    driver: Driver
+    jetpack: JetPack | None
+    has_nvidia_packages: bool  # whether NVIDIA's Python packages run on this host
+    nccl: bool
+    problems: Problems
+
+
+@dataclass(frozen=True, kw_only=True)
+class Facts:
+    """The inputs of a plan that do not depend on whether anything must be compiled."""
+
+    request: Request
+    sources: Sources
+    checked: Checked
+    own_settings: OwnSettings  # from the user's rc files and variables
+    work: Workdir
+    packages: Packages
+    key_inputs: Mapping[str, str]
+    is_cacheable: bool  # False if the build depends on something that the key does not hash
+    base: BaseSet | None = None
+    findings: tuple[Finding, ...] = ()
+
+    @property
+    def key(self) -> str:
+        return native.digest(self.key_inputs)
+
+    @property
+    def from_git(self) -> str | None:
+        """The commit, unless the sources are a release's archive."""
+        return None if self.sources.from_archive else self.sources.commit
+
+    @property
+    def needs_bazel(self) -> bool:
+        """Whether Bazel must run if no store has the wheels."""
+        return self.request.may_compile and (self.base is None or bool(self.base.compiled))
+
+    @property
+    def jax_wheel(self) -> WheelSpec | None:
+        if self.request.project != "jax":
+            return None
+        patches = [p for p in native.applied(self.sources.patches) if p.project == "jax"]
+        label = native.local_label(f"g{self.from_git[:9]}" if self.from_git else "", patches)
+        return WheelSpec("jax", self.sources.checkout.version, "built", label)
+
+    @property
+    def native_names(self) -> list[str]:
+        cuda, rocm, checkout, gpu = (
+            self.checked.cuda,
+            self.checked.rocm,
+            self.sources.checkout,
+            None,
+        )
+        if checkout.project == "tensorflow":
+            return [tensorflow.wheel_name(checkout, with_cuda=bool(cuda))]
+        is_published = not self.request.may_compile
+        if cuda and (is_published or Feature.PLUGIN_PAIR in checkout.features):
+            gpu = f"cuda{cuda.major}"
+        elif rocm and (is_published or Feature.ROCM_PLUGINS in checkout.features):
+            gpu = f"rocm{rocm.tag if is_published else checkout.rocm_wheel_tag(rocm)}"
+        return ["jaxlib", f"jax-{gpu}-plugin", f"jax-{gpu}-pjrt"] if gpu else ["jaxlib"]
+
+    def with_findings(self, findings: Sequence[Finding]) -> "Facts":
+        return replace(self, findings=(*self.findings, *findings))
+
+    def with_base(self, base: BaseSet) -> "Facts":
+        """A partial set gets a key of its own, so that it is never taken for a full build."""
+        inputs = dict(self.key_inputs)
+        if self.request.native == "partial" and not base.is_unchanged:
+            inputs[native.BASE_INPUT] = native.digest(list(base.files.values()))
+        return replace(self, base=base, key_inputs=inputs)
+
+
+def key_inputs(
+    request: Request, sources: Sources, checked: Checked, own: OwnSettings
+) -> dict[str, str]:
+    """Everything that the native wheels depend on. The native key is the hash of this."""
+    options, tools, rocm = list[str](), request.tools, checked.rocm
+    if request.may_compile:
+        startup = filter(native.startup_changes_code, tools.bazel_startup_options)
+        options = [*tools.bazel_options, *(f"startup {option}" for option in startup)]
+    parts = {"NCCL": checked.nccl, "XLA": tools.enable_xla}
+    return native.key_inputs(
+        sources,
+        checked.host,
+        checked.python,
+        checked.cuda,
+        checked.compiler,
+        checked.toolkit,
+        options,
+        **own.inputs,
+        cpu=checked.host.cpu,
+        rocm=" ".join([rocm.version, *sorted(rocm.targets)]) if rocm else None,
+        **request.as_given,
+        left_out=", ".join(name for name, is_built in parts.items() if not is_built),
+    )
+
+
+def is_tuned_to_cpu(
+    request: Request, own: OwnSettings, sources: Sources, series: Sequence[Patch]
+) -> bool:
+    """Whether an option, a variable or a native patch asks for -march=native or its like."""
+    options = (*own.options, *request.tools.bazel_options, *own.variables.values())
+    return native.is_tuned_to_cpu([*options, *_added_native_lines(series, sources)])
+
+
+def is_cacheable(request: Request, checked: Checked, own: OwnSettings) -> bool:
+    """False if Bazel reads a folder that is not hashed, or tunes to a remote worker's CPU."""
+    if not request.may_compile:
+        return True
+    if checked.host.cpu and request.caches.remote_executor:
+        return False
+    return not native.hides_inputs([*own.options, *request.tools.bazel_options])
+
+
+def _added_native_lines(series: Sequence[Patch], sources: Sources) -> Iterator[str]:
+    applied = {p.sha256 for p in native.native_patches(sources.patches, sources.checkout.version)}
+    for patch in (patch for patch in series if patch.sha256 in applied):
+        yield from (line for line in patch.diff.decode("latin-1").split("\n") if line[:1] == "+")

@@ -1,0 +1,108 @@
+"""A plan and a finished wheel set, as text and as JSON."""
+
+import shlex
+from dataclasses import asdict
+from pathlib import Path
+
+from jaxkiln.config.formats import REQUIREMENTS
+from jaxkiln.model.findings import finding_text
+from jaxkiln.model.manifest import Manifest
+from jaxkiln.model.plan import Plan
+from jaxkiln.util.command import Command
+from jaxkiln.util.text import labelled_rows
+
+
+def plan_data(plan: Plan) -> dict[str, object]:
+    jobs, steps = plan.toolchain.jobs if plan.toolchain else None, plan.compile
+    return {
+        "commit": plan.commit,
+        "version": plan.checkout.version,
+        "era": plan.checkout.era,
+        "project": plan.checkout.project,
+        "platform": plan.platform,
+        "python": plan.python.version,
+        "cuda": plan.cuda and asdict(plan.cuda),
+        "rocm": plan.rocm and asdict(plan.rocm),
+        "bazel": plan.checkout.bazel if jobs else None,
+        "native_key": plan.native_key,
+        "native_base": plan.base and asdict(plan.base),
+        "jobs": jobs.count if jobs else 0,
+        "jobs_reason": jobs.reason if jobs else None,
+        "compile_first": [path for _, path in steps.first] if steps else [],
+        "patches": [asdict(patch) for patch in plan.patches],
+        "wheels": [asdict(wheel) for wheel in plan.wheels],
+        "commands": [asdict(command) for command in plan.commands],
+        "compile_first_commands": [asdict(c) for c in steps.first_commands] if steps else [],
+        "findings": [asdict(finding) for finding in plan.findings],
+    }
+
+
+def plan_text(plan: Plan) -> str:
+    lines = []
+    for command in plan.commands:
+        if plan.compile and command is plan.compile.build and plan.compile.first_commands:
+            lines.append("# First, to fail early: rehearse build.py, and try the patched sources.")
+            lines += map(_command, plan.compile.first_commands)
+            lines.append("# Then the build itself.")
+        lines.append(_command(command))
+    findings = "\n".join(map(finding_text, plan.findings))
+    return "\n\n".join(filter(None, (plan_summary(plan), "\n".join(lines), findings)))
+
+
+def compared_with(original: Manifest, repeated: Manifest) -> tuple[bool, str]:
+    """Whether a repeated build gave the same bytes, and a sentence that says so."""
+    before = {wheel.sha256 for wheel in original.wheels}
+    if others := [wheel.name for wheel in repeated.wheels if wheel.sha256 not in before]:
+        return False, f"Other bytes than the manifest's: {', '.join(others)}."
+    return True, "Each wheel has the hash that the manifest records."
+
+
+def wheel_set_text(manifest: Manifest, out: Path) -> str:
+    lines = []
+    for wheel in manifest.wheels:
+        lines.append(f"{wheel.origin:<9} {out / wheel.file}")
+        lines += [f"{'':<9}   replaced {member}" for member in wheel.replaced]
+    backend = " --backend=gpu" if manifest.cuda or manifest.rocm else ""
+    where = "" if out == Path.cwd() / "dist" else f" --wheels={shlex.quote(str(out))}"
+    lines.append(f"Not tested yet: the task `verify{backend}{where}` does that.")
+    lines.append(f"To install: pip install -r {shlex.quote(str(out / REQUIREMENTS))}")
+    return "\n".join(lines)
+
+
+def plan_summary(plan: Plan) -> str:
+    cuda, tools = plan.cuda, plan.toolchain
+    compiler, steps = tools and tools.compiler, plan.compile
+    rows: dict[str, object] = {
+        plan.checkout.project: plan.checkout.version
+        + (f" at {plan.commit}" if plan.commit else ""),
+        "native": _origin(plan),
+        "python": plan.python.version,
+        "cuda": cuda and cuda.version + (f", {cuda.toolkit}" if cuda.toolkit else ""),
+        "cudnn": cuda and cuda.cudnn,
+        "compute": cuda and ",".join(cuda.compute),
+        "rocm": plan.rocm and " ".join([plan.rocm.version, *plan.rocm.targets]),
+        "bazel": steps and tools and f"{plan.checkout.bazel}, {tools.bazel}",
+        "compiler": compiler and f"{compiler.family} {compiler.version}, {compiler.path}",
+        "jobs": steps and tools and f"{tools.jobs.count}, {tools.jobs.reason}",
+        "first": steps and ", ".join(path for _, path in steps.first),
+    }
+    return labelled_rows(rows)
+
+
+def _origin(plan: Plan) -> str:
+    origin, base = plan.native_wheels[0].origin, plan.base
+    if origin == "built":
+        return f"from source, {plan.checkout.era} era"
+    if origin == "cached":
+        return "cached, from the store"
+    if base is None:
+        return origin
+    if base.key:
+        return f"{origin}, on the stored set k{base.key[:10]}"
+    return f"{origin}, {'on ' if origin == 'partial' else ''}the published {base.release}"
+
+
+def _command(command: Command) -> str:
+    variables = [f"{name}={shlex.quote(value)}" for name, value in command.env.items()]
+    line = " ".join([*variables, shlex.join(command.argv)])
+    return f"cd {shlex.quote(str(command.cwd))} && {line}"

@@ -1,0 +1,27 @@
+"""Running a task from a Nox session. The task makes its own venv, so the session needs none."""
+
+import logging
+import os
+
+import nox
+
+from jaxkiln.cli.program import run
+from jaxkiln.cli.tasks import namespace
+from jaxkiln.cli.usage import run_before_hooks
+
+
+def run_task(session: nox.Session, task: str, *, backend: str) -> None:
+    """Run `verify` or `bench` on that backend, with the flags that follow Nox's `--`."""
+    named = {word.partition("=")[0] for word in session.posargs}
+    if "--backend" in named:
+        run_before_hooks(namespace, [task, *session.posargs, f"--backend={backend}"])
+        session.error(f"{session.name} always tests the {backend}; drop --backend.")
+    words = [task, f"--backend={backend}", *session.posargs]
+    if task == "verify" and "--venv" not in named and not os.environ.get("JAXKILN_VENV"):
+        words.insert(1, f"--venv={session.cache_dir.resolve().with_name(session.name)}")
+    logging.getLogger("invoke").setLevel(logging.WARNING)  # Nox shows every logger's debug lines
+    # In this process, because Nox would leave a child running when it gets SIGTERM.
+    if (code := run(words)) == 130:
+        raise KeyboardInterrupt
+    if code:
+        session.error(f"{task} ended with exit code {code}")

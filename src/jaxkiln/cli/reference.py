@@ -1,0 +1,51 @@
+"""docs/settings.md, made from the table of settings. `./kiln nox -s reference` writes it."""
+
+import inspect
+from collections.abc import Iterable
+
+from jaxkiln.cli.task import Task
+from jaxkiln.cli.tasks import namespace
+from jaxkiln.config.settings import GENERAL, OF_TASKS, PARTS, Effect, Setting
+
+_INTRODUCTION = """\
+# Settings
+
+<!-- Made from src/jaxkiln/config/settings.py by `./kiln nox -s reference`. Edit that file. -->
+
+The setting `cuda_path` is the flag `--cuda-path`, the variable `JAXKILN_CUDA_PATH`, and the key
+`cuda_path` in a [profile](profiles.md). A flag outranks its variable, which outranks the profile.
+Relative paths start at the current folder. A setting that changes the wheels is part of
+[the native key](caches.md#the-native-key), or decides what is.
+"""
+_COLUMNS = ("Setting", "Meaning", "Default", "Given by", "Changes the wheels", "Tasks")
+
+
+def settings_page() -> str:
+    sections: dict[str, Iterable[Setting]] = {"General": GENERAL}
+    for part, rows in PARTS.items():
+        sections[str(inspect.getdoc(part)).partition(".")[0]] = rows
+    sections["Settings of single tasks"] = OF_TASKS
+    tables = (f"## {title}\n\n{_table(rows)}\n" for title, rows in sections.items())
+    return "\n".join([_INTRODUCTION, *tables])
+
+
+def _table(rows: Iterable[Setting]) -> str:
+    lines = [_COLUMNS, ["---"] * len(_COLUMNS), *map(_cells, rows)]
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+
+
+def _cells(row: Setting) -> list[str]:
+    ways = {"flag": row.form != "no flag", "variable": row.has_variable, "profile": row.in_profile}
+    tasks = [
+        name.removesuffix(".apply")
+        for name in sorted(namespace.task_names)
+        if isinstance(task := namespace[name], Task) and task.settings.get(row.name) == row
+    ]
+    return [
+        f"`{row.name}`",
+        row.help,
+        row.default_in_words,
+        ", ".join(way for way, is_open in ways.items() if is_open),
+        "" if row.effect is Effect.NONE else "yes",
+        "all" if len(tasks) == len(namespace.task_names) else ", ".join(tasks),
+    ]

@@ -1,0 +1,17 @@
+"""jaxkiln's tasks. Each checks its flags, calls a feature's package, and returns its result.
+
+`invoke --list` loads these modules, so a task imports its feature only when it runs.
+"""
+
+from invoke.collection import Collection
+
+from jaxkiln.cli.tasks import history, machine, patch, upkeep, wheels
+from jaxkiln.cli.usage import give_usage_errors_their_exit_code
+
+# Every task of those modules. The `jaxkiln` command and the tasks.py that `init` writes use this.
+namespace = Collection(Collection.from_module(patch))
+for _module in (machine, wheels, history, upkeep):
+    for _task in Collection.from_module(_module).tasks.values():
+        namespace.add_task(_task)
+
+give_usage_errors_their_exit_code()

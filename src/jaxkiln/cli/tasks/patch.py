@@ -1,0 +1,81 @@
+"""Apply, write, rebase and check patches."""
+
+from dataclasses import asdict
+
+from invoke.context import Context
+
+from jaxkiln.cli.runner import Outcome
+from jaxkiln.cli.task import task
+from jaxkiln.config.settings import SOURCE_FLAGS, Flags
+from jaxkiln.util.errors import InputError
+
+
+@task(SOURCE_FLAGS, default=True)
+def apply(c: Context, *, flags: Flags, xla: bool, set_aside: bool) -> Outcome:
+    """Apply the patches to the pinned work tree.
+
+    Example: jaxkiln patch --profile=quick
+    """
+    from jaxkiln.config import paths
+    from jaxkiln.config.loading import load_request
+    from jaxkiln.patches.trees import patch
+
+    request = load_request(flags)
+    patched = patch(request, with_xla=xla, set_aside=set_aside)
+    trees = {project: paths.workdir(request).tree(project) for project in patched.trees}
+    data = {
+        "tree": trees[request.project],
+        "xla_tree": trees.get("xla"),
+        "commit": patched.pinned.lock.commit,
+        "version": patched.checkout.version,
+        "patches": [asdict(result) for result in patched.results],
+    }
+    return Outcome(data, "\n".join(f"{name} work tree: {path}" for name, path in trees.items()))
+
+
+@task(SOURCE_FLAGS)
+def new(c: Context, *, flags: Flags, name: str | None, profile: str | None) -> Outcome:
+    """Save the work tree's edits as a new patch.
+
+    Example: jaxkiln patch.new --name=my-fix
+    """
+    from jaxkiln.config.loading import load_request
+    from jaxkiln.model.patch import shown
+    from jaxkiln.patches.authoring import new_patch
+
+    files = new_patch(load_request(flags), _required(name), any_profile=profile is None)
+    return Outcome({"files": files}, "\n".join(f"Wrote {shown(file)}" for file in files))
+
+
+@task(SOURCE_FLAGS)
+def refresh(c: Context, *, flags: Flags, name: str | None, profile: str | None) -> Outcome:
+    """Rebase a patch, or add the tree's edits to it.
+
+    Example: jaxkiln patch.refresh --name=my-fix
+    """
+    from jaxkiln.config.loading import load_request
+    from jaxkiln.model.patch import shown
+    from jaxkiln.patches.authoring import refresh_patch
+
+    file, result = refresh_patch(load_request(flags), _required(name), any_profile=profile is None)
+    return Outcome({"files": [file], "result": result}, f"{shown(file)}: {result}")
+
+
+@task(("source", "patches", "xla_source"))
+def check(c: Context, *, flags: Flags, profile: str | None) -> Outcome:
+    """Try the patches on each profile's lock; change no tree.
+
+    Example: jaxkiln patch.check
+    """
+    from jaxkiln.patches.patch_check import at_locks, conflict_error, locked_profiles
+
+    results = list(at_locks([profile] if profile else locked_profiles(), flags))
+    error, tried = conflict_error(results), [r.profile for r in results if not r.unusable]
+    text = str(error) if error else f"No conflict for {', '.join(tried) or 'any profile'}."
+    return Outcome({"profiles": [asdict(result) for result in results]}, text, error)
+
+
+def _required(name: str | None) -> str:
+    if not name:
+        raise InputError("usage", "The patch needs a name.", remedy="add --name=NAME.")
+    return name

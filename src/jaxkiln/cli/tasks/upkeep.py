@@ -1,0 +1,113 @@
+"""The other tasks: diagnose, bundle, clean, init, and jaxkiln's own tests."""
+
+import logging
+import sys
+from dataclasses import asdict
+from pathlib import Path
+
+from invoke.context import Context
+
+from jaxkiln.cli.runner import Outcome
+from jaxkiln.cli.task import task
+from jaxkiln.config.settings import BUILD_FLAGS, TEST_FILTER, Flags
+from jaxkiln.util.errors import InputError, StepError
+
+_log = logging.getLogger(__name__)
+
+
+@task()
+def diagnose(c: Context, *, log: str | None) -> Outcome:
+    """Name the cause of a failure in a log.
+
+    Example: jaxkiln diagnose --log=build.log
+    """
+    from jaxkiln.diagnose.examine import diagnose_log
+    from jaxkiln.model.findings import finding_text
+
+    if log is None:
+        remedy = "add --log=FILE, or --log=- for stdin."
+        raise InputError("usage", "No log was named.", remedy=remedy)
+    findings = diagnose_log(log)
+    data = {"findings": [asdict(finding) for finding in findings]}
+    return Outcome(data, "\n".join(map(finding_text, findings)))
+
+
+@task(BUILD_FLAGS)
+def bundle(c: Context, *, flags: Flags, system_cuda: bool) -> Outcome:
+    """Pack all that a build needs, for an offline host.
+
+    Example: jaxkiln bundle --profile=quick --out=jax.tar
+    """
+    from jaxkiln.bundle.pack import make_bundle
+    from jaxkiln.cli.progress import show_findings
+    from jaxkiln.config.loading import load_request
+    from jaxkiln.util.files import in_units
+
+    request = load_request(flags)
+    target = request.out if "out" in flags else Path.cwd()
+    if target.is_dir():
+        target /= f"jaxkiln-{request.profile}.tar"
+    packed = make_bundle(request, target, with_nvidia=not system_cuda)
+    show_findings(packed.findings)
+    size, findings = target.stat().st_size, [asdict(finding) for finding in packed.findings]
+    data = {"bundle": target, "size": size, "commit": packed.plan.commit, "findings": findings}
+    return Outcome(data, f"{target} ({in_units(size)})\nOn the offline host: build --bundle=FILE")
+
+
+@task()
+def clean(c: Context, *, older_than: float | None, max_size: int | None, dry_run: bool) -> Outcome:
+    """Show what takes up the disk, and evict.
+
+    Example: jaxkiln clean --older-than=30d
+    """
+    from jaxkiln.store.clean import clean, usage_data, usage_text
+
+    usage = clean(max_age=older_than, max_size=max_size, dry_run=dry_run)
+    text = usage_text(usage, dry_run=dry_run)
+    if older_than is None and max_size is None:
+        text += "\nTo evict: --older-than=30d, or --max-size=50GB."
+    return Outcome(usage_data(usage), text)
+
+
+@task()
+def init(c: Context) -> Outcome:
+    """Start a repository of your own in this folder.
+
+    Example: jaxkiln init
+    """
+    from jaxkiln.cli.init import write_repository
+    from jaxkiln.config import paths
+
+    if Path.cwd() == paths.checkout():
+        problem = "This is jaxkiln's own repository."
+        raise InputError("usage", problem, remedy="run `init` in a new folder.")
+    files = write_repository(Path.cwd())
+    if "file://" in files.requirement and "jaxkiln.txt" in files.written:
+        _log.warning("jaxkiln.txt names a path on this machine; for CI, put a git URL there.")
+    lines = [f"wrote  {name}" for name in files.written]
+    lines += [f"kept   {name}" for name in files.kept]
+    lines.append("Next: drop a patch into patches/, and run `./kiln build --profile=quick`.")
+    return Outcome({"written": files.written, "kept": files.kept}, "\n".join(lines))
+
+
+@task((TEST_FILTER,))
+def test(c: Context, *, rig: bool, only: str | None, json: bool) -> Outcome:
+    """Run jaxkiln's own quick tests, or with --rig the others.
+
+    Example: jaxkiln test --only=patches
+    """
+    from jaxkiln.config import paths
+    from jaxkiln.index.settings import read_settings
+    from jaxkiln.util import process
+    from jaxkiln.util.command import Command
+
+    if (checkout := paths.checkout()) is None:
+        problem = "An installed jaxkiln does not have its tests."
+        raise InputError("usage", problem, remedy="run `./kiln test` in a clone of jaxkiln.")
+    session, selection = "rig_tests" if rig else "quick_tests", ("--", "-k", only) if only else ()
+    argv = (sys.executable, "-m", "nox", "-s", session, *selection)
+    command = Command(argv, checkout, read_settings().uv_environment())
+    if not process.run_attached(command, to_stderr=json).ok:
+        remedy = "read the output above; --only=NAME picks tests, and some run only with --rig."
+        raise StepError("tests-failed", "The tests did not pass.", remedy=remedy)
+    return Outcome({"passed": True}, "The tests passed.")

@@ -1,0 +1,340 @@
+"""The tasks that lead from a ref to a published wheel set, in that order."""
+
+from __future__ import annotations
+
+import logging
+import shlex
+from contextlib import ExitStack, suppress
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+from invoke.context import Context
+
+from jaxkiln.cli import stale_results
+from jaxkiln.cli.runner import Outcome, fail
+from jaxkiln.cli.task import task
+from jaxkiln.config.settings import BUILD_FLAGS, Flags
+from jaxkiln.util.errors import InputError, KilnError
+
+if TYPE_CHECKING:
+    from jaxkiln.bench.reports import Written
+    from jaxkiln.bench.run import Measured
+    from jaxkiln.smoke.checks import Backend
+
+log = logging.getLogger(__name__)
+
+
+@task(("profile", "project", "ref", "source", "native", "python"))
+def pin(c: Context, *, flags: Flags) -> Outcome:
+    """Resolve a ref to a commit and write the profile's lock.
+
+    Example: jaxkiln pin --profile=nightly --ref=main
+    """
+    from jaxkiln.config import locks
+    from jaxkiln.config.loading import load_request
+    from jaxkiln.source import pinning
+
+    request, earlier = load_request(flags), None
+    with suppress(InputError):  # pinning again is how a damaged lock is repaired
+        earlier = locks.pinned(request.profile)
+    lock, file = pinning.pin(request, earlier=earlier)
+    data = {**asdict(lock), "lock": file, "previous": earlier and asdict(earlier)}
+    return Outcome(data, pinning.text(lock, earlier))
+
+
+@task((*BUILD_FLAGS, "bundle", "host"), before=stale_results.mark_set_stale)
+def build(c: Context, *, flags: Flags, from_manifest: Path | None, dry_run: bool) -> Outcome:
+    """Pin, patch and build a matched set of wheels.
+
+    Example: jaxkiln build --cuda=12.4.0 --cudnn=9.5.0
+    """
+    from jaxkiln.build import report
+    from jaxkiln.bundle.request import request_or_bundle
+    from jaxkiln.cli.progress import build_display, show_findings, show_plan
+
+    with ExitStack() as stack:
+        if from_manifest:
+            from jaxkiln.build.from_manifest import read_original, request_from
+
+            original = read_original(from_manifest)
+            request = stack.enter_context(request_from(original, flags))
+        else:
+            original, request = None, request_or_bundle(flags)
+        if dry_run:
+            from jaxkiln.build.dry_run import dry_run as plan_only
+
+            plan = plan_only(request, original)
+            return Outcome(report.plan_data(plan), report.plan_text(plan))
+        if request.host:
+            problem = "Another machine's build can be planned here, but not run."
+            raise InputError("usage", problem, remedy="add --dry-run, or drop --host.")
+        from jaxkiln.build import run
+
+        with build_display() as show:
+            built = run.build(request, on_plan=show_plan, on_progress=show, original=original)
+
+    show_findings(built.later_findings)
+    if built.actions:
+        log.info("Actions: %s", ", ".join(f"{n:,} {kind}" for kind, n in built.actions.items()))
+    data = {**asdict(built.manifest), "out": request.out, "log": built.log}
+    data |= {"actions": built.actions, "findings": [asdict(f) for f in built.findings]}
+    text = report.wheel_set_text(built.manifest, request.out)
+    if original:
+        data["identical"], verdict = report.compared_with(original, built.manifest)
+        text = f"{verdict}\n{text}"
+    return Outcome(data, text)
+
+
+@task()
+def audit(c: Context, *, wheels: Path | None, compute: tuple[str, ...]) -> Outcome:
+    """Inspect wheels without running them.
+
+    Example: jaxkiln audit --wheels=dist --compute=8.6
+    """
+    from jaxkiln.audit.report import audit_text
+    from jaxkiln.audit.run import audit_failure, audit_folder
+
+    result = audit_folder(_wheel_set(wheels), compute)
+    return Outcome(asdict(result), audit_text(result), audit_failure(result))
+
+
+@task(("bundle",), before=stale_results.clear_smoke_reports)
+def verify(
+    c: Context,
+    *,
+    flags: Flags,
+    wheels: Path | None,
+    project: str | None,
+    backend: Backend | None,
+    python: str | None,
+    system_cuda: bool,
+    venv: Path | None,
+    reports: Path,
+    timeout: int | None,
+    upstream_tests: tuple[str, ...],
+    source: str | None,
+    test: str | None,
+    packages: tuple[str, ...],
+) -> Outcome:
+    """Smoke-test a wheel set in a fresh venv, and run JAX's tests or your own on it.
+
+    Example: jaxkiln verify --backend=gpu
+    """
+    from jaxkiln.cli.progress import show_checks
+    from jaxkiln.config import paths
+    from jaxkiln.config.request import Tests
+    from jaxkiln.smoke.proof import Proof, prove
+    from jaxkiln.smoke.reports import Reports
+    from jaxkiln.smoke.run import SmokeRequest, Verdict
+
+    tests = Tests(upstream_tests, test, packages, source, timeout)
+    if "packages" in flags and not tests:
+        problem = "--packages is for tests beyond the smoke test, and none was asked for."
+        raise InputError("usage", problem, remedy="add --test=COMMAND or --upstream-tests.")
+    bundle, name = None, f"{backend or 'cpu'}_smoke"
+    if "bundle" in flags:
+        from jaxkiln.bundle.request import request_or_bundle
+
+        bundle = request_or_bundle({"bundle": flags["bundle"]}).bundle
+    request = SmokeRequest(
+        wheels=Path(),
+        backend=backend or "cpu",
+        venv=venv or paths.home().venvs / name,
+        python=python,
+        timeout=timeout or SmokeRequest.timeout,
+        system_cuda=system_cuda,
+        wheelhouse=bundle.wheelhouse if bundle else None,
+    )
+    try:
+        request = replace(request, wheels=_wheel_set(wheels, project))
+    except KilnError as error:  # CI must get a failed report for this too
+        proof = Proof(Verdict(request, ())).failed("setup", error)
+    else:
+        proof = prove(request, tests)
+    files, verdict = Reports(reports, name), proof.verdict
+    data = files.write(proof)
+    show_checks(verdict.checks)
+    if verdict.error:
+        verdict.error.details.update(data)
+        raise verdict.error
+    written = ", ".join(str(file) for file in files.files if file.exists())
+    return Outcome(data, f"{name} passed on {verdict.devices}. Reports: {written}")
+
+
+@task(before=stale_results.clear_bench_reports)
+def bench(
+    c: Context,
+    *,
+    wheels: Path | None,
+    project: str | None,
+    backend: Backend | None,
+    python: str | None,
+    system_cuda: bool,
+    against: Literal["pypi"] | Path | None,
+    only: tuple[str, ...],
+    budget: int | None,
+    reports: Path,
+    history: Path | None,
+    json: bool,
+) -> Outcome:
+    """Benchmark a wheel set in a fresh venv, alone or against another.
+
+    Example: jaxkiln bench --against=pypi --only=matmul
+    """
+    from jaxkiln.bench.reports import write_run
+    from jaxkiln.bench.run import BenchRequest, benchmark
+
+    request = BenchRequest(
+        wheels=_wheel_set(wheels, project),
+        backend=backend or "cpu",
+        against=against,
+        only=only,
+        budget=budget,
+        python=python,
+        system_cuda=system_cuda,
+    )
+    history = _bench_history(history)
+    measured = benchmark(request)
+    return _bench_outcome(measured, write_run(measured, reports, history), as_json=json)
+
+
+@task()
+def compare(
+    c: Context,
+    *,
+    base: Path | None,
+    new: Path | None,
+    reports: Path,
+    history: Path | None,
+    json: bool,
+) -> Outcome:
+    """Judge two benchmark runs.
+
+    Example: jaxkiln compare --base=monday.json --new=reports/cpu_bench.json
+    """
+    from jaxkiln.bench import reports as report_files
+    from jaxkiln.bench.results import read_history, read_run
+    from jaxkiln.bench.run import judged
+
+    if not (base and new):
+        remedy = "add --base=FILE and --new=FILE; `bench` writes such files into reports/."
+        raise InputError("usage", "compare needs two benchmark results.", remedy=remedy)
+    stale_results.require_folder("--reports", reports)
+    history, files = _bench_history(history), report_files.compare_files_in(reports)
+    if own := {base, new} & {*files.values()}:
+        problem = f"{own.pop()} is where compare writes its own report."
+        raise InputError("usage", problem, remedy="give a result of `bench`, or other --reports.")
+    report_files.clear(files)
+    base_run, new_run = read_run(base), read_run(new)
+    measured = judged(new_run, base_run)
+    written = report_files.write(measured, files, read_history(history, new_run.backend))
+    return _bench_outcome(measured, written, as_json=json)
+
+
+@task(before=stale_results.clear_publish_reports)
+def publish(
+    c: Context,
+    *,
+    wheels: Path | None,
+    index: Path | None,
+    backend: Backend | None,
+    python: str | None,
+    system_cuda: bool,
+    timeout: int | None,
+    profile: str | None,
+    source: str | None,
+    reports: Path,
+) -> Outcome:
+    """Audit and test a set, and add it to a static package index.
+
+    Example: jaxkiln publish --wheels=dist --index=wheels
+    """
+    from jaxkiln.cli.progress import show_checks, show_findings
+    from jaxkiln.config import paths
+    from jaxkiln.config.formats import read_manifest
+    from jaxkiln.publish import run
+    from jaxkiln.smoke.proof import Proof
+    from jaxkiln.smoke.reports import Reports
+    from jaxkiln.smoke.run import SmokeRequest, Verdict
+
+    if index is None:
+        raise InputError("usage", "publish needs the index's folder.", remedy="add --index=DIR.")
+    manifest = read_manifest(wheels := _wheel_set(wheels))
+    tests = replace(run.tests_for(manifest, profile), source=source, timeout=timeout)
+    is_for_gpu = bool(manifest.cuda or manifest.rocm)
+    request = SmokeRequest(
+        wheels=wheels,
+        backend=backend or ("gpu" if is_for_gpu else "cpu"),
+        venv=paths.home().venvs / "publish",
+        python=python,
+        timeout=timeout or SmokeRequest.timeout,
+        system_cuda=system_cuda,
+    )
+    if is_for_gpu and request.backend == "cpu":
+        log.warning("This GPU set is tested on the CPU only.")
+    proof = Proof(Verdict(request, (), manifest.wheels))
+
+    def keep(found: Proof) -> None:
+        nonlocal proof
+        proof = found
+        show_checks(found.verdict.checks)
+
+    def write_report(final: Proof) -> dict[str, object]:
+        report = Reports(reports, "publish").write(final)
+        return {k: report[k] for k in ("backend", "checks", "tests", "reports") if k in report}
+
+    try:
+        done = run.publish(
+            request,
+            manifest,
+            tests,
+            index,
+            on_audit=lambda audit: show_findings(audit.findings),
+            on_proof=keep,
+        )
+    except KilnError as error:
+        error.details |= write_report(
+            proof if proof.verdict.error else proof.failed("publish", error)
+        )
+        raise
+    data = {
+        "index": index,
+        "set": done.entry.id,
+        "requirements": done.requirements,
+        "wheels": [asdict(wheel) for wheel in done.entry.wheels],
+        "findings": [asdict(finding) for finding in done.audit.findings],
+        **write_report(proof),
+    }
+    install = ("pip", "install", "--extra-index-url", index.as_uri(), "-r", str(done.requirements))
+    return Outcome(data, f"Published {done.entry.id} in {index}\nTo install: {shlex.join(install)}")
+
+
+def _wheel_set(named: Path | None, project: str | None = None) -> Path:
+    """The set that is named, or else the last build's. It must be of `project`, if that is set."""
+    from jaxkiln.config.loading import value_of
+    from jaxkiln.wheels.output_folder import describe_set, require_latest
+
+    if (folder := named) is None:
+        require_latest(folder := value_of("out", {}))
+    if project and (found := describe_set(folder).project) != project:
+        problem = f"--project is {project}, but {folder} holds a set of {found}."
+        raise InputError("bad-setting", problem, remedy="drop --project, or give other --wheels.")
+    return Path(folder)
+
+
+def _bench_history(named: Path | None) -> Path:
+    from jaxkiln.config import paths
+
+    folder = named or paths.home().bench_history
+    stale_results.require_folder("--history", folder)  # now, and not after minutes of measuring
+    return folder
+
+
+def _bench_outcome(measured: Measured, written: Written, *, as_json: bool) -> Outcome:
+    from jaxkiln.bench.reports import regression_error
+
+    error = measured.error or regression_error(measured)
+    if error and not as_json:
+        fail(error, as_json=False)  # the runner prints only the table
+    return Outcome(written.data, written.text, error)

@@ -1,0 +1,99 @@
+"""A build request: flags, variables and a profile, merged and checked."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Literal
+
+from jaxkiln.config.settings import (
+    SETTINGS,
+    CacheSettings,
+    Effect,
+    GpuSettings,
+    InstallerSettings,
+    SourceSettings,
+    ToolSettings,
+)
+from jaxkiln.model.kinds import MainProject, Native
+
+
+@dataclass(frozen=True)
+class ProfileRef:
+    """What a profile asks to pin. A lock keeps a copy, to notice when the profile is edited."""
+
+    ref: str
+    source: str
+
+
+@dataclass(frozen=True)
+class UnpackedBundle:
+    """The parts of a bundle that a build takes from its folder."""
+
+    source: str  # where the bundle's JAX came from
+    wheelhouse: Path
+    bazel: Path | None
+    repositories: Mapping[str, Path]  # by Bazel's names
+
+
+@dataclass(frozen=True)
+class Tests:
+    """The tests to run after the smoke test. `is_required` marks those that a profile asks for."""
+
+    upstream: tuple[str, ...] = ()  # patched, core, or names of JAX's test files
+    command: str | None = None
+    packages: tuple[str, ...] = ()
+    source: str | None = None  # of JAX's tests, if not the set's own
+    timeout: int | None = None  # for the command
+    is_required: bool = False
+
+    def __bool__(self) -> bool:
+        return bool(self.upstream or self.command)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """The parts are declared in settings.py."""
+
+    profile: str
+    profile_ref: ProfileRef
+    out: Path
+    project: MainProject = "jax"
+    native: Native = "source"
+    sources: SourceSettings = field(default_factory=SourceSettings)
+    gpu: GpuSettings = field(default_factory=GpuSettings)
+    tools: ToolSettings = field(default_factory=ToolSettings)
+    caches: CacheSettings = field(default_factory=CacheSettings)
+    installers: InstallerSettings = field(default_factory=InstallerSettings)
+    tests: Tests = field(default_factory=Tests)
+    host: str | None = None  # the host file that a dry run plans for
+    profile_host: str | None = None  # the host file that the profile names
+    native_release: str | None = None  # the published wheels to take, in place of the newest
+    bundle: UnpackedBundle | None = None
+
+    @property
+    def may_compile(self) -> bool:
+        return self.native != "prebuilt"
+
+    @property
+    def backend(self) -> Literal["cpu", "gpu"]:
+        """Where its wheels are tested by default."""
+        return "gpu" if self.gpu.cuda or self.gpu.rocm else "cpu"
+
+    def changed_settings(self, *effects: Effect) -> dict[str, object]:
+        """The settings of the parts that have one of those effects, and are not at the default."""
+        parts = (self.sources, self.gpu, self.tools, self.caches, self.installers)
+        return {
+            each.name: value
+            for part in parts
+            for each in fields(part)
+            if SETTINGS[each.name].effect in effects
+            and (value := getattr(part, each.name)) != each.default
+        }
+
+    @property
+    def as_given(self) -> dict[str, str]:
+        """The settings that go into the native key as they are, spelled as on a command line."""
+        return {
+            name: " ".join(value) if isinstance(value, tuple) else str(value)
+            for name, value in self.changed_settings(Effect.AS_GIVEN).items()
+        }

@@ -58,6 +58,13 @@ def rig_tests(session: nox.Session) -> None:
 
 
 @nox.session
+def rig(session: nox.Session) -> None:
+    """Only fetch those tools."""
+    session.install("-e", ".[rig]", "--constraint=kiln.lock")
+    session.run("python", "-m", "tests.rig")
+
+
+@nox.session
 def tests(session: nox.Session) -> None:
     """All of jaxkiln's tests in one run."""
     _pytest(session, needs_rig=True)

@@ -1,4 +1,5 @@
 import os
+import signal
 import socket
 
 import pytest
@@ -13,6 +14,30 @@ settings.register_profile(
     "seeded", derandomize=True, max_examples=200, deadline=None, database=None
 )
 settings.load_profile("seeded")
+
+
+# A test that uses one of these fixtures needs the rig.
+RIG_FIXTURES = {"tools", "wine", "aarch64", "workshop"}
+
+
+def pytest_configure():
+    # A shell's background job ignores SIGINT, and so would the tasks that the tests interrupt.
+    if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if RIG_FIXTURES.intersection(item.fixturenames) or item.get_closest_marker("slow"):
+            item.add_marker("rig")
+
+
+@pytest.fixture(autouse=True)
+def rig_only_if_marked(request, monkeypatch):
+    """A quick test must pass on a machine without the rig, so it never finds the rig on PATH."""
+    if not request.node.get_closest_marker("rig"):
+        monkeypatch.setattr(rig, "SEARCH_PATH", [])
 
 
 @pytest.hookimpl(wrapper=True)
@@ -34,13 +59,13 @@ def own_home(tmp_path, monkeypatch):
 @pytest.fixture(scope="session")
 def tools():
     if absent := rig.missing(*rig.TOOLS):
-        pytest.skip(f"left out for want of {', '.join(absent)}; `./kiln test` installs them")
+        pytest.skip(f"left out for want of {', '.join(absent)}; `./kiln test --rig` installs them")
 
 
 @pytest.fixture(scope="session")
 def servers(tools):
     if absent := rig.missing(*rig.SERVERS):
-        pytest.skip(f"left out for want of {', '.join(absent)}; `./kiln test` installs them")
+        pytest.skip(f"left out for want of {', '.join(absent)}; `./kiln test --rig` installs them")
 
 
 @pytest.fixture(scope="session")

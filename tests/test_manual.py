@@ -13,11 +13,15 @@ from tests.miniature.kernels import publish, set_version
 from tests.miniature.moving import add_workload, with_numerics, without_bazel
 from tests.support.project import BIN, REPOSITORY, Project
 
-PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
+PAGES = [
+    REPOSITORY / "README.md",
+    REPOSITORY / "CONTRIBUTING.md",
+    *sorted((REPOSITORY / "docs").glob("*.md")),
+]
 COMMAND = re.compile(r"^\$ (?:.*\| )?(?:\./kiln |invoke |jaxkiln |(?=nox ))(.*)", re.MULTILINE)
 # These would change this machine, or take minutes. Other tests run them in full.
 AS_DRY_RUN = "^(install|purge|fetch)|--remote-executor|--rocm|--project=tensorflow|--toolkit=local"
-ONLY_PARSED = "^(test|bundle|nox -s (lint|speed))|--bundle|--against=pypi --only"
+ONLY_PARSED = "^(test|bundle|nox -s (lint|speed|coverage))|--bundle|--against=pypi --only"
 # How a command ends on a host with no GPU, if not with 0.
 FAILS = {
     "gpu_smoke|gpu_bench|--backend=gpu": 1,
@@ -138,5 +142,5 @@ def test_each_link_leads_somewhere(page):
 
 def test_the_readme_lists_every_page():
     assert [
-        page.name for page in PAGES[1:] if f"docs/{page.name}" not in PAGES[0].read_text()
+        page.name for page in PAGES[2:] if f"docs/{page.name}" not in PAGES[0].read_text()
     ] == []

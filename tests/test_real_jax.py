@@ -86,7 +86,10 @@ def statuses(report):
     return {check["name"]: check["status"] for check in report["checks"]}
 
 
-@pytest.mark.parametrize("release", ["0.4.35", "quick", "newest"])
+@pytest.mark.parametrize(
+    "release",
+    ["quick", *(pytest.param(name, marks=pytest.mark.slow) for name in ("0.4.35", "newest"))],
+)
 def test_a_dropped_patch_is_in_the_venv_and_cpu_smoke_passes(quick, release, request):
     flags = OLD if release == "0.4.35" else ()
     if release == "newest":
@@ -127,6 +130,7 @@ def test_quick_is_the_newest_release_for_python_3_11(quick):
     assert (quick.root / "configs/quick.lock").read_text().replace('"latest"', '"0.10.2"') == lock
 
 
+@pytest.mark.slow
 def test_pip_installs_a_patched_wheel_over_a_stock_one_and_back(quick):
     venv = quick.folder / "venv"
     assert "+" not in quick.invoke("build")["wheels"][0]["version"]
@@ -145,6 +149,7 @@ def test_pip_installs_a_patched_wheel_over_a_stock_one_and_back(quick):
     assert quick.evaluate(python, "hasattr(jax, 'KILN')") is False
 
 
+@pytest.mark.slow
 def test_the_same_inputs_give_the_same_jax_wheel(quick):
     other = Project(quick.folder / "else where")
     other.env |= {"TZ": "Asia/Tokyo", "SOURCE_DATE_EPOCH": "1700000000"}
@@ -192,6 +197,7 @@ def test_a_lock_refuses_another_archive_and_a_warm_build_needs_no_index(quick, c
     other.refused(1, "checksum-mismatch", "build", "--profile=quick")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("code", "cause", "expected"),
     [
@@ -221,6 +227,7 @@ def test_a_bad_wheel_fails_the_smoke_test(quick, code, cause, expected):
     assert expected.items() <= statuses(report).items()
 
 
+@pytest.mark.slow
 def test_a_bad_import_in_a_module_that_jax_does_not_import_names_the_file_and_the_patch(quick):
     path = "jax/experimental/sparse/linalg.py"
     lines = (quick.tree() / path).read_text().splitlines()
@@ -233,6 +240,7 @@ def test_a_bad_import_in_a_module_that_jax_does_not_import_names_the_file_and_th
     assert f"{path} is changed by typo.patch." in message
 
 
+@pytest.mark.slow
 def test_cached_bytecode_never_hides_a_patch(quick):
     for line, code in (("KILN = 1 / 1", 0), ("KILN = 1 / 0", 1)):  # of one length
         append_to_jax(quick, line)
@@ -240,6 +248,7 @@ def test_cached_bytecode_never_hides_a_patch(quick):
         quick.invoke("verify", code=code)
 
 
+@pytest.mark.slow
 def test_only_the_manifests_wheels_are_installed(quick):
     assert nox(quick, "cpu_smoke")["error"]["cause"] == "bad-manifest"
     jax, _ = (quick.dist / wheel["file"] for wheel in quick.invoke("build")["wheels"])
@@ -322,6 +331,7 @@ def test_a_cuda_set_resolves_and_never_passes_gpu_smoke_on_the_cpu(quick, tools)
     assert "_prng.so does not load: crashed" in quick.said and "undefined symbol" in quick.said
 
 
+@pytest.mark.slow
 def test_a_patch_to_jaxlibs_python_is_in_the_published_wheel_and_the_set_passes(quick):
     quick.invoke("build")
     with zipfile.ZipFile(next(quick.dist.glob("jaxlib-*.whl"))) as wheel:

@@ -37,7 +37,7 @@ jobs:
       # The suite's Bazel and compilers are for Linux. What follows needs neither.
       - name: Test processes, locks and files
         if: runner.os != 'Linux'
-        run: python kiln nox -s tests -- tests/ports/test_portable.py
+        run: python kiln nox -s quick_tests -- tests/ports/test_portable.py
       - name: Check the host and plan a build
         if: runner.os != 'Linux'
         run: |

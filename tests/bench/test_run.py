@@ -17,6 +17,7 @@ from jaxkiln.model.machine import Python
 from tests.support.bench_results import stand_in_set
 from tests.support.project import BIN, new_file
 
+pytestmark = pytest.mark.slow
 WORKLOADS = """
 import itertools, os, pathlib, time
 import jax

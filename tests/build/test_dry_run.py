@@ -109,3 +109,14 @@ def test_it_says_when_the_published_wheels_would_do(project):
     assert "prebuilt-would-do" in causes(plan(project, "--ref=0.4.35"))
     project.add_patch("native.patch", new_file("jaxlib/new.cc", "int x;"))
     assert "prebuilt-would-do" not in causes(plan(project, "--ref=0.4.35"))
+
+
+def test_the_commands_that_compile_the_patched_files_first_are_shown(project):
+    planned = project.invoke("build", "--dry-run", "--ref=0.4.35")
+    rehearsal, query, compiling = (command["argv"] for command in planned["compile_first_commands"])
+    assert "build/build.py" in rehearsal and any("recorder" in word for word in rehearsal)
+    assert "aquery" in query and "solver_kernels_ffi" in query[-1]
+    assert "--output_groups=compilation_outputs" in compiling
+    text = project.run_task("build", "--dry-run", "--ref=0.4.35").stdout
+    assert text.index("recorder") < text.index("aquery") < text.rindex("build/build.py")
+    assert project.invoke("build", "--dry-run", "--ref=0.4.38")["compile_first_commands"] == []

@@ -3,6 +3,8 @@
 import json
 import shutil
 
+import pytest
+
 from tests.support.project import FOUR, XLA_LEVEL, edit, findings, new_file, replace_in
 
 TOKEN = "t0ken-0f-the-team"
@@ -41,6 +43,7 @@ def test_a_source_build_is_repeated_elsewhere_from_the_manifest_alone(forked, fo
     forked.refused(2, "bad-manifest", "build", "--from-manifest=tasks.py")
 
 
+@pytest.mark.slow
 def test_a_manifest_without_the_patches_texts_finds_them_by_hash(project):
     patch = project.add_patch("mine.patch", new_file("jax/mine.py", "MINE = 1"))
     first = project.invoke("build", "--profile=quick")
@@ -57,6 +60,7 @@ def test_a_manifest_without_the_patches_texts_finds_them_by_hash(project):
     assert "mine.patch" in project.refused(2, "patch-missing", *repeat)
 
 
+@pytest.mark.slow
 def test_a_manifest_and_a_bundle_keep_the_order_of_a_series_file(project):
     (shared := project.folder / "shared").mkdir()
     (project.patches / "team").symlink_to(shared)

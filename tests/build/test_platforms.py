@@ -328,6 +328,7 @@ def test_the_links_of_cuda_on_macos_and_the_proxies(tmp_path):
     assert system.bad_proxies({"HTTP_PROXY": "http://me:p%40ss@proxy:8080"}) == ""
 
 
+@pytest.mark.slow
 def test_a_published_rocm_set_never_passes_gpu_smoke_without_an_amd_gpu(project):
     built = project.invoke("build", "--profile=quick", "--rocm=7")
     assert [wheel["name"] for wheel in built["wheels"][2:]] == [

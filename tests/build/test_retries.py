@@ -30,6 +30,7 @@ def test_a_compiler_that_is_killed_in_company(forked):
     result = forked.invoke("build", "--jobs=2")
     assert origins(result) == ["built"]
     assert "--jobs=1" in findings(result)["compiler-oom-killed"]["remedy"]
+    assert result["toolchain"]["jobs"] == 1  # the manifest has the plan that ran
     planned = forked.invoke("build", "--dry-run", "--rebuild")
     assert planned["jobs"] == 1 and "earlier build" in planned["jobs_reason"]
 

@@ -73,6 +73,7 @@ load("@unsummed//:b.bzl", "B")
     ) == [3, 44]
 
 
+@pytest.mark.slow
 def test_real_jax_builds_and_passes_its_smoke_test(project):
     file = project.folder / "quick.tar"
     project.invoke("bundle", "--profile=quick", f"--out={file}")

@@ -35,14 +35,14 @@ def test_listing_the_tasks_loads_nothing_heavy(project):
     assert {"build", "pin", "verify", "test", "patch.new", "patch.refresh"} < {*done.stdout.split()}
     loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "jaxkiln.cli.tasks" in loaded
-    assert loaded.isdisjoint({"msgspec", "requests", "rich", "jaxkiln.workflows"})
+    assert loaded.isdisjoint({"msgspec", "requests", "rich", "jaxkiln.build"})
 
 
 @pytest.mark.parametrize("no_color", ["", "1"])
 def test_a_terminal_gets_a_bar(no_color):
     code = (
-        "from jaxkiln.cli.progress import *\n"
-        "with progress_display() as show: show(Progress(2, 3, 1500, 11449, 60, 3700, False))"
+        "from jaxkiln.cli.progress import *; from jaxkiln.bazel.watch import Progress\n"
+        "with build_display() as show: show(Progress(2, 3, 1500, 11449, 60, 3700, False))"
     )
     ours, theirs = pty.openpty()
     env = os.environ | {"TERM": "xterm", "COLUMNS": "120", "NO_COLOR": no_color}
@@ -62,6 +62,7 @@ def copy_of_repository(folder):
     return folder
 
 
+@pytest.mark.slow
 def test_a_fresh_clone_sets_itself_up_once_for_any_front_end(project):
     clone = copy_of_repository(project.folder / "fresh clone")
     flags = ("build", "--profile=quick", f"--patches={project.patches}", "--json")

@@ -6,9 +6,12 @@ import re
 import shutil
 import subprocess
 import tempfile
+import tomllib
+import zipfile
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 
 import jaxkiln
 from jaxkiln.index.settings import read_settings
@@ -16,7 +19,7 @@ from tests import rig
 from tests.cli.test_front_ends import copy_of_repository
 from tests.miniature import git
 from tests.support.made_wheels import make_wheel
-from tests.support.project import BIN, TYPENAME
+from tests.support.project import BIN, REPOSITORY, TYPENAME
 
 NOBODY = 65534
 
@@ -39,6 +42,9 @@ def test_from_a_wheel_with_uv_on_the_newest_python_as_a_user_who_is_not_root(
         folder.chmod(0o755)
         python = shutil.copytree(rig.PYTHON.parents[1], folder / "python", symlinks=True)
         project.uv("build", "--wheel", f"--out-dir={project.folder}", source)
+        packed = zipfile.ZipFile(next(project.folder.glob("*.whl"))).namelist()
+        assert "jaxkiln/_bundled/kiln.lock" in packed
+        assert not [name for name in packed if re.search("/(tests|tool|speed)/", name)]
         project.uv("venv", f"--python={python}/bin/{rig.PYTHON.name}", folder / "venv")
         project.uv("pip", "install", f"--python={folder}/venv", *project.folder.glob("*.whl"))
         (here := folder / "empty").mkdir()
@@ -58,7 +64,9 @@ def test_from_a_wheel_with_uv_on_the_newest_python_as_a_user_who_is_not_root(
         assert "cpu_smoke passed" in done.stdout and any(here.glob("dist/jaxlib-*-cp313-*.whl"))
 
 
-def test_from_a_git_url_with_pip_and_on_to_a_repository_of_ones_own(project, source, upstream):
+def test_from_a_git_url_with_pip_and_on_to_a_repository_of_ones_own(
+    project, source, upstream, tools
+):
     installed = project.pip_install(project.folder / "venv", f"git+{source.as_uri()}").parent
     (here := project.folder / "mine").mkdir()
 
@@ -88,6 +96,7 @@ def test_from_a_git_url_with_pip_and_on_to_a_repository_of_ones_own(project, sou
     )
 
 
+@pytest.mark.slow
 def test_the_launcher_of_a_started_repository_installs_what_jaxkiln_txt_names(project):
     """Here that is a stand-in: the tests above install the real one."""
     (here := project.folder / "mine").mkdir()
@@ -117,3 +126,12 @@ def test_version_completion_and_a_reader_that_stops_early(project):
         ) as task:
             task.stdout.close()
             assert task.stderr.read() == b""
+
+
+def test_the_launchers_lock_has_a_fitting_version_of_every_dependency():
+    lines = (REPOSITORY / "kiln.lock").read_text().splitlines()
+    locked = [Requirement(line) for line in lines if not line.startswith("#")]
+    project = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["project"]
+    for needed in map(Requirement, project["dependencies"]):
+        versions = [next(iter(r.specifier)).version for r in locked if r.name == needed.name]
+        assert versions and all(map(needed.specifier.contains, versions)), "./kiln nox -s lock"

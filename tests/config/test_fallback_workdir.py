@@ -25,8 +25,8 @@ def work(**flags):
 
 def test_only_what_bazel_runs_in_leaves_the_home(home, tmp_path):
     assert work(profile="quick").root == home / "work/quick"
-    assert not (tmp_path / "cache").exists()
-    moved = work()
+    assert work().root.is_relative_to(tmp_path / "cache") and not (tmp_path / "cache").exists()
+    moved = paths.make_workdir(load_request({}))
     assert moved.root.is_relative_to(tmp_path / "cache") and not moved.installs_bazel
     assert moved.root.parents[1].stat().st_mode & 0o077 == 0
     assert paths.work_folders() == [home / "work", moved.root.parent]
@@ -72,3 +72,11 @@ def test_a_folder_that_others_could_change_is_not_used(home, tmp_path, kind):
 def test_a_profiles_folder_has_no_accent(tmp_path, name):
     root = tmp_path / paths.folder_name(name)
     assert suits_bazel(root) and paths.profile_of(root) == name
+
+
+@pytest.mark.parametrize("task", [["doctor"], ["versions"], ["build", "--dry-run"]])
+def test_a_task_that_only_looks_makes_no_fallback_folder(project, task):
+    project.env["JAXKILN_HOME"] = str(project.folder / "a home")
+    project.env["JAXKILN_WORK_ROOT"] = str(project.folder / "disk")
+    assert "commit" in project.run_task(*task, "--json").stdout
+    assert not (project.folder / "disk").exists()

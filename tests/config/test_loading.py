@@ -1,3 +1,6 @@
+import ast
+import re
+
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
@@ -5,6 +8,7 @@ from hypothesis import strategies as st
 from jaxkiln.config import locks, values
 from jaxkiln.config.loading import load_request
 from jaxkiln.util.errors import InputError
+from tests.support.project import REPOSITORY
 
 
 @pytest.fixture
@@ -181,3 +185,14 @@ def test_a_bad_flag(flags):
 def test_capabilities_get_the_explicit_spelling():
     typed = "8.6, 86 SM_80,10.0;compute_120,9.0a"
     assert values.compute(typed) == ("sm_86", "sm_80", "sm_100", "compute_120", "sm_90a")
+
+
+def test_a_remedy_explains_the_setting_and_none_points_to_a_page():
+    with pytest.raises(InputError) as refusal:
+        load_request({"toolkit": "banana"})
+    assert "local to use an installed toolkit" in refusal.value.remedy
+    for file in (REPOSITORY / "src").rglob("*.py"):
+        tree = ast.parse(file.read_text("utf-8"))
+        docstrings = {node.value for node in ast.walk(tree) if isinstance(node, ast.Expr)}
+        texts = [n for n in ast.walk(tree) if isinstance(n, ast.Constant) and n not in docstrings]
+        assert not [n.value for n in texts if re.search(r"\bdocs/[\w-]+\.md", str(n.value))], file

@@ -27,7 +27,7 @@ RUNFILE += 'chmod +x /usr/bin/nvidia-uninstall; echo "$@" > /usr/bin/nvidia-smi'
 @pytest.fixture(scope="module")
 def workshop(tmp_path_factory):
     if rig.missing("debian") or os.geteuid():
-        pytest.skip("left out for want of a Debian chroot; `./kiln test` makes one, as root")
+        pytest.skip("left out for want of a Debian chroot; `./kiln test --rig` makes one, as root")
     chroot = Chroot(tmp_path_factory.mktemp("workshop") / "root")
     chroot.downloads = make_downloads(chroot)
     return chroot

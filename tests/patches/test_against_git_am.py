@@ -89,6 +89,7 @@ class Repository:
         return self.tree()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(16))
 def test_a_random_series(tmp_path, seed):
     repository, mails = Repository(tmp_path, seed), []

@@ -152,6 +152,7 @@ def test_an_insertion_that_is_there_already_is_not_made_twice(mini):
     assert mini.states()["there.patch"] == "already-upstream"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["edit", "add", "delete", "stage", "commit", "mode"])
 def test_unsaved_edits_are_never_discarded(mini, how):
     tree = mini.tree()

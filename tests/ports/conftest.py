@@ -8,7 +8,7 @@ from tests.ports.foreign import Machine, Windows, Wine
 
 def require(tools):
     if absent := rig.missing(*tools):
-        pytest.skip(f"left out for want of {', '.join(absent)}; `./kiln test` installs them")
+        pytest.skip(f"left out for want of {', '.join(absent)}; `./kiln test --rig` installs them")
 
 
 @pytest.fixture(scope="session")

@@ -185,7 +185,7 @@ def test_a_file_url_names_its_path(tmp_path):
 
 
 def test_a_result_is_printed_whatever_the_code_page_lacks(tmp_path):
-    code = "from jaxkiln.cli.runner import *; run_task(lambda _: Outcome({}, '\\xe9\\u65e5'), {})"
+    code = "from jaxkiln.cli.runner import *; run_task(lambda: Outcome({}, '\\xe9\\u65e5'))"
     result = process.run(python(tmp_path, code, env={"PYTHONIOENCODING": "cp1252"}))
     assert (result.code, result.stdout.strip()) == (0, b"\xe9\\u65e5")
 
@@ -194,7 +194,7 @@ def test_a_result_is_printed_whatever_the_code_page_lacks(tmp_path):
 def test_a_pipe_may_confirm_and_a_silent_one_is_not_waited_for(tmp_path, said, code):
     script = (
         "from jaxkiln.cli.confirm import confirm; from jaxkiln.cli.runner import *\n"
-        "run_task(lambda _: confirm() or Outcome({}, ''), {})"
+        "run_task(lambda: confirm() or Outcome({}, ''))"
     )
     theirs, ours = os.pipe()
     with os.fdopen(theirs, "rb") as stdin, os.fdopen(ours, "wb", buffering=0) as pipe:

@@ -44,6 +44,7 @@ CACHE = ROOT / "cache"  # only while installing
 DEBIAN = ROOT / "debian/root"
 COMPILERS = ROOT / "compilers"
 LAUNCHERS = ROOT / "bin"
+SEARCH_PATH = [LAUNCHERS, COMPILERS / "bin"]
 PYTHON = ROOT / "python/bin/python3.13"
 STUB_DRIVER = COMPILERS / "targets/x86_64-linux/lib/stubs/libcuda.so"
 NGINX = ROOT / "nginx/usr/sbin/nginx"

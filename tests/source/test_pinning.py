@@ -108,6 +108,7 @@ def test_credentials_reach_neither_the_lock_nor_a_message(project, served, close
     assert "hunter2" not in project.refused(3, "source-unreachable", "pin", dead) + project.said
 
 
+@pytest.mark.slow
 def test_the_default_build_gives_up_on_a_host_that_never_answers(project, silent_port):
     project.env |= {
         "https_proxy": f"http://127.0.0.1:{silent_port}",

@@ -1,29 +1,22 @@
 """Running a task in a fork of this process, and killing it at a chosen point. For Linux."""
 
-import gc
-import importlib
 import itertools
 import json
 import os
-import pkgutil
 import select
 import signal
 import sys
 import tempfile
 import time
-import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 from typing import Any, NoReturn
 
 import psutil
 
-import jaxkiln
-from jaxkiln.cli import program
-from jaxkiln.config import tables
+from tests.support.fork_server import become_task, preload
 
 _CHANGES = {"os.link", "os.mkdir", "os.remove", "os.rename", "os.rmdir", "os.symlink"}
 _PATIENCE_SECONDS = 600
@@ -57,7 +50,7 @@ class Ended:
 
 
 def run_task(project: Any, arguments: Sequence[str], kill: Kill | None = None) -> Ended:
-    _preload()
+    preload()  # so that no kill is spent on the imports, during which nothing is written
     with tempfile.TemporaryDirectory() as scratch:
         out, err, count = files = [Path(scratch, name) for name in ("out", "err", "count")]
         for file in files:
@@ -80,18 +73,6 @@ def run_task(project: Any, arguments: Sequence[str], kill: Kill | None = None) -
         return Ended(code, result, err.read_text(), seconds, changes, usage.ru_maxrss)
 
 
-@cache
-def _preload() -> None:
-    """So that no kill is spent on the imports, during which nothing is written."""
-    names = (module.name for module in pkgutil.walk_packages(jaxkiln.__path__, "jaxkiln."))
-    for name in ("filelock", "requests", *names):
-        if not name.endswith(("__main__", ".plots")):
-            importlib.import_module(name)
-    for table in (tables.releases, tables.nvidia, tables.hermetic_lists, tables.platforms):
-        table()
-    gc.freeze()
-
-
 def _kill(task: int, *, whole_tree: bool) -> None:
     """Each program that a task starts leads a process group, which holds what it starts in turn."""
     for child in psutil.Process(task).children() if whole_tree else ():
@@ -103,7 +84,7 @@ def _kill(task: int, *, whole_tree: bool) -> None:
 def _become_task(
     project: Any, arguments: Sequence[str], kill: Kill | None, files: Sequence[Path]
 ) -> NoReturn:
-    code, changes = 1, itertools.count(1)
+    changes = itertools.count(1)
 
     def watch(event: str, details: tuple[Any, ...]) -> None:
         writes = event == "open" and details[2] & (os.O_WRONLY | os.O_RDWR)
@@ -114,21 +95,11 @@ def _become_task(
             # The hook runs before the change, and a profiler at the first call after it.
             sys.setprofile(lambda *_: _kill(os.getpid(), whole_tree=bool(kill and kill.whole_tree)))
 
-    try:
-        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-        out, err, count = (os.open(file, os.O_WRONLY | os.O_APPEND) for file in files)
-        os.dup2(out, 1)
-        os.dup2(err, 2)
-        os.chdir(project.root)
-        os.environ.clear()
-        os.environ.update(project.env)
-        tempfile.tempdir = None
+    def watched(run: Callable[[], int]) -> int:
+        count = os.open(files[2], os.O_WRONLY | os.O_APPEND)
         sys.addaudithook(watch)
-        code = program.run([*arguments, "--json"])
+        code = run()
         os.write(count, b"%d" % (next(changes) - 1))
-    except BaseException:
-        traceback.print_exc()
-    finally:
-        sys.stdout.flush()
-        sys.stderr.flush()
-        os._exit(code)
+        return code
+
+    become_task([*arguments, "--json"], project.root, project.env, files[:2], watched)

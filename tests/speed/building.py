@@ -1,6 +1,6 @@
 """What a build from source costs beyond build.py, on the miniature, also grown to JAX's size.
 
-It needs the tests' tools: run `./kiln test` once first.
+It needs the tests' tools: run `./kiln test --rig` once first.
 """
 
 import argparse

@@ -39,7 +39,7 @@ class Project:
         system = [Path(shutil.which("git")).parent, "/usr/bin", "/bin"]
         self.env = {
             **{k: v for k, v in os.environ.items() if not k.startswith(("JAXKILN_", "CC", "CUDA"))},
-            "PATH": os.pathsep.join(map(str, [rig.LAUNCHERS, rig.COMPILERS / "bin", *system])),
+            "PATH": os.pathsep.join(map(str, [*rig.SEARCH_PATH, *system])),
             "JAXKILN_HOME": str(self.home),
             "JAXKILN_BAZEL_MIRROR": (folder / "no-mirror").as_uri(),
             # No test may reach GitHub, even by mistake.

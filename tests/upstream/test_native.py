@@ -3,6 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -90,6 +91,7 @@ def test_nor_do_jobs_paths_or_servers(tree, word, jobs):
     )
 
 
+@pytest.mark.slow
 @settings(max_examples=10)  # an unknown option may be a secret, and is hashed slowly on purpose
 @given(TREES, WORD)
 def test_every_other_native_input_alters_it(tree, word):

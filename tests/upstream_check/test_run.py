@@ -109,6 +109,7 @@ def test_the_miniature_passes_and_is_only_read(fork):
     assert snapshot(fork.path) == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("drift", DRIFTS)
 def test_a_change_upstream_fails_its_own_check(fork, drift):
     name, words, release, *changes = DRIFTS[drift]

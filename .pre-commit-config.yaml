@@ -1,0 +1,16 @@
+# `pre-commit install` turns these on. They use the same pinned tools as CI.
+repos:
+  - repo: local
+    hooks:
+      - id: lint
+        name: ruff, mypy and import-linter
+        language: system
+        entry: python3 kiln nox -s lint
+        files: (\.py|^kiln|^pyproject\.toml)$
+        pass_filenames: false
+      - id: reference
+        name: docs/settings.md is current
+        language: system
+        entry: python3 kiln nox -s reference
+        files: ^src/jaxkiln/(config/settings\.py|cli/)
+        pass_filenames: false

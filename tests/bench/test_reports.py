@@ -11,13 +11,14 @@ from xml.etree import ElementTree
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
-from jaxkiln.cli.commands.speed import write_reports
 from markdown_it import MarkdownIt
 
+from jaxkiln.bench.reports import write_and_record
 from jaxkiln.bench.results import Timing, add_to_history, read_history, read_run, write_run
 from jaxkiln.bench.run import judged
 from jaxkiln.util.text import markdown_escape, markdown_table
-from tests.support.bench_results import STORED, TEMPLATE, run_of, steady
+from tests.stored import A_MANIFEST, A_RESULT
+from tests.support.bench_results import TEMPLATE, run_of, steady
 
 HOSTILE = "<script>x</script>|[a](b)$\\frac{$\"'\x1b[2J\n# 字"
 GITHUB = MarkdownIt("commonmark").enable(["table", "strikethrough"])
@@ -71,7 +72,7 @@ def test_hostile_text_stays_text_and_the_trend_keeps_to_one_machine(tmp_path):
     for past in (run(0), run(1), run(2, host=replace(TEMPLATE.host, cpu="another"))):
         add_to_history(history, past)
     new = run(3, host=replace(TEMPLATE.host, name=HOSTILE))
-    written = write_reports(judged(new, run(1)), tmp_path, history)
+    written = write_and_record(judged(new, run(1)), tmp_path, history)
     assert read_run(written.files["new"]) == read_history(history, "cpu")[-1] == new
 
     page, summary = Page(written.files["html"].read_text()), Page(GITHUB.render(written.markdown))
@@ -107,7 +108,7 @@ def test_compare_fails_on_a_regression_and_says_why(project):
     ("other", "cause"),
     [
         (None, "usage"),
-        (STORED / "manifest.json", "bad-benchmark"),
+        (A_MANIFEST, "bad-benchmark"),
         (run_of(steady("other", 1)), "not-comparable"),
         (replace(TEMPLATE, backend="gpu"), "not-comparable"),
     ],
@@ -117,4 +118,4 @@ def test_compare_refuses(project, other, cause):
         write_run(file := project.root / "other.json", other)
         other = file
     flags = [f"--new={other}"] if other else []
-    project.refused(2, cause, "compare", f"--base={STORED / 'cpu_bench.json'}", *flags)
+    project.refused(2, cause, "compare", f"--base={A_RESULT}", *flags)

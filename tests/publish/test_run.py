@@ -7,7 +7,6 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote
@@ -21,7 +20,8 @@ from jaxkiln.publish.run import add_to_index, check_index
 from jaxkiln.publish.static_index import StaticIndex
 from jaxkiln.util.errors import InputError, StepError
 from jaxkiln.util.files import sha256_of
-from tests.support.made_wheels import STORED, make_fatbin, make_wheel, write_manifest
+from tests.stored import STORED
+from tests.support.made_wheels import make_fatbin, make_wheel, write_manifest
 from tests.support.project import Project, replace_in, snapshot
 
 pytestmark = pytest.mark.xdist_group("publish")
@@ -215,13 +215,9 @@ def test_a_lost_record_or_a_changed_wheel_is_refused(tmp_path, index):
     assert not (tmp_path / "other").exists()
 
 
-def test_a_format_1_record_opens_whole_and_a_newer_one_is_refused(tmp_path, index):
+def test_a_newer_record_is_refused(index):
     index.mkdir()
-    shutil.copy(STORED / CATALOGUE, index)
-    stored = json.loads((STORED / CATALOGUE).read_text())["sets"]
-    add_to_index(night(tmp_path / "1", "aa"), index)
-    *opened, _ = json.loads(json.dumps(list(map(asdict, StaticIndex(index).sets()))))
-    assert all(old.items() <= new.items() for old, new in zip(stored, opened, strict=True))
+    shutil.copy(STORED / "index" / CATALOGUE, index)
     replace_in(index / CATALOGUE, '"format": 1', '"format": 2')
     with pytest.raises(InputError, match="upgrade jaxkiln"):
         check_index(index)

@@ -17,26 +17,21 @@ from pathlib import Path
 import pytest
 from packaging.specifiers import SpecifierSet
 
-from jaxkiln.base.bench_files import read_history, read_run, run_data
-from jaxkiln.base.config import load_request
-from jaxkiln.base.formats import (
-    read_downloads,
-    read_lock,
-    read_manifest,
-    read_stored,
-    write_lock,
-)
-from jaxkiln.base.host_file import read_host_file
-from jaxkiln.base.nights import Night
-from jaxkiln.base.receipts import read_receipts
-from jaxkiln.steps.bundle import unpack
-from jaxkiln.steps.patching.parse import parse_patch
-from jaxkiln.steps.smoke.checks import Check
-from jaxkiln.steps.store.folder import FolderStore
-from jaxkiln.workflows.bisect.journal import Journal
-from jaxkiln.workflows.publishing import add_to_index
-from tests.project import BIN, edit, origins, snapshot, write_script
+from jaxkiln.bench.results import read_history, read_run, run_data
+from jaxkiln.bisect.journal import Journal
+from jaxkiln.bundle.archive import unpack
+from jaxkiln.config.formats import read_manifest, read_stored
+from jaxkiln.config.loading import load_request
+from jaxkiln.config.locks import read_downloads, read_lock, write_lock
+from jaxkiln.host.host_file import read_host_file
+from jaxkiln.host.receipts import read_receipts
+from jaxkiln.nightly.report import Night
+from jaxkiln.patches.parse import parse_patch
+from jaxkiln.publish.run import add_to_index
+from jaxkiln.smoke.checks import Check
+from jaxkiln.store.folder import FolderStore
 from tests.stored import STORED
+from tests.support.project import BIN, edit, origins, snapshot, write_script
 
 USED = {STORED / "README.md"}
 

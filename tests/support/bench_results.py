@@ -4,15 +4,14 @@ import math
 import sys
 import zipfile
 from dataclasses import replace
-from pathlib import Path
 
 from jaxkiln.bench.results import Timing, read_run
 from jaxkiln.config.formats import MANIFEST, manifest_text, read_manifest
 from jaxkiln.model.manifest import Wheel
 from jaxkiln.util.files import sha256_of
+from tests.stored import A_MANIFEST, A_RESULT
 
-STORED = Path(__file__).parents[1] / "base/stored"
-TEMPLATE = read_run(STORED / "cpu_bench.json")
+TEMPLATE = read_run(A_RESULT)
 
 # Its work is done when it is waited for, on a clock of its own, so no test depends on real time.
 _STAND_IN = """
@@ -58,7 +57,11 @@ def stand_in_set(folder, cost=0.001, then=""):
         wheels.append(Wheel(file.name, sha256_of(file), "built", name, "1.0"))
     python = "{}.{}".format(*sys.version_info)
     manifest = replace(
-        read_manifest(STORED), python=python, cuda=None, constraints=(), wheels=tuple(wheels)
+        read_manifest(A_MANIFEST.parent),
+        python=python,
+        cuda=None,
+        constraints=(),
+        wheels=tuple(wheels),
     )
     (folder / MANIFEST).write_text(manifest_text(manifest))
     return folder

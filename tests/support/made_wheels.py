@@ -12,10 +12,9 @@ from packaging.utils import parse_wheel_filename
 from jaxkiln.config.formats import MANIFEST, manifest_text, read_stored
 from jaxkiln.model.manifest import Manifest, Wheel
 from jaxkiln.util.files import sha256_of
-from tests.support.project import REPOSITORY
+from tests.stored import A_MANIFEST
 
 NATIVE = "cp311-cp311-linux_x86_64"
-STORED = REPOSITORY / "tests/base/stored"
 
 
 def make_wheel(folder, name, version, tag="py3-none-any", files=(), headers=(), tamper=None):
@@ -58,7 +57,7 @@ def make_fatbin(*targets, header=64, payload=b"\1" * 8):
 
 def stored_manifest(**changes):
     """Of a CUDA build from source: 12.4.0, cuDNN 9.5.0, sm_70 and compute_80."""
-    return replace(read_stored(STORED / MANIFEST, Manifest, json.loads, 1, "", ""), **changes)
+    return replace(read_stored(A_MANIFEST, Manifest, json.loads, 1, "", ""), **changes)
 
 
 def write_manifest(folder, origin="built", **changes):

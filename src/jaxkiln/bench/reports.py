@@ -46,7 +46,7 @@ def clear(files: dict[str, Path]) -> None:
         file.unlink(missing_ok=True)
 
 
-def write_run(measured: Measured, folder: Path, history: Path) -> Written:
+def write_and_record(measured: Measured, folder: Path, history: Path) -> Written:
     """The report shows the trend of the runs in `history`, and the new run is added there."""
     backend = measured.new.backend
     past = read_history(history, backend)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from jaxkiln.audit import run
 from jaxkiln.bazel.watch import Progress
-from jaxkiln.bench.reports import write_run
+from jaxkiln.bench.reports import write_and_record
 from jaxkiln.bench.run import BenchRequest, Measured, benchmark, check_names
 from jaxkiln.build.run import build
 from jaxkiln.config import paths
@@ -305,7 +305,9 @@ def write_reports(
     if finished.proof:
         Reports(folder, f"{request.backend}_smoke").write(finished.proof)
     if finished.measured:
-        speeds = write_run(finished.measured, folder, request.history / "benchmarks").markdown
+        speeds = write_and_record(
+            finished.measured, folder, request.history / "benchmarks"
+        ).markdown
     text, record = summary(night, finished.error, speeds), to_json(asdict(night)) + "\n"
     write_atomically(folder / PAGE, text)
     write_atomically(folder / RECORD, record)

@@ -182,7 +182,7 @@ def bench(
 
     Example: jaxkiln bench --against=pypi --only=matmul
     """
-    from jaxkiln.bench.reports import write_run
+    from jaxkiln.bench.reports import write_and_record
     from jaxkiln.bench.run import BenchRequest, benchmark
 
     request = BenchRequest(
@@ -196,7 +196,7 @@ def bench(
     )
     history = _bench_history(history)
     measured = benchmark(request)
-    return _bench_outcome(measured, write_run(measured, reports, history), as_json=json)
+    return _bench_outcome(measured, write_and_record(measured, reports, history), as_json=json)
 
 
 @task()

@@ -28,7 +28,7 @@ def plan(tmp_path, monkeypatch):
             for name, value in variables.items():
                 patched.setenv(name, value)
             settings = {"profile": "cpu", "bazel_options": list(options), **(flags or {})}
-            planned = dry_run(replace(load_request(settings), patches=tmp_path / "patches"))
+            planned = dry_run(load_request({**settings, "patches": str(tmp_path / "patches")}))
             show = (sys.executable, "-Ic", "import os, json; print(json.dumps(dict(os.environ)))")
             if variables:
                 command = replace(planned.compile.build, argv=show, cwd=tmp_path)

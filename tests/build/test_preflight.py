@@ -78,7 +78,9 @@ def test_the_lists_are_read_once_from_the_rules_that_the_tree_pins(mini, fork, s
     assert mini.invoke("versions")["cudnn"] == ["9.8.0"] and len(server.requests) == 1
 
 
-def test_lists_that_cannot_be_fetched_stop_nothing_and_are_not_asked_for_again(mini, fork, server):
+def test_lists_that_cannot_be_fetched_stop_nothing_and_are_not_asked_for_again(
+    mini, fork, server, tools
+):
     pin = "third_party/xla/workspace.bzl"
     moved = re.sub(r"file://[^{]*", f"{server.url}/", git(fork.path, "show", f"HEAD:{pin}"))
     fork.commit({pin: moved, "build/build.py": "# add_subparsers"})

@@ -11,7 +11,7 @@ from jaxkiln.build.recipes import RECIPES
 from jaxkiln.compat import host_rules
 from jaxkiln.compat.choose import choose_cuda, choose_python
 from jaxkiln.compat.combinations import capabilities_of, check_versions, combinations
-from jaxkiln.compat.rules import Ground
+from jaxkiln.compat.rules import CompatContext
 from jaxkiln.config import tables
 from jaxkiln.config.loading import load_request
 from jaxkiln.model.machine import Compiler, Cuda, Driver, Gpu, InstalledCudnn, Python
@@ -24,21 +24,21 @@ CUDA_LISTED, CUDNN_LISTED = (f"hermetic-{name}-version-unsupported" for name in 
 BASE = load_request({"profile": "cpu"})
 
 
-def ground_of(ref, gpus=()):
-    ground = Ground(tables.nvidia(), tables.support(), gpus=tuple(gpus))
+def context_of(ref, gpus=()):
+    context = CompatContext(tables.nvidia(), tables.support(), gpus=tuple(gpus))
     if ref is None:
-        return ground
+        return context
     checkout = known_release(tables.releases(), ref).checkout
     lists = tables.hermetic_lists().get(checkout.cuda_rules.pin.commit)
-    return replace(ground, checkout=checkout, lists=lists)
+    return replace(context, checkout=checkout, lists=lists)
 
 
 def judge(ref, cuda, cudnn=None, gpus=(), **settings):
-    ground = ground_of(ref, gpus)
+    context = context_of(ref, gpus)
     chosen, notes = choose_cuda(
-        replace(BASE, **settings, gpu=replace(BASE.gpu, cuda=cuda, cudnn=cudnn)), ground
+        replace(BASE, gpu=replace(BASE.gpu, cuda=cuda, cudnn=cudnn, **settings)), context
     )
-    return chosen, [*notes, *check_versions(chosen, ground)]
+    return chosen, [*notes, *check_versions(chosen, context)]
 
 
 def of(severity, findings):
@@ -47,9 +47,9 @@ def of(severity, findings):
 
 @pytest.mark.parametrize("release", tables.releases(), ids=lambda release: release.tag)
 def test_each_release_passes_with_its_own_defaults(release):
-    checkout, ground = release.checkout, ground_of(release.commit)
+    checkout, context = release.checkout, context_of(release.commit)
     for defaults in checkout.defaults:
-        floor = ground.floor(defaults.major)
+        floor = context.floor(defaults.major)
         # Before hermetic CUDA there is no default version: the oldest supported one stands in.
         asked = (defaults.cuda or floor.cuda, defaults.cudnn or floor.cudnn)
         for gpus in ((), defaults.compute):
@@ -59,7 +59,7 @@ def test_each_release_passes_with_its_own_defaults(release):
         # Upstream's clang, which is newer than nvcc's limit at the time.
         if RECIPES[checkout.era].default_compiler == "clang":
             assert (
-                list(host_rules.check_compiler(Compiler("clang", Path(), "18.1"), cuda, ground))
+                list(host_rules.check_compiler(Compiler("clang", Path(), "18.1"), cuda, context))
                 == []
             )
     for version in (checkout.python_min, *checkout.pythons):
@@ -82,13 +82,13 @@ def test_each_field_case_that_built_passes(ref, cuda, cudnn, gpus):
 
 
 def test_the_debian_cases_host_passes_too():
-    cuda, ground = judge(DEFAULT, "12.4.0", "9.5.0", ["sm_86"])[0], ground_of(DEFAULT)
+    cuda, context = judge(DEFAULT, "12.4.0", "9.5.0", ["sm_86"])[0], context_of(DEFAULT)
     driver = Driver("550.127.05", (Gpu("RTX 3060", 86, 12288),))
     assert [
-        *host_rules.check_driver(cuda, ground, driver),
+        *host_rules.check_driver(cuda, context, driver),
         *host_rules.check_gpus_served(cuda, driver),
-        *host_rules.check_compiler(Compiler("clang", Path(), "14.0.6"), cuda, ground),
-        *host_rules.check_glibc(cuda, "2.36", ground.nvidia),
+        *host_rules.check_compiler(Compiler("clang", Path(), "14.0.6"), cuda, context),
+        *host_rules.check_glibc(cuda, "2.36", context.nvidia),
         *host_rules.check_runtime_cudnn("9.5.0", [InstalledCudnn(Path(), "9.5.1", True)]),
     ] == []
 
@@ -163,7 +163,7 @@ def test_what_is_only_unknown_or_unconfirmed_gets_a_warning(asked, settings, cau
 
 def test_a_suffix_stops_only_a_source_build_that_upstream_would_reject():
     assert of("error", judge("0.10.2", "12.9", None, ["sm_90a", "sm_100a"])[1]) == {}
-    family, plain = (combinations(ground_of("0.10.2", [gpu])) for gpu in ("sm_100f", "sm_100"))
+    family, plain = (combinations(context_of("0.10.2", [gpu])) for gpu in ("sm_100f", "sm_100"))
     assert family == plain != []
 
 
@@ -187,7 +187,7 @@ def test_every_suggestion_is_itself_accepted(release, cuda, cudnn):
     ("ref", "gpu"), [(DEFAULT, "sm_86"), ("0.11.0", "sm_61"), ("0.4.13", "sm_90")]
 )
 def test_every_listed_combination_draws_no_objection(ref, gpu):
-    listed = combinations(ground_of(ref, [gpu]))
+    listed = combinations(context_of(ref, [gpu]))
     assert listed
     for row in listed:
         for cudnn in row.cudnn:
@@ -207,8 +207,8 @@ def test_every_listed_combination_draws_no_objection(ref, gpu):
     ],
 )
 def test_the_driver(cuda, driver, for_host, expected):
-    ground = replace(ground_of("0.8.0"), gpus_are_hosts=for_host)
-    found = list(host_rules.check_driver(Cuda(cuda, toolkit="hermetic"), ground, Driver(driver)))
+    context = replace(context_of("0.8.0"), gpus_are_hosts=for_host)
+    found = list(host_rules.check_driver(Cuda(cuda, toolkit="hermetic"), context, Driver(driver)))
     assert [(finding.cause, finding.severity) for finding in found] == expected
     assert cuda != "13.0.0" or "--cuda=12.9.1" in found[0].remedy
 
@@ -235,7 +235,9 @@ def test_whether_the_wheels_serve_this_hosts_gpu(compute, gpu, runs):
     ],
 )
 def test_the_host_compiler(ref, cuda, family, version, severity):
-    found = host_rules.check_compiler(Compiler(family, Path(), version), Cuda(cuda), ground_of(ref))
+    found = host_rules.check_compiler(
+        Compiler(family, Path(), version), Cuda(cuda), context_of(ref)
+    )
     assert [finding.severity for finding in found] == [severity] * bool(severity)
 
 

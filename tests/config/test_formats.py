@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from jaxkiln.config import formats, locks, tables
-from jaxkiln.upstream.tensorflow import known_release
+from jaxkiln.upstream.releases import known_release
 from jaxkiln.util.errors import InputError
 from tests.stored import A_MANIFEST
 from tests.support.project import REPOSITORY, replace_in

@@ -26,21 +26,21 @@ def profile(tmp_path, monkeypatch):
 
 def test_flag_then_variable_then_profile(profile, monkeypatch):
     text = 'ref = "main"\njobs = 1\n'
-    assert profile(text).jobs == 1
+    assert profile(text).tools.jobs == 1
     monkeypatch.setenv("JAXKILN_JOBS", "2")
-    assert profile(text).jobs == 2
-    assert profile(text, jobs="3").jobs == 3
+    assert profile(text).tools.jobs == 2
+    assert profile(text, jobs="3").tools.jobs == 3
 
 
 def test_cpu_and_cuda_each_override_the_layer_below(profile):
     request = profile('ref = "main"\ncuda = "12.4.0"\ncompute = [8.6]', cpu=True)
-    assert (request.cuda, request.compute) == (None, ())
-    assert profile('ref = "main"\ncpu = true', cuda="12.4.0").cuda == "12.4.0"
+    assert (request.gpu.cuda, request.gpu.compute) == (None, ())
+    assert profile('ref = "main"\ncpu = true', cuda="12.4.0").gpu.cuda == "12.4.0"
 
 
 def test_a_bare_number_keeps_its_digits(profile):
     request = profile('\ufeffref = "main"\r\ncuda = 12.10\r\npython = 3.10\r\n')
-    assert (request.cuda, request.python) == ("12.10", "3.10")
+    assert (request.gpu.cuda, request.tools.python) == ("12.10", "3.10")
 
 
 CLEAN = """ref = "main"
@@ -73,7 +73,7 @@ def test_however_a_profile_was_written(profile, saved):
 
 @pytest.mark.parametrize("ref", ["0.4", "0.40", "0.4.35", "1471702", "1471e02", "0147170"])
 def test_a_bare_ref_is_the_text_that_was_typed(profile, ref):
-    assert profile(f"ref = {ref}").target.ref == ref
+    assert profile(f"ref = {ref}").profile_ref.ref == ref
 
 
 @pytest.mark.parametrize(
@@ -88,14 +88,14 @@ def test_a_bare_ref_is_the_text_that_was_typed(profile, ref):
 def test_a_profiles_name_in_any_case_has_one_lock(profile, tmp_path, file, typed, name):
     (tmp_path / "configs" / file).write_text('ref = "mine"')
     request = load_request({"profile": typed})
-    assert (request.profile, request.target.ref) == (name, "mine")
+    assert (request.profile, request.profile_ref.ref) == (name, "mine")
     assert locks.file_of(name) == tmp_path / f"configs/{name}.lock"
 
 
 def test_two_profiles_that_differ_in_case_alone(profile, tmp_path):
     for name in ("Lab", "LAB"):
         (tmp_path / f"configs/{name}.toml").write_text(f'ref = "{name}"')
-    assert load_request({"profile": "Lab"}).target.ref == "Lab"
+    assert load_request({"profile": "Lab"}).profile_ref.ref == "Lab"
     with pytest.raises(InputError, match=r"LAB\.toml or .*Lab\.toml"):
         load_request({"profile": "lab"})
 

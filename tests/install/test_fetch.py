@@ -247,7 +247,7 @@ def test_a_terminal_gets_a_progress_bar(project):
             while chunk := os.read(ours, 4096):
                 shown += chunk
     os.close(ours)
-    assert "━" in shown.decode() and "3.1/3.1 MB" in shown.decode()
+    assert "━" in shown.decode() and "3.15 MB of 3.15 MB" in shown.decode()
 
 
 def test_a_missing_installer_names_the_distributions_that_have_one(project):

@@ -5,10 +5,10 @@ from dataclasses import replace
 import pytest
 
 from jaxkiln.config import tables
-from jaxkiln.config.loading import load_order
+from jaxkiln.config.loading import load_request, value_of
 from jaxkiln.install import releases
 from jaxkiln.install.packages import Package, contrib_source, is_driver, removable
-from jaxkiln.install.releases import choose_items, choose_platform, distro_of
+from jaxkiln.install.releases import InstallRequest, choose_items, choose_platform, distro_of
 from jaxkiln.model.machine import System
 
 UBUNTU = System(
@@ -36,7 +36,9 @@ WSL, JETSON = replace(UBUNTU, wsl=True), replace(UBUNTU, jetson=True, machine="a
     ],
 )
 def test_the_name_of_an_installer(flags, system, name):
-    order = load_order(dict(flag.split("=") for flag in flags.split()))
+    given = dict(flag.split("=") for flag in flags.split())
+    named = tuple(product for product in ("cuda", "cudnn") if product in given)
+    order = InstallRequest(load_request(given), named, value_of("arch", given))
     (item,), _ = choose_items(order, tables.nvidia())
     found = releases.repository("", item, choose_platform(order, system, tables.installers())).name
     assert found in (name, f"cuda-repo-{name}", f"cuda-{name}")

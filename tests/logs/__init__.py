@@ -5,7 +5,7 @@ import tomllib
 from dataclasses import dataclass
 from pathlib import Path
 
-from jaxkiln.diagnose import examine_stream
+from jaxkiln.diagnose.examine import examine_stream
 
 FOLDER = Path(__file__).parent
 

@@ -13,7 +13,7 @@ from tests.support.project import snapshot, write_script
 
 
 def test_clean_in_a_home_that_is_also_the_users():
-    home = paths.home()
+    home = paths.home().root
     for name in (
         *("downloads/iso/debian.iso", "downloads/iso/debian.iso.sha256", "tools/bazel-7/bazel"),
         *("work/talk/jax.json", "work/talk/python/demo.py", "bundles/app/bundle.json"),

@@ -129,12 +129,13 @@ def test_every_file_is_used():
 def test_a_profile(user, monkeypatch, file):
     monkeypatch.chdir(user.root)
     request = asdict(load_request({"profile": file.stem}))
-    renamed = {"host": request["meant_for"], "target": request["target_platform"]}
+    for part in ("sources", "gpu", "tools", "caches", "installers", "profile_ref"):
+        request |= request[part]
     stored = tomllib.loads(file.read_text())
     settings = {key: stored[key] for key in stored.keys() - {"format", "description"}}
     if "compute" in settings:
         settings["compute"] = ["sm_" + n.replace(".", "") for n in settings["compute"].split(",")]
-    assert_holds(request | request["target"] | renamed, settings)
+    assert_holds(request | {"host": request["profile_host"]}, settings)
 
 
 @each("file", LOCKS)

@@ -77,14 +77,14 @@ def test_what_ssh_says_of_a_password_is_not_shown(project):
 
 
 def test_a_traceback_shows_no_secret(capsys, monkeypatch):
-    def faulty(flags):
-        raise RuntimeError(flags["url"])
+    def faulty():
+        raise RuntimeError("https://me:SECRET@a.test/?t=SECRET")
 
     # run_task would otherwise take over this process's signals and logging.
     monkeypatch.setattr(runner.signal, "signal", lambda *_: None)
     monkeypatch.setattr(runner.logging, "getLogger", runner.logging.Logger)
     with pytest.raises(SystemExit):
-        runner.run_task(faulty, {"json": True, "url": "https://me:SECRET@a.test/?t=SECRET"})
+        runner.run_task(faulty, as_json=True)
     monkeypatch.undo()
     said = "".join(capsys.readouterr())
     assert "Traceback" in said and "a.test" in said and "SECRET" not in said

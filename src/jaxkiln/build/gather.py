@@ -6,7 +6,7 @@ from itertools import filterfalse
 from pathlib import Path
 
 from jaxkiln.build.facts import Facts, is_cacheable, is_tuned_to_cpu, key_inputs
-from jaxkiln.build.preflight import all_problems, ground_for, preflight
+from jaxkiln.build.preflight import all_problems, context_for, preflight
 from jaxkiln.compat.choose import choose_cuda
 from jaxkiln.compat.combinations import check_versions
 from jaxkiln.compat.platform_rules import check_limits
@@ -37,7 +37,7 @@ def refuse_early(request: Request, series: Sequence[Patch], probe: Probe) -> Non
         path in checkout.FILES for patch in series for path in patch.files
     )
     known = None if may_differ else revision.look_up(request, series)
-    context = ground_for(request, known)
+    context = context_for(request, known)
     cuda, _ = choose_cuda(request, context)
     limits = check_limits(tables.platforms().limits, probe.host.platform, request, context.checkout)
     if errors(limits) or (cuda and errors(check_versions(cuda, context))):

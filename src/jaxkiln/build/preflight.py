@@ -17,7 +17,7 @@ from jaxkiln.build.recipes import RECIPES
 from jaxkiln.compat import host_rules, platform_rules
 from jaxkiln.compat.choose import as_installed, choose_cuda, choose_python
 from jaxkiln.compat.combinations import check_versions
-from jaxkiln.compat.rules import Ground
+from jaxkiln.compat.rules import CompatContext
 from jaxkiln.config import tables
 from jaxkiln.config.request import Request
 from jaxkiln.host import jetson
@@ -40,7 +40,7 @@ def preflight(request: Request, revision: Revision | None, probe: Probe) -> Chec
     host, is_jetson = probe.host, probe.system.jetson
     checkout, tested = _with_tested_row(revision.checkout if revision else None, host.platform)
     driver = probe.driver if request.gpu.cuda else Driver()
-    context = replace(ground_for(request, revision), checkout=checkout, has_own_toolkit=is_jetson)
+    context = replace(context_for(request, revision), checkout=checkout, has_own_toolkit=is_jetson)
     limits = platform_rules.check_limits(
         tables.platforms().limits, host.platform, request, checkout
     )
@@ -114,10 +114,10 @@ def all_problems(request: Request, checked: Checked, probe: Probe) -> Problems:
     return checked.problems + check_for_compiling(request, checked, probe, offline=True)[1]
 
 
-def ground_for(request: Request, revision: Revision | None) -> Ground:
+def context_for(request: Request, revision: Revision | None) -> CompatContext:
     # The a or f of sm_90a matters only to the compiler, so prebuilt wheels ignore it.
     gpus = tuple(gpu if request.may_compile else gpu.rstrip("af") for gpu in request.gpu.compute)
-    context = Ground(tables.nvidia(), tables.support(), gpus=gpus)
+    context = CompatContext(tables.nvidia(), tables.support(), gpus=gpus)
     if revision is None:
         return context
     return replace(context, checkout=revision.checkout, lists=revision.lists)
@@ -143,7 +143,7 @@ def _with_tested_row(
 
 
 def _choose_cuda(
-    request: Request, context: Ground, driver: Driver, probe: Probe
+    request: Request, context: CompatContext, driver: Driver, probe: Probe
 ) -> tuple[Cuda | None, LocalToolkit | None, Problems]:
     cuda, notes = choose_cuda(request, context)
     if cuda is None:
@@ -161,7 +161,7 @@ def _choose_cuda(
 
 
 def _use_installed(
-    request: Request, cuda: Cuda, context: Ground, probe: Probe
+    request: Request, cuda: Cuda, context: CompatContext, probe: Probe
 ) -> tuple[Cuda, LocalToolkit, Problems]:
     """The installed toolkit and cuDNN, and `cuda` with the versions that those really have."""
     try:
@@ -181,7 +181,7 @@ def _use_installed(
 
 
 def _without_installed_cudnn(
-    request: Request, cuda: Cuda, toolkit: Path, context: Ground
+    request: Request, cuda: Cuda, toolkit: Path, context: CompatContext
 ) -> tuple[Cuda, Problems]:
     """Take the cuDNN that Bazel downloads, where this revision can do that."""
     is_fetched = context.checkout and has_hermetic_cuda(context.checkout.era)
@@ -256,7 +256,7 @@ def _choose_compiler(
 
 
 def _check_compiler(
-    compiler: Compiler, checkout: Checkout, cuda: Cuda | None, context: Ground, probe: Probe
+    compiler: Compiler, checkout: Checkout, cuda: Cuda | None, context: CompatContext, probe: Probe
 ) -> Problems:
     assert checkout.era
     problems = Problems()

@@ -52,17 +52,18 @@ def build_display() -> Iterator[Callable[[Progress], None]]:
         more = f"{timedelta(seconds=round(now.elapsed))} elapsed, {estimate}"
         display.update(f"{what}, {more}", now.done, now.total, finished=now.finished)
 
-    with _Display(seconds_between_lines=30, from_the_start=True) as display:
+    with _Display(seconds_between_lines=30, is_download=False) as display:
         yield show
 
 
 @contextmanager
 def download_display() -> Iterator[OnProgress]:
     def show(name: str, done: int, total: int | None) -> None:
+        label = "" if sys.stderr.isatty() else f"{name}: "  # a bar follows a line with the name
         share = f" of {in_units(total)} ({100 * done // total}%)" if total else ""
-        display.update(f"{name}: {in_units(done)}{share}", done, total, finished=done == total)
+        display.update(f"{label}{in_units(done)}{share}", done, total, finished=done == total)
 
-    with _Display(seconds_between_lines=10, from_the_start=False) as display:
+    with _Display(seconds_between_lines=10, is_download=True) as display:
         yield show
 
 
@@ -75,10 +76,10 @@ def _time_left(seconds: float | None) -> str:
 class _Display(ExitStack):
     """A bar starts at the first update and ends when finished, so that no prompt is drawn over."""
 
-    def __init__(self, *, seconds_between_lines: float, from_the_start: bool) -> None:
+    def __init__(self, *, seconds_between_lines: float, is_download: bool) -> None:
         super().__init__()
-        self._pause = seconds_between_lines
-        self._next_line = time.monotonic() + (0 if from_the_start else seconds_between_lines)
+        self._pause, self._is_download = seconds_between_lines, is_download
+        self._next_line = time.monotonic() + (seconds_between_lines if is_download else 0)
         self._bar: Bar | None = None
 
     def update(self, text: str, done: int, total: int | None, *, finished: bool) -> None:
@@ -95,9 +96,11 @@ class _Display(ExitStack):
     def _start_bar(self) -> Bar:
         from rich import console, progress  # slow to import, and most runs draw no bar
 
+        speed = (progress.TransferSpeedColumn(), progress.TimeRemainingColumn())
         bar = progress.Progress(
             progress.TextColumn("{task.description}", markup=False),
             progress.BarColumn(),
+            *(speed if self._is_download else ()),
             console=console.Console(stderr=True),
             redirect_stdout=False,
         )

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from jaxkiln.compat.rules import Ground
+from jaxkiln.compat.rules import CompatContext
 from jaxkiln.config.request import Request
 from jaxkiln.model.checkout import Checkout, CudaDefaults
 from jaxkiln.model.findings import Finding
@@ -14,13 +14,13 @@ from jaxkiln.model.versions import capability_number, like, numbers, resolve, sp
 from jaxkiln.upstream.checkout import has_hermetic_cuda
 
 
-def choose_cuda(request: Request, ground: Ground) -> tuple[Cuda | None, list[Finding]]:
+def choose_cuda(request: Request, context: CompatContext) -> tuple[Cuda | None, list[Finding]]:
     """Whether the result can be built is for the compatibility rules to say."""
     if request.gpu.cuda is None:
         return None, []
-    nvidia, checkout, lists = ground.nvidia, ground.checkout, ground.lists
+    nvidia, checkout, lists = context.nvidia, context.checkout, context.lists
     from_source = request.may_compile
-    toolkit = _toolkit(request, ground) if from_source else None
+    toolkit = _toolkit(request, context) if from_source else None
     all_defaults = checkout.defaults if checkout and from_source else ()
     major = numbers(request.gpu.cuda)[0]
     defaults = next((d for d in all_defaults if d.major in (major, None)), CudaDefaults())
@@ -45,8 +45,8 @@ def choose_cuda(request: Request, ground: Ground) -> tuple[Cuda | None, list[Fin
         return Cuda(version, cudnn), findings
 
     release = like(nvidia.cuda, version)
-    compute = ground.gpus or _narrowed(defaults.compute, release.compute if release else ())
-    is_default = compute == defaults.compute and not ground.gpus
+    compute = context.gpus or _narrowed(defaults.compute, release.compute if release else ())
+    is_default = compute == defaults.compute and not context.gpus
     return Cuda(version, cudnn, compute, is_default, toolkit), findings
 
 
@@ -77,9 +77,9 @@ def as_installed(
     ]
 
 
-def _toolkit(request: Request, ground: Ground) -> ToolkitKind:
-    possible = ground.checkout is None or has_hermetic_cuda(ground.checkout.era)
-    installed = request.gpu.cuda_path or request.gpu.cudnn_path or ground.has_own_toolkit
+def _toolkit(request: Request, context: CompatContext) -> ToolkitKind:
+    possible = context.checkout is None or has_hermetic_cuda(context.checkout.era)
+    installed = request.gpu.cuda_path or request.gpu.cudnn_path or context.has_own_toolkit
     return request.gpu.toolkit or ("hermetic" if possible and not installed else "local")
 
 

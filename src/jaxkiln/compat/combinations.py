@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, replace
 from functools import cache
 
-from jaxkiln.compat.rules import NAMES, Ground, Objection, Product, objections
+from jaxkiln.compat.rules import NAMES, CompatContext, Objection, Product, objections
 from jaxkiln.config.values import compute
 from jaxkiln.model.findings import Finding
 from jaxkiln.model.kinds import ToolkitKind
@@ -15,20 +15,22 @@ from jaxkiln.upstream.checkout import has_hermetic_cuda
 from jaxkiln.util.errors import InputError
 
 
-def check_versions(cuda: Cuda, ground: Ground) -> list[Finding]:
+def check_versions(cuda: Cuda, context: CompatContext) -> list[Finding]:
     """Every objection, each with the nearest valid choices."""
-    findings = _findings("cuda", cuda, ground)
+    findings = _findings("cuda", cuda, context)
     # cuDNN is judged beside the CUDA that is suggested, or it could be blamed for CUDA's fault.
     if any(finding.severity == "error" for finding in findings):
-        cuda = replace(cuda, version=next(iter(_suggested("cuda", cuda, ground)), cuda.version))
-    return findings + _findings("cudnn", cuda, ground) + _unchecked(cuda, ground)
+        cuda = replace(cuda, version=next(iter(_suggested("cuda", cuda, context)), cuda.version))
+    return findings + _findings("cudnn", cuda, context) + _unchecked(cuda, context)
 
 
-def valid(product: Product, cuda: Cuda, ground: Ground, *, strictly: bool = False) -> list[str]:
+def valid(
+    product: Product, cuda: Cuda, context: CompatContext, *, strictly: bool = False
+) -> list[str]:
     """The versions of `product` that draw no error beside the rest; `strictly`, no warning."""
-    releases = getattr(ground.nvidia, product)
+    releases = getattr(context.nvidia, product)
     if cuda.toolkit == "hermetic":
-        listed = ground.lists and getattr(ground.lists, product)
+        listed = context.lists and getattr(context.lists, product)
         candidates = listed or [release.hermetic for release in releases if release.hermetic]
     else:
         candidates = [release.version for release in releases]
@@ -37,44 +39,46 @@ def valid(product: Product, cuda: Cuda, ground: Ground, *, strictly: bool = Fals
         tried = (
             replace(cuda, version=version) if product == "cuda" else replace(cuda, cudnn=version)
         )
-        against = (o for o in objections(product, tried, ground) if o.change)
+        against = (o for o in objections(product, tried, context) if o.change)
         return not any(strictly or objection.severity == "error" for objection in against)
 
     return sorted(filter(passes, candidates), key=numbers)
 
 
-def _findings(product: Product, cuda: Cuda, ground: Ground) -> list[Finding]:
-    found = objections(product, cuda, ground)
+def _findings(product: Product, cuda: Cuda, context: CompatContext) -> list[Finding]:
+    found = objections(product, cuda, context)
     is_refused = any(objection.severity == "error" for objection in found)
     return [
-        Finding(o.cause, o.severity, o.text + _listing(o, cuda, ground), _remedy(o, cuda, ground))
+        Finding(o.cause, o.severity, o.text + _listing(o, cuda, context), _remedy(o, cuda, context))
         for o in found
         if not (o.cause == "version-unknown" and is_refused)
     ]
 
 
-def _suggested(product: Product, cuda: Cuda, ground: Ground) -> list[str]:
-    choices = valid(product, cuda, ground, strictly=True) or valid(product, cuda, ground)
+def _suggested(product: Product, cuda: Cuda, context: CompatContext) -> list[str]:
+    choices = valid(product, cuda, context, strictly=True) or valid(product, cuda, context)
     return nearest(cuda.version if product == "cuda" else cuda.cudnn or "", choices)
 
 
-def _listing(objection: Objection, cuda: Cuda, ground: Ground) -> str:
-    choices = objection.change and objection.lists_choices and valid(objection.change, cuda, ground)
+def _listing(objection: Objection, cuda: Cuda, context: CompatContext) -> str:
+    choices = (
+        objection.change and objection.lists_choices and valid(objection.change, cuda, context)
+    )
     return f" Valid: {', '.join(choices)}." if choices else ""
 
 
-def _remedy(objection: Objection, cuda: Cuda, ground: Ground) -> str:
+def _remedy(objection: Objection, cuda: Cuda, context: CompatContext) -> str:
     if (product := objection.change) is None:
         return f"{objection.advice}."
-    if flags := [f"--{product}={choice}" for choice in _suggested(product, cuda, ground)]:
+    if flags := [f"--{product}={choice}" for choice in _suggested(product, cuda, context)]:
         way = f"pass {' or '.join(flags)}"
     else:
         way = f"no {NAMES[product]} fits the rest of this request, so choose another --ref"
     return f"{way}, {objection.advice}." if objection.advice else f"{way}."
 
 
-def _unchecked(cuda: Cuda, ground: Ground) -> list[Finding]:
-    checkout, lists = ground.checkout, ground.lists
+def _unchecked(cuda: Cuda, context: CompatContext) -> list[Finding]:
+    checkout, lists = context.checkout, context.lists
     if cuda.toolkit != "hermetic" or checkout is None or (lists and lists.exact):
         return []
     if (cuda.version, cuda.cudnn) in [(d.cuda, d.cudnn) for d in checkout.defaults]:
@@ -93,19 +97,19 @@ class Combination:
     compute: tuple[int, ...]
 
 
-def combinations(ground: Ground) -> list[Combination]:
+def combinations(context: CompatContext) -> list[Combination]:
     """Those that draw no warning, with the toolkit that the revision uses by default."""
-    checkout, found = ground.checkout, []
+    checkout, found = context.checkout, []
     toolkit: ToolkitKind = "hermetic" if checkout and has_hermetic_cuda(checkout.era) else "local"
     blank = Cuda("0", toolkit=toolkit)
     for_major = cache(
-        lambda x: valid("cudnn", replace(blank, version=str(x)), ground, strictly=True)
+        lambda x: valid("cudnn", replace(blank, version=str(x)), context, strictly=True)
     )
-    for version in valid("cuda", blank, ground, strictly=True):
-        cuda, release = replace(blank, version=version), like(ground.nvidia.cuda, version)
+    for version in valid("cuda", blank, context, strictly=True):
+        cuda, release = replace(blank, version=version), like(context.nvidia.cuda, version)
         if cudnn := for_major(cuda.major):
             branch = str(release.branch) if release else None
-            driver = ground.nvidia.driver_floors.get(cuda.major, branch)
+            driver = context.nvidia.driver_floors.get(cuda.major, branch)
             targets = release.compute if release else ()
             found.append(Combination(version, tuple(cudnn), toolkit, driver, targets))
     return found

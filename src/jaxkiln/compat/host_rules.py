@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from jaxkiln.compat.combinations import valid
-from jaxkiln.compat.rules import Ground
+from jaxkiln.compat.rules import CompatContext
 from jaxkiln.model.checkout import Feature
 from jaxkiln.model.findings import Finding
 from jaxkiln.model.machine import Compiler, Cuda, Driver, InstalledCudnn
@@ -24,23 +24,23 @@ _NEEDS_CXX17 = {"jax": (0, 4), "tensorflow": (2, 10)}
 _FIRST_WITH_CXX17 = {"gcc": 7, "clang": 5}
 
 
-def check_driver(cuda: Cuda, ground: Ground, driver: Driver) -> Iterator[Finding]:
+def check_driver(cuda: Cuda, context: CompatContext, driver: Driver) -> Iterator[Finding]:
     """A driver that is too old is an error only if the wheels are for this host's GPU."""
-    version, floors = driver.version, ground.nvidia.driver_floors
-    release = like(ground.nvidia.cuda, cuda.version)
+    version, floors = driver.version, context.nvidia.driver_floors
+    release = like(context.nvidia.cuda, cuda.version)
     if version is None or release is None:
         return
     floor = floors.get(cuda.major) or str(release.branch)
     if is_older(version, floor):
         runs = [
             choice
-            for choice in valid("cuda", cuda, ground)
+            for choice in valid("cuda", cuda, context)
             if not is_older(version, floors.get(numbers(choice)[0], floor))
         ]
         older = "".join(f", or pass --cuda={choice}" for choice in nearest(cuda.version, runs)[:1])
         yield Finding(
             "driver-too-old",
-            "error" if ground.gpus_are_hosts else "warning",
+            "error" if context.gpus_are_hosts else "warning",
             f"CUDA {cuda.version} needs driver {floor} or later, and this host has {version}.",
             f"upgrade the driver{older}. For another machine, name its GPU with --compute.",
         )
@@ -64,16 +64,18 @@ def check_gpus_served(cuda: Cuda, driver: Driver) -> Iterator[Finding]:
             )
 
 
-def check_compiler(compiler: Compiler, cuda: Cuda | None, ground: Ground) -> Iterator[Finding]:
+def check_compiler(
+    compiler: Compiler, cuda: Cuda | None, context: CompatContext
+) -> Iterator[Finding]:
     if not (version := numbers(compiler.version)) or compiler.family == "msvc":
         return
     family, name = compiler.family, f"{compiler.family} {compiler.version} ({compiler.path})"
-    checkout = ground.checkout
+    checkout = context.checkout
     is_cxx17 = checkout and numbers(checkout.version) >= _NEEDS_CXX17[checkout.project]
     if is_cxx17 and version[0] < _FIRST_WITH_CXX17[family]:
         remedy = "install a newer one, and name it with --compiler."
         yield Finding("compiler-too-old", "error", f"{name} lacks C++17.", remedy)
-    release = cuda and like(ground.nvidia.cuda, cuda.version)
+    release = cuda and like(context.nvidia.cuda, cuda.version)
     newest = release and (release.max_gcc if family == "gcc" else release.max_clang)
     if not (cuda and release and newest):
         return

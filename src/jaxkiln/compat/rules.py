@@ -20,7 +20,7 @@ _OR_LOCAL = "or build against an installed one with --toolkit=local"
 
 
 @dataclass(frozen=True)
-class Ground:
+class CompatContext:
     """With no `checkout`, only the rules that hold for every JAX revision apply."""
 
     nvidia: Nvidia
@@ -56,17 +56,17 @@ class Objection:
     lists_choices: bool = False
 
 
-def objections(product: Product, cuda: Cuda, ground: Ground) -> list[Objection]:
+def objections(product: Product, cuda: Cuda, context: CompatContext) -> list[Objection]:
     """To the version of CUDA, or to that of cuDNN beside it."""
     if product == "cudnn" and not cuda.cudnn:
         return []
     found: list[Objection] = []
     for rule in _ON_ITS_OWN[product]:
-        found += rule(cuda, ground)
+        found += rule(cuda, context)
         if any(objection.severity == "error" for objection in found):
             break  # the later ones would only repeat it
     return found + [
-        objection for rule in _WITH_THE_REST[product] for objection in rule(cuda, ground)
+        objection for rule in _WITH_THE_REST[product] for objection in rule(cuda, context)
     ]
 
 
@@ -98,10 +98,12 @@ def _exists(product: Product, version: str, table: Sequence[NvidiaRelease]) -> I
         yield Objection("version-unknown", "warning", text, None, advice)
 
 
-def _listed(product: Product, version: str, cuda: Cuda, ground: Ground) -> Iterator[Objection]:
-    if cuda.toolkit != "hermetic" or not ground.checkout:
+def _listed(
+    product: Product, version: str, cuda: Cuda, context: CompatContext
+) -> Iterator[Objection]:
+    if cuda.toolkit != "hermetic" or not context.checkout:
         return
-    lists, name, jax = ground.lists, NAMES[product], _title(ground.checkout)
+    lists, name, jax = context.lists, NAMES[product], _title(context.checkout)
     if lists and version not in getattr(lists, product):
         verb = "cannot" if lists.exact else "probably cannot"
         text = f"This commit of {jax} {verb} download {name} {version}."
@@ -109,12 +111,12 @@ def _listed(product: Product, version: str, cuda: Cuda, ground: Ground) -> Itera
         yield Objection(_unsupported(product), severity, text, product, _OR_LOCAL, True)
 
 
-def _cuda_exists(cuda: Cuda, ground: Ground) -> Iterator[Objection]:
-    return _exists("cuda", cuda.version, ground.nvidia.cuda)
+def _cuda_exists(cuda: Cuda, context: CompatContext) -> Iterator[Objection]:
+    return _exists("cuda", cuda.version, context.nvidia.cuda)
 
 
-def _cuda_major(cuda: Cuda, ground: Ground) -> Iterator[Objection]:
-    checkout, floor = ground.checkout, ground.floor()
+def _cuda_major(cuda: Cuda, context: CompatContext) -> Iterator[Objection]:
+    checkout, floor = context.checkout, context.floor()
     if checkout is None or checkout.project != "jax":
         return
     lowest = numbers(floor.cuda)[0] if floor else 0
@@ -135,20 +137,20 @@ def _cuda_major(cuda: Cuda, ground: Ground) -> Iterator[Objection]:
         yield Objection("older-than-supported", "warning", text, "cuda")
 
 
-def _cuda_listed(cuda: Cuda, ground: Ground) -> Iterator[Objection]:
-    return _listed("cuda", cuda.version, cuda, ground)
+def _cuda_listed(cuda: Cuda, context: CompatContext) -> Iterator[Objection]:
+    return _listed("cuda", cuda.version, cuda, context)
 
 
-def _cudnn_exists(cuda: Cuda, ground: Ground) -> Iterator[Objection]:
-    return _exists("cudnn", cuda.cudnn or "", ground.nvidia.cudnn)
+def _cudnn_exists(cuda: Cuda, context: CompatContext) -> Iterator[Objection]:
+    return _exists("cudnn", cuda.cudnn or "", context.nvidia.cudnn)
 
 
-def _cudnn_listed(cuda: Cuda, ground: Ground) -> Iterator[Objection]:
-    return _listed("cudnn", cuda.cudnn or "", cuda, ground)
+def _cudnn_listed(cuda: Cuda, context: CompatContext) -> Iterator[Objection]:
+    return _listed("cudnn", cuda.cudnn or "", cuda, context)
 
 
-def _cudnn_supported(cuda: Cuda, ground: Ground) -> Iterator[Objection]:
-    floor, jax = ground.floor(cuda.major), _title(ground.checkout)
+def _cudnn_supported(cuda: Cuda, context: CompatContext) -> Iterator[Objection]:
+    floor, jax = context.floor(cuda.major), _title(context.checkout)
     if not floor or not cuda.cudnn:
         return
     if is_older(cuda.cudnn, floor.cudnn):
@@ -159,32 +161,32 @@ def _cudnn_supported(cuda: Cuda, ground: Ground) -> Iterator[Objection]:
         yield Objection("newer-than-supported", "warning", text, "cudnn")
 
 
-def _toolkit_kind(cuda: Cuda, ground: Ground) -> Iterator[Objection]:
+def _toolkit_kind(cuda: Cuda, context: CompatContext) -> Iterator[Objection]:
     if (
         cuda.toolkit == "hermetic"
-        and ground.checkout
-        and not has_hermetic_cuda(ground.checkout.era)
+        and context.checkout
+        and not has_hermetic_cuda(context.checkout.era)
     ):
-        text = f"{_title(ground.checkout)} is from before hermetic CUDA."
+        text = f"{_title(context.checkout)} is from before hermetic CUDA."
         advice = "run `install` and pass --toolkit=local, or choose a newer --ref"
         yield Objection("bad-setting", "error", text, None, advice)
 
 
-def _targets(cuda: Cuda, ground: Ground) -> Iterator[Objection]:
-    cause, release = "unsupported-gpu-architecture", like(ground.nvidia.cuda, cuda.version)
+def _targets(cuda: Cuda, context: CompatContext) -> Iterator[Objection]:
+    cause, release = "unsupported-gpu-architecture", like(context.nvidia.cuda, cuda.version)
     if release is None:
         return
     severity: Severity = "warning" if "compute" in release.unconfirmed else "error"
     known = ", ".join(map(dotted, release.compute))
-    whose = ", which is this host's GPU" if ground.gpus_are_hosts else ""
-    for number in (n for n in ground.capabilities if n not in release.compute):
+    whose = ", which is this host's GPU" if context.gpus_are_hosts else ""
+    for number in (n for n in context.capabilities if n not in release.compute):
         text = f"CUDA {cuda.version} cannot compile for sm_{number}{whose}."
         yield Objection(cause, severity, text, "cuda", f"or a --compute among {known}")
 
 
-def _target_suffixes(cuda: Cuda, ground: Ground) -> Iterator[Objection]:
+def _target_suffixes(cuda: Cuda, context: CompatContext) -> Iterator[Objection]:
     cause = "unsupported-gpu-architecture"
-    for gpu in ground.gpus:
+    for gpu in context.gpus:
         plain, suffix = gpu[:-1], gpu[-1]
         if suffix.isdigit():
             continue
@@ -202,35 +204,37 @@ def _target_suffixes(cuda: Cuda, ground: Ground) -> Iterator[Objection]:
             yield Objection(cause, "error", text, "cuda", "or drop the final `a`")
 
 
-def _cudnn_fits_cuda(cuda: Cuda, ground: Ground) -> Iterator[Objection]:
-    release = cuda.cudnn and like(ground.nvidia.cudnn, cuda.cudnn)
+def _cudnn_fits_cuda(cuda: Cuda, context: CompatContext) -> Iterator[Objection]:
+    release = cuda.cudnn and like(context.nvidia.cudnn, cuda.cudnn)
     if not release or cuda.major in release.cuda_majors:
         return
-    if any(cuda.major in other.cuda_majors for other in ground.nvidia.cudnn):
+    if any(cuda.major in other.cuda_majors for other in context.nvidia.cudnn):
         majors = " and ".join(map(str, release.cuda_majors))
         text = f"cuDNN {cuda.cudnn} is made for CUDA {majors}, not {cuda.major}."
         yield Objection("cudnn-cuda-mismatch", "error", text, "cudnn")
 
 
-def _cudnn_fits_gpus(cuda: Cuda, ground: Ground) -> Iterator[Objection]:
-    if not cuda.cudnn or not ground.gpus:
+def _cudnn_fits_gpus(cuda: Cuda, context: CompatContext) -> Iterator[Objection]:
+    if not cuda.cudnn or not context.gpus:
         return
-    cause, release = "cudnn-gpu-unsupported", like(ground.nvidia.cudnn, cuda.cudnn)
+    cause, release = "cudnn-gpu-unsupported", like(context.nvidia.cudnn, cuda.cudnn)
     oldest = (release and release.min_compute) or 0
-    if lost := [number for number in ground.capabilities if number < oldest]:
+    if lost := [number for number in context.capabilities if number < oldest]:
         text = (
             f"cuDNN {cuda.cudnn} needs compute capability {dotted(oldest)}, not {dotted(lost[0])}."
         )
         # A list that also has newer GPUs still gives wheels that work on those.
-        yield Objection(cause, "error" if lost == ground.capabilities else "warning", text, "cudnn")
-    for row in filter(None, map(ground.nvidia.capabilities.get, ground.capabilities)):
+        yield Objection(
+            cause, "error" if lost == context.capabilities else "warning", text, "cudnn"
+        )
+    for row in filter(None, map(context.nvidia.capabilities.get, context.capabilities)):
         if row.first_cudnn and is_older(cuda.cudnn, row.first_cudnn):
             text = f"{row.architecture} GPUs probably need cuDNN {row.first_cudnn} or later."
             yield Objection(cause, "warning", text, "cudnn")
             return
 
 
-_Rule = Callable[[Cuda, Ground], Iterator[Objection]]
+_Rule = Callable[[Cuda, CompatContext], Iterator[Objection]]
 
 
 _ON_ITS_OWN: dict[Product, tuple[_Rule, ...]] = {

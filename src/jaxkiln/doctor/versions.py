@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, replace
 from itertools import groupby
 
 from jaxkiln.compat.combinations import Combination, capabilities_of, combinations
-from jaxkiln.compat.rules import Ground
+from jaxkiln.compat.rules import CompatContext
 from jaxkiln.config import tables
 from jaxkiln.config.request import Request
 from jaxkiln.model.versions import capability_number, dotted, numbers
@@ -24,7 +24,7 @@ def list_versions(request: Request, gpu: str | None, *, every_release: bool) -> 
     """Only a revision that is neither at hand nor in our tables is fetched."""
     request = replace(request, native="source")
     gpus = capabilities_of(gpu, tables.nvidia()) if gpu else ()
-    ground = Ground(tables.nvidia(), tables.support(), gpus=gpus)
+    context = CompatContext(tables.nvidia(), tables.support(), gpus=gpus)
     if (known := revision.look_up(request)) is None:
         pinned = pinning.for_this_run(request)
         known = revision.read(request, pinned.git, pinned.base, online=True)
@@ -34,9 +34,9 @@ def list_versions(request: Request, gpu: str | None, *, every_release: bool) -> 
         r for r in tables.releases() if r.tag and every_release and request.project == "jax"
     ):
         lists = revision.lists_for(request, release.checkout)
-        found = combinations(replace(ground, checkout=release.checkout, lists=lists))
+        found = combinations(replace(context, checkout=release.checkout, lists=lists))
         releases += [(release.checkout.version, found)] if found else []
-    own = combinations(replace(ground, checkout=known.checkout, lists=known.lists))
+    own = combinations(replace(context, checkout=known.checkout, lists=known.lists))
     return Listing(known, gpus, own, releases)
 
 

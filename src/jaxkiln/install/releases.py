@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 from jaxkiln.compat.choose import resolved_notes
 from jaxkiln.compat.combinations import check_versions
-from jaxkiln.compat.rules import Ground
+from jaxkiln.compat.rules import CompatContext
 from jaxkiln.config.request import Request
 from jaxkiln.model.findings import Finding
 from jaxkiln.model.kinds import Method
@@ -73,7 +73,7 @@ def choose_items(order: InstallRequest, nvidia: Nvidia) -> tuple[list[Item], lis
     for_major = [r.version for r in reversed(nvidia.cudnn) if major in r.cuda_majors]
     cudnn = typed and resolve(nvidia.cudnn, typed, for_major if "." not in typed else ())
     findings = resolved_notes(request.gpu.cuda if "cuda" in wanted else None, cuda, typed, cudnn)
-    findings += check_versions(Cuda(cuda, cudnn), Ground(nvidia))
+    findings += check_versions(Cuda(cuda, cudnn), CompatContext(nvidia))
     items = [Item("cuda", cuda, major, find_release(nvidia.cuda, cuda))] * ("cuda" in wanted)
     if cudnn:
         three_parts = ".".join(cudnn.split(".")[:3])

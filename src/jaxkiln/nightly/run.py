@@ -185,7 +185,7 @@ class Nightly:
             self.night, patches=patched.results, upstream=upstream, conflicts=conflicts
         )
         if error := patch_check.conflict_error(
-            [patch_check.Surveyed(request.profile, None, patched.results)]
+            [patch_check.ProfileResult(request.profile, None, patched.results)]
         ):
             raise error
         applied = sum(result.state is PatchState.APPLIED for result in patched.results)

@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Surveyed:
+class ProfileResult:
     """`unusable` is why a profile with prebuilt wheels cannot take this series at all."""
 
     profile: str
@@ -35,7 +35,7 @@ def locked_profiles() -> list[str]:
     return sorted(name for name in names if locks.pinned(name))
 
 
-def at_locks(profiles: Sequence[str], flags: Flags) -> Iterator[Surveyed]:
+def at_locks(profiles: Sequence[str], flags: Flags) -> Iterator[ProfileResult]:
     for profile in profiles:
         request = load_request({**flags, "profile": profile})
         request = replace(request, sources=replace(request.sources, ref=None))
@@ -44,15 +44,15 @@ def at_locks(profiles: Sequence[str], flags: Flags) -> Iterator[Surveyed]:
         log.info("%s, at %s:", profile, pinned.lock.commit or pinned.lock.version)
         try:
             results = trees.patch_trees(request, pinned, series, keep_going=True).results
-            yield Surveyed(profile, pinned.lock.commit, results)
+            yield ProfileResult(profile, pinned.lock.commit, results)
         except InputError as error:
             if error.cause != "native-patch-needs-source":
                 raise
             log.warning("%s", error.message)
-            yield Surveyed(profile, pinned.lock.commit, (), error.message)
+            yield ProfileResult(profile, pinned.lock.commit, (), error.message)
 
 
-def conflict_error(surveys: Sequence[Surveyed]) -> StepError | None:
+def conflict_error(surveys: Sequence[ProfileResult]) -> StepError | None:
     conflicts = [
         (s.profile, p) for s in surveys for p in s.patches if p.state is PatchState.CONFLICT
     ]

@@ -8,7 +8,7 @@ from typing import Any
 from tests.speed._forks import run_task
 
 projects, upstream, moving = (
-    import_module(f"tests.{name}") for name in ("project", "upstream", "upstream.moving")
+    import_module(f"tests.{name}") for name in ("support.project", "miniature", "miniature.moving")
 )
 _SOLVER = "jaxlib/gpu/solver_kernels_ffi.cc"
 

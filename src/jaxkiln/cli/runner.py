@@ -11,7 +11,6 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from jaxkiln.util.errors import InterruptError, KilnError, from_os_error
-from jaxkiln.util.secrets import to_json, without_credentials
 
 
 class Outcome(NamedTuple):
@@ -48,7 +47,7 @@ def run_task(body: Callable[[], Outcome], *, as_json: bool = False) -> None:
     if outcome.error and as_json:
         outcome.error.details.update(outcome.data)
         sys.exit(fail(outcome.error, as_json=True))
-    _show(to_json(outcome.data) if as_json else without_credentials(outcome.text))
+    _show(outcome.data if as_json else outcome.text)
     if outcome.error:
         sys.exit(outcome.error.exit_code)
 
@@ -57,7 +56,7 @@ def fail(error: KilnError, *, as_json: bool) -> int:
     """Report an error, and return its exit code."""
     _say(f"error [{error.cause}]: {error}")
     if as_json:
-        _show(to_json(error.as_json()))
+        _show(error.as_json())
     return error.exit_code
 
 
@@ -67,12 +66,18 @@ def drop_output() -> None:
 
 
 def _say(message: str) -> None:
+    from jaxkiln.util.secrets import without_credentials  # which `--list` need not wait for
+
     print(without_credentials(message), file=sys.stderr, flush=True)
 
 
-def _show(result: str) -> None:
+def _show(result: str | Mapping[str, object]) -> None:
+    from jaxkiln.util.secrets import to_json, without_credentials
+
     try:
-        print(result, flush=True)
+        print(
+            without_credentials(result) if isinstance(result, str) else to_json(result), flush=True
+        )
     except BrokenPipeError:
         drop_output()
 

@@ -22,15 +22,19 @@ def give_usage_errors_their_exit_code() -> None:
     parse_tasks = Program.parse_tasks
 
     def parse_tasks_or_refuse(self: Program) -> None:
+        tasks = self.collection
+        if self.args.list.value and not (self.core.unparsed or self.args.help.value):
+            self.collection = Collection()  # a bare --list needs no parser for hundreds of flags
         try:
             parse_tasks(self)
         except ParseError as error:
-            run_before_hooks(self.collection, self.core.unparsed)
+            run_before_hooks(tasks, self.core.unparsed)
             remedy = (
                 f"`{self.binary} --list` shows the tasks, and `{self.binary} --help TASK` flags."
             )
             refusal = InputError("usage", str(error), remedy=remedy)
             sys.exit(fail(refusal, as_json="--json" in self.argv))
+        self.collection = tasks
 
     Program.parse_tasks = parse_tasks_or_refuse  # type: ignore[method-assign]
 

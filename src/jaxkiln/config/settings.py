@@ -80,8 +80,9 @@ def _setting(parse: Callable[[object], Any], help: str, *, default: Any = None, 
     )
 
 
+# The parts have no repr, since a URL or an option in them may hold a secret.
 # fmt: off
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class SourceSettings:
     """What to build. `ref` and `source` hold only what overrides the lock for this run."""
 
@@ -104,7 +105,7 @@ class SourceSettings:
         default=False, form="no flag", has_variable=False)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class GpuSettings:
     """The GPUs to build for."""
 
@@ -140,7 +141,7 @@ class GpuSettings:
         effect=Effect.RESOLVED, needs="rocm")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class ToolSettings:
     """The tools that compile, and their options."""
 
@@ -171,7 +172,7 @@ class ToolSettings:
         default=True, otherwise="on", effect=Effect.RESOLVED)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class CacheSettings:
     """Where finished work is looked for and kept."""
 
@@ -191,7 +192,7 @@ class CacheSettings:
         values.count, "Seconds to wait for a remote worker.", default=60)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class InstallerSettings:
     """Which of NVIDIA's installers to fetch."""
 

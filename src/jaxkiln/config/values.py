@@ -7,15 +7,15 @@ from pathlib import Path
 from typing import Literal
 from urllib.parse import unquote, urlsplit
 
-_URL = re.compile(r"[a-z][a-z0-9+.-]*://|[\w.-]+@[\w.-]+:|[\w-]+(\.[\w-]+)+:", re.IGNORECASE)
-_PYTHON = re.compile(r"(?:python ?)?(3\.[0-9]{1,2})(?:\.[0-9]+)?(t|-ft)?")
+_URL = r"(?i)[a-z][a-z0-9+.-]*://|[\w.-]+@[\w.-]+:|[\w-]+(\.[\w-]+)+:"
+_PYTHON = r"(?:python ?)?(3\.[0-9]{1,2})(?:\.[0-9]+)?(t|-ft)?"
 _MACHINES = {"amd64": "x86_64", "arm64": "aarch64", "sbsa": "aarch64"}
 # These decide the wheels' names. Set behind our back, they make build.py copy no wheel.
-_RESERVED_OPTIONS = re.compile(r"ML_WHEEL_\w+|HERMETIC_PYTHON_VERSION")
+_RESERVED_OPTIONS = r"ML_WHEEL_\w+|HERMETIC_PYTHON_VERSION"
 
 
 def is_url(source: str) -> bool:
-    return bool(_URL.match(source))
+    return bool(re.match(_URL, source))
 
 
 def text(value: object) -> str:
@@ -191,7 +191,7 @@ def age(value: object) -> float:
 def python(value: object) -> str:
     """A version in the form 3.12 or 3.13-ft, or the path of an interpreter."""
     name = program(value)
-    if match := _PYTHON.fullmatch(name.lower()):
+    if match := re.fullmatch(_PYTHON, name.lower()):
         return match[1] + ("-ft" if match[2] else "")
     if not Path(name).is_absolute():
         raise ValueError("it must be a version such as 3.12, or the path of an interpreter")
@@ -268,6 +268,6 @@ def bazel_options(value: object) -> tuple[str, ...]:
     for option in options:
         if not re.match(r"--[\w/@]", option):
             raise ValueError("each Bazel option must have the form --name or --name=value")
-        if reserved := _RESERVED_OPTIONS.search(option):
+        if reserved := re.search(_RESERVED_OPTIONS, option):
             raise ValueError(f"jaxkiln sets {reserved[0]} itself")
     return options

@@ -1,3 +1,5 @@
+"""Finding and downloading Bazel, and estimating a build's remaining time."""
+
 import hashlib
 import re
 

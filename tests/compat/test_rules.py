@@ -50,7 +50,7 @@ def test_each_release_passes_with_its_own_defaults(release):
     checkout, context = release.checkout, context_of(release.commit)
     for defaults in checkout.defaults:
         floor = context.floor(defaults.major)
-        # Before hermetic CUDA there is no default version: the oldest supported one stands in.
+        # Before hermetic CUDA there is no default version: use the oldest supported one.
         asked = (defaults.cuda or floor.cuda, defaults.cudnn or floor.cudnn)
         for gpus in ((), defaults.compute):
             cuda, findings = judge(release.commit, *asked, gpus)
@@ -94,7 +94,7 @@ def test_the_debian_cases_host_passes_too():
 
 
 @pytest.mark.parametrize(
-    ("ref", "typed", "spelled"),
+    ("ref", "typed", "resolved"),
     [
         (DEFAULT, ("12.6", "9.5"), ("12.6.0", "9.5.0")),
         (DEFAULT, ("12.1", "8.9.7"), ("12.1.1", "8.9.7.29")),
@@ -105,10 +105,10 @@ def test_the_debian_cases_host_passes_too():
         ("0.4.13", ("11.8", "8.6"), ("11.8.0", "8.6.0")),
     ],
 )
-def test_a_version_is_spelled_out_and_the_user_is_told(ref, typed, spelled):
+def test_a_short_version_is_resolved_and_the_user_is_told(ref, typed, resolved):
     chosen, findings = judge(ref, *typed)
-    assert (chosen.version, chosen.cudnn) == spelled
-    assert all(version in note.evidence for version, note in zip(spelled, findings, strict=False))
+    assert (chosen.version, chosen.cudnn) == resolved
+    assert all(version in note.evidence for version, note in zip(resolved, findings, strict=False))
 
 
 def test_upstreams_capabilities_are_cut_to_what_this_cuda_knows():
@@ -186,7 +186,7 @@ def test_every_suggestion_is_itself_accepted(release, cuda, cudnn):
 @pytest.mark.parametrize(
     ("ref", "gpu"), [(DEFAULT, "sm_86"), ("0.11.0", "sm_61"), ("0.4.13", "sm_90")]
 )
-def test_every_listed_combination_draws_no_objection(ref, gpu):
+def test_every_listed_combination_passes_the_rules(ref, gpu):
     listed = combinations(context_of(ref, [gpu]))
     assert listed
     for row in listed:
@@ -206,7 +206,7 @@ def test_every_listed_combination_draws_no_objection(ref, gpu):
         ("13.0.0", "575.57.08", True, [("driver-too-old", "error")]),
     ],
 )
-def test_the_driver(cuda, driver, for_host, expected):
+def test_the_driver_version_is_checked(cuda, driver, for_host, expected):
     context = replace(context_of("0.8.0"), gpus_are_hosts=for_host)
     found = list(host_rules.check_driver(Cuda(cuda, toolkit="hermetic"), context, Driver(driver)))
     assert [(finding.cause, finding.severity) for finding in found] == expected
@@ -234,7 +234,7 @@ def test_whether_the_wheels_serve_this_hosts_gpu(compute, gpu, runs):
         ("0.4.13", "11.8.0", "gcc", "5.4", "error"),
     ],
 )
-def test_the_host_compiler(ref, cuda, family, version, severity):
+def test_the_host_compiler_version_is_checked(ref, cuda, family, version, severity):
     found = host_rules.check_compiler(
         Compiler(family, Path(), version), Cuda(cuda), context_of(ref)
     )
@@ -271,7 +271,7 @@ def test_a_name_that_is_not_one_gpu(gpu):
         capabilities_of(gpu, tables.nvidia())
 
 
-def test_lists_that_are_computed_are_unknown_rather_than_short():
+def test_computed_version_lists_are_treated_as_unknown():
     cudnn = 'CUDNN_REDIST_JSON_DICT = {"9.1.1": []}\nMIRRORED_CUDA_REDIST_JSON_DICT = {"1": []}\n'
     assert read_lists([cudnn + 'CUDA_REDIST_JSON_DICT = {"12.4.0": []}']).cuda == ("12.4.0",)
     assert read_lists([cudnn + 'CUDA_REDIST_JSON_DICT = {"12.4.0": []} | MORE']) is None

@@ -80,7 +80,7 @@ def test_a_host_with_no_gpu_can_still_build(project):
 )
 def test_an_nvidia_smi_that_fails_or_hangs(tmp_path, monkeypatch, script, cause, says):
     monkeypatch.setenv("PATH", str(write_script(tmp_path / "nvidia-smi", script).parent))
-    monkeypatch.setattr(host_gpu, "_SECONDS", 1)
+    monkeypatch.setattr(host_gpu, "_SMI_SECONDS", 1)
     trouble = host_gpu.read_driver().trouble
     assert trouble.cause == cause and says in trouble.evidence + trouble.remedy
 
@@ -98,7 +98,7 @@ def test_an_nvidia_smi_that_fails_or_hangs(tmp_path, monkeypatch, script, cause,
         ),
     ],
 )
-def test_what_nvidia_smi_prints(tmp_path, monkeypatch, script, version, capabilities):
+def test_nvidia_smi_output_is_parsed(tmp_path, monkeypatch, script, version, capabilities):
     monkeypatch.setenv("PATH", str(write_script(tmp_path / "nvidia-smi", script).parent))
     driver = host_gpu.read_driver()
     assert (driver.version, [gpu.capability for gpu in driver.gpus]) == (version, capabilities)
@@ -125,7 +125,7 @@ PCI = "sys/bus/pci/devices/0000:01:00.0"
         ),
     ],
 )
-def test_what_stands_between_a_system_and_its_gpu(tmp_path, monkeypatch, files, causes):
+def test_obstacles_to_using_the_gpu_are_reported(tmp_path, monkeypatch, files, causes):
     monkeypatch.setenv("PATH", "")
     monkeypatch.delenv("WSL_DISTRO_NAME", raising=False)
     system = read_system(lay_out(tmp_path, {"proc/sys/kernel/osrelease": "6.1.0"} | files))

@@ -1,4 +1,4 @@
-"""Python, jobs, and what counts as native."""
+"""Choosing the Python and the job count, and telling which files are native inputs."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -18,7 +18,7 @@ def checkout(ref):
     return known_release(tables.releases(), ref).checkout
 
 
-def test_python_is_ours_unless_the_tree_cannot_use_it():
+def test_the_running_python_is_chosen_unless_the_checkout_cannot_use_it():
     assert choose_python(None, Python("3.11"), checkout("0.10.2")) == (Python("3.11"), ())
     for running, ref, chosen in (("3.11", "0.11.0", "3.12"), ("3.14", "0.4.35", "3.13")):
         python, (warning,) = choose_python(None, Python(running), checkout(ref))
@@ -44,7 +44,7 @@ HOST = Resources(
         (12, {"available_gib": 1}, 6, 12, "as asked"),
     ],
 )
-def test_jobs(asked, host, learnt, jobs, reason):
+def test_the_job_count_and_its_reason(asked, host, learnt, jobs, reason):
     chosen = choose_jobs(asked, replace(HOST, **host), Tuning(learnt))
     assert chosen.count == jobs and reason in chosen.reason
 

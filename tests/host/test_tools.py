@@ -1,3 +1,5 @@
+"""Detecting a container's memory limit, Python interpreters and compilers."""
+
 from pathlib import Path
 
 import pytest
@@ -36,7 +38,7 @@ def test_another_python_is_found_by_its_version(tools, monkeypatch):
         find_interpreter(Python("3.99"), Path(uv.find_uv_bin()))
 
 
-def test_a_compiler_is_known_by_what_it_is_not_by_its_name(tools, tmp_path):
+def test_a_compiler_is_identified_by_its_macros_not_its_name(tools, tmp_path):
     clang = named_compiler(str(write_script(tmp_path / "gcc", f'"{rig.COMPILERS}/bin/clang" "$@"')))
     assert (clang.family, clang.version) == ("clang", "14.0.6")
     with pytest.raises(HostError, match=r"clang\+\+"):

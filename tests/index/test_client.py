@@ -1,3 +1,5 @@
+"""Index settings, logins and downloads, checked against pip and uv."""
+
 import base64
 import gzip
 import hashlib
@@ -174,7 +176,7 @@ def test_an_index_of_uvs_that_has_the_project_hides_the_others(unconfigured, ser
     ("failing", "other"),
     [("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL"), ("PIP_EXTRA_INDEX_URL", "PIP_INDEX_URL")],
 )
-def test_an_index_that_refuses_us_is_not_passed_over(unconfigured, server, failing, other):
+def test_an_index_that_refuses_us_is_not_skipped(unconfigured, server, failing, other):
     unconfigured.setenv(other, offer(server, PLAIN))
     unconfigured.setenv(failing, f"{server.url}/private")
     server.faults["/private/jaxlib/"].append(answer(401))
@@ -212,7 +214,7 @@ def test_the_wheel_is_the_one_that_pip_prefers(indexed, worse, better):
     assert jaxlib().name == better
 
 
-def test_a_download_is_given_up_once_it_is_seen_to_be_yanked(indexed):
+def test_a_cached_wheel_is_not_used_once_it_is_known_to_be_yanked(indexed):
     offer(indexed, rebuilt := "jaxlib-1.0-2-py3-none-any.whl", PLAIN)
     assert jaxlib().name == rebuilt
     offer(indexed, f"{rebuilt} data-yanked", PLAIN)
@@ -242,7 +244,7 @@ def test_a_bad_wheel_is_refused_and_not_kept(indexed, tmp_path, algorithm, bad):
 
 
 @pytest.mark.parametrize("stored", [WHEEL, WHEEL[:-30]], ids=["sound", "cut"])
-def test_a_download_of_the_first_release_is_used_if_it_is_sound(indexed, tmp_path, stored):
+def test_a_download_cached_by_an_older_jaxkiln_is_used_if_intact(indexed, tmp_path, stored):
     url = offer(indexed, PLAIN)
     folder = tmp_path / "home/downloads" / hashlib.sha256(url.encode()).hexdigest()[:12]
     write(folder / f"{PLAIN}.sha256", hashlib.sha256(stored).hexdigest())
@@ -278,7 +280,7 @@ def test_an_outage_of_five_seconds_is_waited_out(indexed, monkeypatch):
 @pytest.mark.parametrize(
     ("login", "sent"), [("me:p%23w@", "me:p#w"), ("token@", "token:"), ("", "net:rc")]
 )
-def test_a_urls_login_outranks_netrcs(unconfigured, server, tmp_path, login, sent):
+def test_a_login_in_the_url_overrides_netrc(unconfigured, server, tmp_path, login, sent):
     host = "elsewhere.test" if login == "token@" else "127.0.0.1"
     netrc = write(tmp_path / "netrc", f"machine {host} login net password rc")
     unconfigured.setenv("NETRC", str(netrc))

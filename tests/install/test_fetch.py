@@ -83,7 +83,7 @@ def test_a_dry_run_names_the_files_and_asks_no_server(project, server):
     ],
     ids=" ".join,
 )
-def test_bad_input(project, server, flags):
+def test_bad_flags_are_refused_before_any_request(project, server, flags):
     assert project.invoke("fetch", *flags, code=2)["error"]["remedy"] and server.requests == []
 
 
@@ -96,13 +96,13 @@ def test_a_file_is_checked_against_its_md5_and_then_needs_no_server(project, ser
     assert fetched(project, *CUDA) == file
 
 
-def test_a_wrong_md5_keeps_the_file_out(project, server):
+def test_a_file_with_a_wrong_md5_is_not_cached(project, server):
     server.files[CUDA_DEB] = files.plain_deb(seed=1)
     project.refused(1, "checksum-mismatch", *CUDA)
     assert in_cache(project) == [] and not list(project.home.rglob("*.part"))
 
 
-def test_without_a_checksum_the_lock_takes_its_place(project, server, upstream):
+def test_without_a_published_checksum_the_lock_is_used(project, server, upstream):
     lock = project.root / "configs/default.lock"
     pinned = tomllib.loads(lock.read_text())
     assert fetched(project, *CUDNN)["verified"] == "structure"
@@ -119,7 +119,7 @@ def test_without_a_checksum_the_lock_takes_its_place(project, server, upstream):
     assert SHA256 in project.refused(1, "checksum-mismatch", *CUDNN) and in_cache(project) == []
 
 
-def test_a_profile_that_is_not_pinned_yet_gets_a_lock_that_can_be(mini, upstream):
+def test_a_lock_written_by_fetch_can_be_pinned_later(mini, upstream):
     profile = f'ref = "main"\ncuda = "12.4.0"\nsource = "{upstream.path}"'
     (mini.root / "configs/lab.toml").write_text(profile)
     del mini.env["JAXKILN_SOURCE"]
@@ -140,7 +140,7 @@ def test_a_profile_that_is_not_pinned_yet_gets_a_lock_that_can_be(mini, upstream
     ],
     ids=["html", "text", "truncated", "closed-early", "empty"],
 )
-def test_what_is_not_the_file_never_enters_the_cache(project, server, fault, says):
+def test_a_bad_download_never_enters_the_cache(project, server, fault, says):
     server.faults[CUDNN_DEB].append(fault)
     assert says in project.refused(1, "bad-download", *CUDNN)
     assert in_cache(project) == []
@@ -212,7 +212,7 @@ def test_a_redirect_to_another_server(project, server):
         assert other.asked("/elsewhere") == [None, f"bytes={MEGABYTE}-"]
 
 
-def test_a_proxy(project, server, closed_port):
+def test_a_proxy_is_used(project, server, closed_port):
     behind = f"http://127.0.0.1:{closed_port}"
     project.env = {k: v for k, v in project.env.items() if not k.lower().endswith("_proxy")}
     project.env["HTTP_PROXY"] = server.url.replace("//", "//me:secret@")

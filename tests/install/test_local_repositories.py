@@ -9,7 +9,7 @@ import time
 
 import pytest
 
-from jaxkiln.install.cache import fault_in
+from jaxkiln.install.cache import find_damage
 from tests import rig
 from tests.support.nvidia.chroot import Chroot
 from tests.support.nvidia.files import CUDA_DEB, CUDNN_DEB
@@ -78,7 +78,7 @@ def test_fetch_install_install_again_and_purge(system, project, server):
     system.sh("apt-get update --error-on=any")
 
 
-def test_the_same_with_rpm_and_dnf(system, project):
+def test_install_and_purge_with_rpm_and_dnf(system, project):
     system.write("etc/dnf/vars/releasever", "9")
     system.write("etc/rpm/macros", "%_dbpath /var/lib/rpm\n")
     (system / "etc/yum.repos.d").mkdir(exist_ok=True)
@@ -103,7 +103,7 @@ def test_a_real_package_that_is_cut_anywhere_fails_the_structure_check(workshop,
     whole, file = workshop.downloads[path], tmp_path / "file"
     for length in [*range(0, len(whole) - 1, 37), len(whole)]:
         file.write_bytes(whole[:length])
-        assert (fault_in(file, path) is None) == (length == len(whole))
+        assert (find_damage(file, path) is None) == (length == len(whole))
 
 
 def test_nothing_happens_without_consent(system, project, server):
@@ -198,7 +198,7 @@ def test_purge_leaves_a_driver_that_was_there_and_what_others_need(system, proje
     assert project.invoke("purge", "--yes")["changed"] == ["build-basics"]
 
 
-def test_a_toolkit_that_someone_else_installed_stays_theirs(system, project, server):
+def test_a_toolkit_that_someone_else_installed_is_left_alone(system, project, server):
     project.invoke("install", *CUDA, "--yes")
     project.env["JAXKILN_HOME"] = str(project.folder / "another-home")
     theirs, asked = system.state(), len(server.asked(CUDA_DEB))
@@ -207,7 +207,7 @@ def test_a_toolkit_that_someone_else_installed_stays_theirs(system, project, ser
     assert system.state() == theirs and len(server.asked(CUDA_DEB)) == asked
 
 
-def test_one_cudnn_takes_the_place_of_another(system, project):
+def test_a_new_cudnn_replaces_the_old_one(system, project):
     before = system.state()
     for version in ("9.5.1", "9.5.0", "9.5.1"):
         project.invoke("install", f"--cudnn={version}", "--yes")

@@ -130,5 +130,5 @@ def test_a_driver_that_is_neither_a_package_nor_a_file(project, driver):
     assert driver in project.refused(2, "bad-setting", "install", "--dry-run", f"--driver={driver}")
 
 
-def test_a_root_that_is_no_system(mirrored):
+def test_a_root_that_is_not_a_system_is_refused(mirrored):
     assert "absent" in mirrored.refused(2, "bad-setting", "install", "--root=absent", "--yes")

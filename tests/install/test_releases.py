@@ -38,9 +38,11 @@ WSL, JETSON = replace(UBUNTU, wsl=True), replace(UBUNTU, jetson=True, machine="a
 def test_the_name_of_an_installer(flags, system, name):
     given = dict(flag.split("=") for flag in flags.split())
     named = tuple(product for product in ("cuda", "cudnn") if product in given)
-    order = InstallRequest(load_request(given), named, value_of("arch", given))
-    (item,), _ = choose_items(order, tables.nvidia())
-    found = releases.repository("", item, choose_platform(order, system, tables.installers())).name
+    install_request = InstallRequest(load_request(given), named, value_of("arch", given))
+    (item,), _ = choose_items(install_request, tables.nvidia())
+    found = releases.repository(
+        "", item, choose_platform(install_request, system, tables.installers())
+    ).name
     assert found in (name, f"cuda-repo-{name}", f"cuda-{name}")
 
 
@@ -94,7 +96,7 @@ def test_a_package_stays_while_another_needs_it_and_nothing_else_provides_that()
     assert removable(["needed", "below", "spare", "gone"], installed) == ["spare"]
 
 
-def test_the_toolkits_own_packages_are_not_taken_for_a_driver():
+def test_toolkit_packages_are_not_mistaken_for_a_driver():
     drivers = ["cuda-drivers-550", "nvidia-open", "nvidia-driver-535", "libnvidia-compute-550"]
     others = [
         "cuda-driver-dev-12-4",

@@ -1,1 +1,1 @@
-"""Finding, starting and watching Bazel, and reading its answers."""
+"""Finding, starting and watching Bazel, and parsing its output."""

@@ -1,7 +1,7 @@
-"""The Bazel version that a checkout asks for, found or downloaded.
+"""Finding or downloading the Bazel version that a checkout asks for.
 
-build.py is no help here: it accepts any version above a floor, and quietly falls back from a
---bazel_path that does not work to some other Bazel.
+build.py cannot be trusted with this: it accepts any version above a minimum, and silently falls
+back to another Bazel if --bazel_path does not work.
 """
 
 import os
@@ -28,20 +28,20 @@ _VERSION_SECONDS = 300  # Bazelisk downloads Bazel first
 
 
 def download_place(version: str | None, home: Path | None = None, os: Os | None = None) -> Path:
-    """On this machine, or on one with that `home` and `os`."""
+    """The path of a downloaded Bazel, on this machine or on one with the given `home` and `os`."""
     suffix = (os or tables.platforms().os(platform.system().lower())).program_suffix
     return (Home(home) if home else paths.home()).tools / f"bazel-{version}" / f"bazel{suffix}"
 
 
 def find_bazel(
-    version: str | None, named: str | None, *, offline: bool, spare: Path | None = None
+    version: str | None, named: str | None, *, offline: bool, bundled: Path | None = None
 ) -> Path | None:
-    """One that is on this machine already. With no `version`, any will do.
+    """Find an installed Bazel of that version, or of any version if `version` is None.
 
-    `spare` is a bundle's own, which is tried first.
+    If the user has `named` one, only that is tried. Otherwise a bundle's Bazel is tried first.
     """
     names = [f"bazel-{version}", str(download_place(version)), "bazel", "bazelisk"]
-    names = [str(spare), *names] if spare else names
+    names = [str(bundled), *names] if bundled else names
     found = None
     for path in (p for name in ([named] if named else names) for p in _on_path(name)):
         found = _version_of(path, version, offline)
@@ -52,15 +52,15 @@ def find_bazel(
             "bazel-version-mismatch" if found else "tool-missing",
             f"This checkout asks for Bazel {version}, but {named} "
             + (f"is version {found}." if found else "is not a Bazel that runs."),
-            remedy="name the right one or Bazelisk with --bazel, or drop it to have it downloaded.",
+            remedy="point --bazel at that version or at Bazelisk, or drop --bazel to download it.",
         )
     return None
 
 
 def download_bazel(version: str | None) -> Path:
-    """From Bazel's releases, or a mirror of them in BAZELISK_BASE_URL's layout."""
+    """Download Bazel from its releases, or from a mirror with BAZELISK_BASE_URL's layout."""
     if version is None:
-        raise _missing(version, "The tree has no .bazelversion to say which one.")
+        raise _missing(version, "The tree has no .bazelversion to give the version.")
     target = download_place(version)
     mirror = os.environ.get("JAXKILN_BAZEL_MIRROR") or os.environ.get("BAZELISK_BASE_URL")
     machine = platform.machine().lower()
@@ -75,6 +75,14 @@ def download_bazel(version: str | None) -> Path:
     if _version_of(target, version, offline=True) != version:
         raise _missing(version, "The downloaded file does not run as that version.")
     return target
+
+
+def sets_output_user_root(bazel: Path) -> bool:
+    """True for a wrapper that sets --output_user_root, as conda's does. We must not override it."""
+    with suppress(OSError), bazel.open("rb") as file:
+        start = file.read(1 << 16)
+        return start.startswith(b"#!") and b"--output_user_root" in start
+    return False
 
 
 def _published_sha256(url: str) -> str:
@@ -112,11 +120,3 @@ def _missing(version: str | None, reason: str) -> HostError:
         remedy=f"put {wanted} or Bazelisk on PATH, name it with --bazel=PATH, or set "
         "JAXKILN_BAZEL_MIRROR to a mirror of Bazel's releases.",
     )
-
-
-def sets_output_user_root(bazel: Path) -> bool:
-    """True for a wrapper that sets --output_user_root, as conda's does. We must not override it."""
-    with suppress(OSError), bazel.open("rb") as file:
-        start = file.read(1 << 16)
-        return start.startswith(b"#!") and b"--output_user_root" in start
-    return False

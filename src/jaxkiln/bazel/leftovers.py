@@ -1,6 +1,7 @@
-"""Stopping what a build has started, even if that build was killed.
+"""Stopping the processes that a build started, even if the build was killed.
 
-Each of its commands carries a variable that names the work folder, and Bazel's server inherits it.
+Each command of a build gets an environment variable that names the work folder. Bazel's server
+inherits it.
 """
 
 import logging
@@ -18,25 +19,30 @@ _VARIABLE = "STARTED_BY_JAXKILN_FOR"
 
 
 def marked(command: Command, work: Path) -> Command:
+    """Add the environment variable by which `stop_all` finds the command's processes."""
     return replace(command, env={**command.env, _VARIABLE: str(work)})
 
 
 @contextmanager
 def none_left(work: Path) -> Iterator[None]:
-    """The caller holds the work folder's lock, so whatever runs there belongs to a dead build."""
-    sign = work / "running"
-    if sign.exists() and stop_all(work):
+    """Stop leftover processes: an earlier build's on entry, and this build's on an exception.
+
+    The caller holds the work folder's lock, so any process found on entry belongs to a dead build.
+    """
+    marker = work / "running"
+    if marker.exists() and stop_all(work):
         log.info("Stopped what an earlier build had left running")
     work.mkdir(parents=True, exist_ok=True)
-    sign.touch()
+    marker.touch()
     try:
         yield
     except BaseException:
         stop_all(work)
-        sign.unlink(missing_ok=True)
+        marker.unlink(missing_ok=True)
         raise
-    sign.unlink(missing_ok=True)
+    marker.unlink(missing_ok=True)
 
 
 def stop_all(work: Path) -> bool:
+    """Stop every process marked with this work folder. True if there were any."""
     return stop_marked(_VARIABLE, str(work))

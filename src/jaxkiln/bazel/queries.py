@@ -1,7 +1,7 @@
-"""What we ask Bazel about a build, and how its answers are read.
+"""Building Bazel queries and parsing their output.
 
-Every question goes through `aquery`. `cquery` would also read the `test` lines of .bazelrc, and so
-analyse another configuration than the one that is built.
+Every query uses `aquery`. `cquery` would also read the `test` lines of .bazelrc, and so analyse a
+different configuration from the one that is built.
 """
 
 import re
@@ -10,9 +10,9 @@ from dataclasses import dataclass
 
 from jaxkiln.model.kinds import Project
 
-# JAX's wheel rules have aspects, through which every library would depend on every file.
 WITHOUT_LINKING = "--output_groups=compilation_outputs"
-_USUAL = ("--include_commandline=false", "--include_aspects=false")
+# Skip aspects: those of JAX's wheel rules would make every library depend on every file.
+_COMMON_OPTIONS = ("--include_commandline=false", "--include_aspects=false")
 _UNDER_BIN = re.compile(r"bazel-out/[^/]+/bin/(.+)")
 _BY_PRODUCT = re.compile(r"(^|/)(_solib_[^/]*|_objs|[^/]*\.runfiles)/")
 _NESTED = re.compile(r"(?:.*/)?third_party/(?:tsl|xla)/(.+)")
@@ -20,16 +20,16 @@ _NESTED = re.compile(r"(?:.*/)?third_party/(?:tsl|xla)/(.+)")
 
 @dataclass(frozen=True)
 class Action:
-    """`outputs` are relative to bazel-bin."""
+    """One action in aquery's output. `outputs` are relative to bazel-bin."""
 
     mnemonic: str
     target: str
     outputs: tuple[str, ...]
-    is_for_tools: bool  # in the configuration of the programs that the build itself runs
+    is_for_tools: bool  # in the exec configuration, for tools that the build itself runs
 
 
 def read_actions(lines: Iterable[str]) -> list[Action]:
-    """From aquery's text, among whatever else Bazel has printed."""
+    """Parse aquery's text output, ignoring Bazel's other lines."""
     found: list[dict[str, str]] = []
     for line in lines:
         if field := re.fullmatch(r"  (Mnemonic|Target|Outputs): \[?(.*?)\]?", line):
@@ -50,10 +50,10 @@ def read_actions(lines: Iterable[str]) -> list[Action]:
 
 
 def compilers_of(targets: Sequence[str], files: Sequence[tuple[Project, str]]) -> tuple[str, ...]:
-    """The actions of the rules that list those files.
+    """The aquery arguments that find the actions which compile or consume `files`.
 
-    `--compile_one_dependency` looks only in a file's own package, where jaxlib's GPU sources
-    have no rule, and may pick a rule that the wheels do not need.
+    `--compile_one_dependency` does not work here: it looks only in a file's own package, where
+    jaxlib's GPU sources have no rule, and may pick a rule that the wheels do not need.
     """
     labels = "|".join(pattern for project, path in files for pattern in _labels(project, path))
     owners = (
@@ -62,11 +62,15 @@ def compilers_of(targets: Sequence[str], files: Sequence[tuple[Project, str]]) -
         "let groups = kind(filegroup, rdeps($all, $files, 1)) in "
         "kind('cc_|genrule', rdeps($all, $files + $groups, 1))"
     )
-    return (*_USUAL, "--include_artifacts=false", f"mnemonic('CppCompile|Genrule', {owners})")
+    return (
+        *_COMMON_OPTIONS,
+        "--include_artifacts=false",
+        f"mnemonic('CppCompile|Genrule', {owners})",
+    )
 
 
 def builds_without_linking(actions: Sequence[Action]) -> list[tuple[str, ...]]:
-    """The arguments of the builds that run the actions which `compilers_of` has found."""
+    """The arguments of each `bazel build` needed to run the actions found by `compilers_of`."""
     compiled = sorted({action.target for action in actions if action.mnemonic != "Genrule"})
     generated = sorted({action.target for action in actions if action.mnemonic == "Genrule"})
     builds = [(WITHOUT_LINKING, *compiled)] if compiled else []
@@ -74,14 +78,15 @@ def builds_without_linking(actions: Sequence[Action]) -> list[tuple[str, ...]]:
 
 
 def one_library_of(targets: Sequence[str], repository: str) -> tuple[str, ...]:
-    """The actions of some library of that repository. bzlmod adds a suffix to its name."""
+    """The aquery arguments that find the compile actions of any one library in `repository`."""
+    # bzlmod adds a suffix to the repository's name.
     inside = rf"filter('^@+{repository}([~+](override|[\d.]*))?//', {_deps(targets)})"
     library = rf"some(attr(srcs, '\.cc', kind(cc_library, {inside})))"
-    return (*_USUAL, f"mnemonic('CppCompile', {library})")
+    return (*_COMMON_OPTIONS, f"mnemonic('CppCompile', {library})")
 
 
 def repository_folders(actions: Sequence[Action]) -> set[str]:
-    """Where in the output base the sources of those actions lie, such as external/xla+."""
+    """The folders in the output base that hold the actions' sources, such as external/xla+."""
     outputs = (output for action in actions for output in action.outputs)
     return {match[0] for output in outputs if (match := re.match("external/[^/]+", output))}
 
@@ -89,24 +94,25 @@ def repository_folders(actions: Sequence[Action]) -> set[str]:
 def outputs_named(
     targets: Sequence[str], names: str, depending_on: Sequence[str] | None = None
 ) -> tuple[str, ...]:
-    """The actions that make a file whose name matches `names`.
+    """The aquery arguments that find the actions with an output whose name matches `names`.
 
-    With `depending_on`, only those that depend on one of these files of JAX. A BUILD file stands
-    for all the targets of its package. Every cc_library can make a .so, which no wheel packs.
+    `depending_on` keeps only the actions that depend on one of these JAX files. A BUILD file means
+    all targets of its package. cc_library rules are skipped: each can make a .so, but no wheel
+    includes it.
     """
     rules = "$all"
     if depending_on is not None:
         labels = "|".join(label for path in depending_on for label in _labels("jax", path))
         rules = f"rdeps($all, filter('^({labels})$', $all))"
     found = f"let all = {_deps(targets)} in {rules} except kind('^cc_library', $all)"
-    return (*_USUAL, f"outputs('.*/({names})', {found})")
+    return (*_COMMON_OPTIONS, f"outputs('.*/({names})', {found})")
 
 
 def makers(actions: Sequence[Action], names: str) -> dict[str, str]:
-    """The target that makes each output whose name matches `names`.
+    """Map each output whose name matches `names` to the target that builds it.
 
-    JAX's packing script depends on copies of many libraries that are made for the build's tools.
-    Such a copy counts only if no other output has its name.
+    JAX's packing script depends on second copies of many libraries, built in the exec
+    configuration. Such a copy is included only if no other output has its name.
     """
     found = [
         (output, name, action)
@@ -123,7 +129,7 @@ def makers(actions: Sequence[Action], names: str) -> dict[str, str]:
 
 
 def escaped(text: str) -> str:
-    """For a pattern inside a query's single quotes."""
+    """Escape `text` for a regular expression inside a query's single quotes."""
     return re.escape(text).replace("'", r"\x27")
 
 
@@ -132,7 +138,11 @@ def _deps(targets: Sequence[str]) -> str:
 
 
 def _labels(project: Project, path: str) -> list[str]:
-    """XLA and TensorFlow hold other repositories, such as @tsl in third_party/tsl/."""
+    """Patterns for the labels that a source file can have.
+
+    There can be two, since XLA and TensorFlow contain other repositories, such as @tsl in
+    third_party/tsl/.
+    """
     folder, _, name = path.rpartition("/")
     if name in ("BUILD", "BUILD.bazel"):
         return [f"@*//{escaped(folder)}:.*"]

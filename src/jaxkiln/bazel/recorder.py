@@ -1,14 +1,15 @@
-"""What runs in Bazel's place in a rehearsal: recorder.py VERSION ARGUMENT...
+"""A fake Bazel that records its calls. Usage: recorder.py VERSION ARGUMENT...
 
-It is copied into the work folder, and notes each call beside itself. Standard library only.
+It is copied into the work folder and appends each call to a file next to itself. It may import only
+the standard library.
 """
 
 import json
 import sys
 from pathlib import Path
 
-NOTES = "calls"
-RC_FILE = ".jax_configure.bazelrc"  # which some versions of build.py write anew for each wheel
+CALLS_FILE = "calls"
+RC_FILE = ".jax_configure.bazelrc"  # some versions of build.py rewrite it for each wheel
 
 
 def main(version: str, *arguments: str) -> None:
@@ -17,8 +18,8 @@ def main(version: str, *arguments: str) -> None:
     if "version" in arguments:
         print(f"Build label: {version}")
     rc = Path(RC_FILE).read_bytes().decode("latin-1") if Path(RC_FILE).exists() else None
-    with Path(__file__).with_name(NOTES).open("a", encoding="utf-8") as notes:
-        notes.write(json.dumps([str(Path.cwd()), rc, *arguments]) + "\n")
+    with Path(__file__).with_name(CALLS_FILE).open("a", encoding="utf-8") as calls:
+        calls.write(json.dumps([str(Path.cwd()), rc, *arguments]) + "\n")
 
 
 if __name__ == "__main__":

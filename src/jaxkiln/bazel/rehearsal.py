@@ -1,7 +1,7 @@
 """Calling Bazel with exactly the options that build.py would give it.
 
-Any other options would make Bazel discard its analysis, and each era assembles them in its own
-way. So build.py is run once with a recorder in Bazel's place.
+Any other options would make Bazel discard its analysis cache, and each era of build.py assembles
+them differently. So build.py is run once with a fake Bazel that records its calls.
 """
 
 import json
@@ -22,7 +22,7 @@ _TARGET = re.compile(r"(@[\w.-]*)?//[\w./-]*:[\w./+-]+|:[\w.+-]+")
 
 @dataclass(frozen=True)
 class Call:
-    """One build that build.py has asked of Bazel. `rc` is the rc file that it wrote for it."""
+    """One Bazel build that build.py ran. `rc` is the rc file that build.py wrote for it."""
 
     startup: tuple[str, ...]
     options: tuple[str, ...]
@@ -38,9 +38,9 @@ class Call:
 
 
 def place_recorder(file: Path, version: str | None) -> None:
-    """`file` becomes a batch file if its name ends in .cmd, and else a shell script."""
+    """Write the fake Bazel to `file`: a batch file if it ends in .cmd, else a shell script."""
     file.parent.mkdir(parents=True, exist_ok=True)
-    _notes(file).unlink(missing_ok=True)
+    _calls_file(file).unlink(missing_ok=True)
     script = shutil.copyfile(recorder.__file__, file.with_name("recorder.py"))
     launcher = _batch_file if file.suffix == ".cmd" else _shell_script
     file.write_bytes(launcher(script, version or "99.0.0"))
@@ -48,18 +48,21 @@ def place_recorder(file: Path, version: str | None) -> None:
 
 
 def recorded_calls(file: Path, tree: Path) -> list[Call]:
-    """One for each wheel, in the order of their building."""
-    notes = _notes(file).read_bytes().splitlines() if _notes(file).exists() else []
-    return [call for note in notes if (call := _parse(json.loads(note), tree))]
+    """Read the builds that the fake Bazel recorded: one for each wheel, in build order."""
+    lines = _calls_file(file).read_bytes().splitlines() if _calls_file(file).exists() else []
+    return [call for line in lines if (call := _parse(json.loads(line), tree))]
 
 
 def by_configuration(calls: Sequence[Call]) -> list[Call]:
-    """Calls with the same options as one. 0.4.36 to 0.4.38 build jaxlib without CUDA's."""
+    """Merge the calls that have the same options.
+
+    More than one can remain: JAX 0.4.36 to 0.4.38 build jaxlib without the CUDA options.
+    """
     targets: dict[Call, tuple[str, ...]] = {}
     for call in calls:
         options = replace(call, targets=())
         targets[options] = (*targets.get(options, ()), *call.targets)
-    return [replace(options, targets=its) for options, its in targets.items()]
+    return [replace(options, targets=merged) for options, merged in targets.items()]
 
 
 def _shell_script(script: Path, version: str) -> bytes:
@@ -68,9 +71,10 @@ def _shell_script(script: Path, version: str) -> bytes:
 
 
 def _batch_file(script: Path, version: str) -> bytes:
-    # cmd reads it in the console's code page. A relative path leaves out the user's name.
+    # cmd reads the file in the console's code page, which may be unable to encode the user's name.
+    # A relative path leaves that name out.
     start, python = "", sys.executable
-    with suppress(ValueError):  # it is on another drive
+    with suppress(ValueError):  # Python is on another drive
         start, python = "%~dp0", os.path.relpath(python, script.parent)
     call = f'"{start}{python.replace("%", "%%")}" -IS "%~dp0{script.name}" "{version}"'
     return f"@{call} %*\r\n".encode("oem", "replace")
@@ -90,5 +94,5 @@ def _parse(words: list[str], tree: Path) -> Call | None:
     return Call(tuple(words[:at]), tuple(options), tuple(targets), content)
 
 
-def _notes(file: Path) -> Path:
-    return file.with_name(recorder.NOTES)
+def _calls_file(file: Path) -> Path:
+    return file.with_name(recorder.CALLS_FILE)

@@ -1,4 +1,4 @@
-"""The user's own rc files, as Bazel reads them."""
+"""Reading the user's bazelrc files the way Bazel does."""
 
 import os
 import re
@@ -13,7 +13,7 @@ _IMPORT = re.compile(
 
 
 def user_rc_text(tree: Path, startup_options: tuple[str, ...]) -> str:
-    """With each import in its place, since a later option outranks an earlier one."""
+    """Concatenate the user's rc files. Imports are expanded in place, since later options win."""
     system = Path("/etc/bazel.bazelrc")
     if os.name == "nt":
         system = Path(os.environ.get("PROGRAMDATA", "C:/ProgramData"), "bazel.bazelrc")

@@ -1,4 +1,4 @@
-"""Following Bazel's output: its progress, a disk that fills up, and a missing remote worker."""
+"""Watching a Bazel build for its progress, a full disk, and a missing remote worker."""
 
 import re
 import shutil
@@ -16,7 +16,7 @@ from jaxkiln.util.files import existing_parent, in_units
 _COUNTS = re.compile(r"^(?:\x1b\[[\d;]*[A-Za-z]|\r)*\[([\d,]+) / ([\d,]+)\]")
 _PREPARING = re.compile(r"(Computing main repo mapping|Loading|Analyzing):|INFO: Analyzed ")
 _FINISHED = re.compile(r"Build completed successfully, ([\d,]+) total action")
-# Cached actions fly by at the start, so only the recent rate says anything.
+# Estimate from the recent rate only: cached actions finish very quickly at the start.
 _RATE_WINDOW_SECONDS = 600
 _PROGRESS = re.compile(r"\[([\d,]+) / [\d,]+\] (.*)")
 _PROCESSES = re.compile(r"INFO: [\d,]+ process(?:es)?: (.*)\.")
@@ -27,9 +27,9 @@ LEAST_DISK_GIB = 0.25
 
 @dataclass(frozen=True)
 class Progress:
-    """build.py runs Bazel once for each wheel; the counts and the estimate are for this one.
+    """The progress of the current wheel's build. build.py runs Bazel once for each wheel.
 
-    `total` is 0 while Bazel still fetches and analyses, which can take many minutes.
+    `total` is 0 while Bazel is still fetching and analysing, which can take many minutes.
     """
 
     wheel: int
@@ -42,6 +42,8 @@ class Progress:
 
 
 class Meter:
+    """Turns Bazel's output lines into `Progress` reports."""
+
     def __init__(
         self,
         wheels: int,
@@ -58,7 +60,7 @@ class Meter:
             self._update(_number(counts[1]), _number(counts[2]), finished=False)
         elif _PREPARING.match(line):
             self._update(0, 0, finished=False)
-        elif self._samples and (finished := _FINISHED.search(line)):  # old Bazels say it twice
+        elif self._samples and (finished := _FINISHED.search(line)):  # old Bazels print it twice
             self._update(_number(finished[1]), _number(finished[1]), finished=True)
             self._wheel = min(self._wheel + 1, self._wheels)
             self._samples.clear()
@@ -78,33 +80,6 @@ class Meter:
         self._report(Progress(self._wheel, self._wheels, done, total, elapsed, remaining, finished))
 
 
-def _number(text: str) -> int:
-    return int(text.replace(",", "") or 0)
-
-
-def require_disk(path: Path) -> None:
-    """A build is stopped short of the last byte, which Bazel and git both take badly."""
-    usage = shutil.disk_usage(existing_parent(path))
-    if usage.free < min(LEAST_DISK_GIB * 2**30, usage.total / 20):
-        raise HostError(
-            "disk-full",
-            f"The disk of {path} is full: {in_units(usage.free)} is free.",
-            remedy="free some space, with `clean` for one, or set JAXKILN_HOME to a folder on a "
-            "larger disk. Then build again; finished work is kept.",
-        )
-
-
-def why_unreachable(url: str) -> str | None:
-    """Bazel itself takes 10 s or more to give up, or fails the build."""
-    parts = urlsplit(url)
-    address = (parts.hostname, parts.port or _PORTS.get(parts.scheme, 443))
-    try:
-        socket.create_connection(address, _CONNECT_SECONDS).close()
-    except (OSError, UnicodeError) as error:
-        return str(getattr(error, "strerror", None) or error)
-    return None
-
-
 class Watch:
     """Reads Bazel's output. `tick` raises when the build should stop."""
 
@@ -112,8 +87,8 @@ class Watch:
         self, disk: Path, worker_wait: int | None, clock: Callable[[], float] = time.monotonic
     ) -> None:
         self._disk, self._worker_wait, self._clock = disk, worker_wait, clock
-        self._queued: tuple[str, float] | None = None  # the actions done, and since when
-        self.actions: Counter[str] = Counter()  # by how they were carried out
+        self._queued: tuple[str, float] | None = None  # actions done, and when the wait began
+        self.actions: Counter[str] = Counter()  # by kind, such as "remote cache hit"
 
     def read(self, line: str) -> None:
         if progress := _PROGRESS.match(line):
@@ -137,3 +112,33 @@ class Watch:
                 remedy="start a worker whose platform fits, or drop --remote-executor. If the "
                 "workers are only busy, raise --worker-wait.",
             )
+
+
+def require_disk(path: Path) -> None:
+    """Raise if the disk is nearly full. Bazel and git both cope badly with a full disk."""
+    usage = shutil.disk_usage(existing_parent(path))
+    if usage.free < min(LEAST_DISK_GIB * 2**30, usage.total / 20):
+        raise HostError(
+            "disk-full",
+            f"The disk of {path} is full: {in_units(usage.free)} is free.",
+            remedy="free some space, with `clean` for one, or set JAXKILN_HOME to a folder on a "
+            "larger disk. Then build again; finished work is kept.",
+        )
+
+
+def why_unreachable(url: str) -> str | None:
+    """Try to connect to `url`, and return the error if that fails.
+
+    Bazel itself takes 10 s or more to give up, or fails the build.
+    """
+    parts = urlsplit(url)
+    address = (parts.hostname, parts.port or _PORTS.get(parts.scheme, 443))
+    try:
+        socket.create_connection(address, _CONNECT_SECONDS).close()
+    except (OSError, UnicodeError) as error:
+        return str(getattr(error, "strerror", None) or error)
+    return None
+
+
+def _number(text: str) -> int:
+    return int(text.replace(",", "") or 0)

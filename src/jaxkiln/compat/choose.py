@@ -15,7 +15,7 @@ from jaxkiln.upstream.checkout import has_hermetic_cuda
 
 
 def choose_cuda(request: Request, context: CompatContext) -> tuple[Cuda | None, list[Finding]]:
-    """Whether the result can be built is for the compatibility rules to say."""
+    """Resolve the request's CUDA settings. `check_versions` decides whether they can be built."""
     if request.gpu.cuda is None:
         return None, []
     nvidia, checkout, lists = context.nvidia, context.checkout, context.lists
@@ -25,7 +25,7 @@ def choose_cuda(request: Request, context: CompatContext) -> tuple[Cuda | None, 
     major = numbers(request.gpu.cuda)[0]
     defaults = next((d for d in all_defaults if d.major in (major, None)), CudaDefaults())
 
-    def whole(
+    def full_version(
         releases: Sequence[NvidiaRelease], typed: str, default: str | None, listed: Sequence[str]
     ) -> str:
         listed = listed if toolkit == "hermetic" else ()
@@ -33,19 +33,25 @@ def choose_cuda(request: Request, context: CompatContext) -> tuple[Cuda | None, 
         version = resolve(releases, typed, [*filter(None, [default]), *in_order])
         return spelling(releases, version, listed) if toolkit == "hermetic" else version
 
-    version = whole(nvidia.cuda, request.gpu.cuda, defaults.cuda, lists.cuda if lists else ())
+    version = full_version(
+        nvidia.cuda, request.gpu.cuda, defaults.cuda, lists.cuda if lists else ()
+    )
     cudnn = request.gpu.cudnn or defaults.cudnn
-    cudnn = cudnn and whole(nvidia.cudnn, cudnn, defaults.cudnn, lists.cudnn if lists else ())
+    cudnn = cudnn and full_version(
+        nvidia.cudnn, cudnn, defaults.cudnn, lists.cudnn if lists else ()
+    )
     findings = resolved_notes(request.gpu.cuda, version, request.gpu.cudnn, cudnn)
     if not from_source:
         if request.gpu.compute:
-            notice = "The published wheels have their own capabilities; `compute` is only checked."
-            remedy = "--native=source compiles for it."
+            notice = "Published wheels have fixed capabilities, so `compute` is only checked."
+            remedy = "pass --native=source to compile for it."
             findings.append(Finding("compute-ignored", "warning", notice, remedy))
         return Cuda(version, cudnn), findings
 
     release = like(nvidia.cuda, version)
-    compute = context.gpus or _narrowed(defaults.compute, release.compute if release else ())
+    compute = context.gpus or _supported_capabilities(
+        defaults.compute, release.compute if release else ()
+    )
     is_default = compute == defaults.compute and not context.gpus
     return Cuda(version, cudnn, compute, is_default, toolkit), findings
 
@@ -53,6 +59,7 @@ def choose_cuda(request: Request, context: CompatContext) -> tuple[Cuda | None, 
 def resolved_notes(
     typed_cuda: str | None, cuda: str | None, typed_cudnn: str | None, cudnn: str | None
 ) -> list[Finding]:
+    """A note for each typed version that was resolved to a different one, such as 12.4.0."""
     return [
         Finding("version-resolved", "note", f"{name} {typed} is taken as {chosen}.", "")
         for name, typed, chosen in (("CUDA", typed_cuda, cuda), ("cuDNN", typed_cudnn, cudnn))
@@ -63,7 +70,10 @@ def resolved_notes(
 def as_installed(
     cuda: Cuda, toolkit: InstalledCuda, cudnn: InstalledCudnn | None, nvidia: Nvidia
 ) -> tuple[Cuda, list[Finding]]:
-    """A local build uses the installed headers, so the wheels must ask for those versions."""
+    """Switch to the installed CUDA and cuDNN versions.
+
+    A local build uses the installed headers, so the wheels must require those versions.
+    """
     same_nvcc = [r.version for r in nvidia.cuda if r.wheels.get("cuda-nvcc") == toolkit.nvcc]
     version = cuda.version if cuda.version in same_nvcc or not same_nvcc else same_nvcc[0]
     used = replace(cuda, version=version, cudnn=(cudnn and cudnn.version) or cuda.cudnn)
@@ -77,25 +87,10 @@ def as_installed(
     ]
 
 
-def _toolkit(request: Request, context: CompatContext) -> ToolkitKind:
-    possible = context.checkout is None or has_hermetic_cuda(context.checkout.era)
-    installed = request.gpu.cuda_path or request.gpu.cudnn_path or context.has_own_toolkit
-    return request.gpu.toolkit or ("hermetic" if possible and not installed else "local")
-
-
-def _narrowed(upstream: tuple[str, ...], targets: Sequence[int]) -> tuple[str, ...]:
-    """Upstream's list, less what this CUDA cannot target. The highest one left carries PTX."""
-    kept = [c for c in upstream if not targets or capability_number(c) in targets]
-    if len(kept) == len(upstream) or not kept:
-        return upstream
-    *rest, highest = sorted(map(capability_number, kept))
-    return (*(f"sm_{number}" for number in rest), f"compute_{highest}")
-
-
 def choose_python(
     asked: Python | None, running: Python, checkout: Checkout
 ) -> tuple[Python, tuple[Finding, ...]]:
-    """The Python that was asked for; else ours; else the nearest that the tree supports."""
+    """The requested Python, else the running one, else the nearest that the checkout supports."""
     wanted = asked or running
     floor = Python(checkout.python_min or "3.0")
     listed = [p for p in map(Python, checkout.pythons) if p.numbers >= floor.numbers]
@@ -111,3 +106,18 @@ def choose_python(
         return asked, (Finding("python-version-unsupported", "error", problem, remedy),)
     notice = f"{problem} The wheels will be for Python {nearest.version}."
     return nearest, (Finding("python-chosen", "warning", notice, "choose with --python."),)
+
+
+def _toolkit(request: Request, context: CompatContext) -> ToolkitKind:
+    possible = context.checkout is None or has_hermetic_cuda(context.checkout.era)
+    installed = request.gpu.cuda_path or request.gpu.cudnn_path or context.has_own_toolkit
+    return request.gpu.toolkit or ("hermetic" if possible and not installed else "local")
+
+
+def _supported_capabilities(upstream: tuple[str, ...], targets: Sequence[int]) -> tuple[str, ...]:
+    """Drop upstream's capabilities that this CUDA cannot target. The highest left gets PTX."""
+    kept = [c for c in upstream if not targets or capability_number(c) in targets]
+    if len(kept) == len(upstream) or not kept:
+        return upstream
+    *rest, highest = sorted(map(capability_number, kept))
+    return (*(f"sm_{number}" for number in rest), f"compute_{highest}")

@@ -1,4 +1,4 @@
-"""The versions that pass the rules: for `versions`, and to suggest in a refusal."""
+"""Listing the versions that pass the rules, for `versions` and for suggestions in errors."""
 
 import re
 from dataclasses import dataclass, replace
@@ -15,19 +15,31 @@ from jaxkiln.upstream.checkout import has_hermetic_cuda
 from jaxkiln.util.errors import InputError
 
 
+@dataclass(frozen=True)
+class Combination:
+    cuda: str
+    cudnn: tuple[str, ...]
+    toolkit: ToolkitKind
+    driver: str | None  # the minimum driver version
+    compute: tuple[int, ...]
+
+
 def check_versions(cuda: Cuda, context: CompatContext) -> list[Finding]:
-    """Every objection, each with the nearest valid choices."""
+    """Check the CUDA and cuDNN versions. Each finding suggests the nearest valid ones."""
     findings = _findings("cuda", cuda, context)
-    # cuDNN is judged beside the CUDA that is suggested, or it could be blamed for CUDA's fault.
+    # If CUDA is wrong, check cuDNN against the suggested CUDA, so that cuDNN is not blamed too.
     if any(finding.severity == "error" for finding in findings):
         cuda = replace(cuda, version=next(iter(_suggested("cuda", cuda, context)), cuda.version))
-    return findings + _findings("cudnn", cuda, context) + _unchecked(cuda, context)
+    return findings + _findings("cudnn", cuda, context) + _note_unchecked_lists(cuda, context)
 
 
 def valid(
     product: Product, cuda: Cuda, context: CompatContext, *, strictly: bool = False
 ) -> list[str]:
-    """The versions of `product` that draw no error beside the rest; `strictly`, no warning."""
+    """The versions of `product` that cause no error with the other settings in `cuda`.
+
+    With `strictly`, they must cause no warning either.
+    """
     releases = getattr(context.nvidia, product)
     if cuda.toolkit == "hermetic":
         listed = context.lists and getattr(context.lists, product)
@@ -45,60 +57,8 @@ def valid(
     return sorted(filter(passes, candidates), key=numbers)
 
 
-def _findings(product: Product, cuda: Cuda, context: CompatContext) -> list[Finding]:
-    found = objections(product, cuda, context)
-    is_refused = any(objection.severity == "error" for objection in found)
-    return [
-        Finding(o.cause, o.severity, o.text + _listing(o, cuda, context), _remedy(o, cuda, context))
-        for o in found
-        if not (o.cause == "version-unknown" and is_refused)
-    ]
-
-
-def _suggested(product: Product, cuda: Cuda, context: CompatContext) -> list[str]:
-    choices = valid(product, cuda, context, strictly=True) or valid(product, cuda, context)
-    return nearest(cuda.version if product == "cuda" else cuda.cudnn or "", choices)
-
-
-def _listing(objection: Objection, cuda: Cuda, context: CompatContext) -> str:
-    choices = (
-        objection.change and objection.lists_choices and valid(objection.change, cuda, context)
-    )
-    return f" Valid: {', '.join(choices)}." if choices else ""
-
-
-def _remedy(objection: Objection, cuda: Cuda, context: CompatContext) -> str:
-    if (product := objection.change) is None:
-        return f"{objection.advice}."
-    if flags := [f"--{product}={choice}" for choice in _suggested(product, cuda, context)]:
-        way = f"pass {' or '.join(flags)}"
-    else:
-        way = f"no {NAMES[product]} fits the rest of this request, so choose another --ref"
-    return f"{way}, {objection.advice}." if objection.advice else f"{way}."
-
-
-def _unchecked(cuda: Cuda, context: CompatContext) -> list[Finding]:
-    checkout, lists = context.checkout, context.lists
-    if cuda.toolkit != "hermetic" or checkout is None or (lists and lists.exact):
-        return []
-    if (cuda.version, cuda.cudnn) in [(d.cuda, d.cudnn) for d in checkout.defaults]:
-        return []
-    notice = "The lists of CUDA and cuDNN versions that this commit can download are not at hand."
-    remedy = "if Bazel rejects a version, it lists the valid ones."
-    return [Finding("hermetic-lists-not-checked", "note", notice, remedy)]
-
-
-@dataclass(frozen=True)
-class Combination:
-    cuda: str
-    cudnn: tuple[str, ...]
-    toolkit: ToolkitKind
-    driver: str | None  # the oldest that runs it
-    compute: tuple[int, ...]
-
-
 def combinations(context: CompatContext) -> list[Combination]:
-    """Those that draw no warning, with the toolkit that the revision uses by default."""
+    """The combinations that cause no warning, with the revision's default kind of toolkit."""
     checkout, found = context.checkout, []
     toolkit: ToolkitKind = "hermetic" if checkout and has_hermetic_cuda(checkout.era) else "local"
     blank = Cuda("0", toolkit=toolkit)
@@ -116,13 +76,13 @@ def combinations(context: CompatContext) -> list[Combination]:
 
 
 def capabilities_of(gpu: str, nvidia: Nvidia) -> tuple[str, ...]:
-    """For capabilities as --compute takes them, or for a product such as `RTX 3060` or `h100`."""
+    """Parse --gpu: capabilities as --compute takes them, or a name such as `RTX 3060` or `h100`."""
     try:
         return compute(gpu)
     except ValueError:
         words = _words(gpu)
     products = [(_words(name), c.number) for c in nvidia.capabilities.values() for name in c.gpus]
-    # nvidia-smi adds to a name, as in `A100-SXM4-80GB`, and people leave parts out.
+    # Allow extra words, as in nvidia-smi's `A100-SXM4-80GB`, and then missing words.
     matches = {number for name, number in products if name <= words}
     matches = matches or {number for name, number in products if words and words <= name}
     if len(matches) != 1:
@@ -133,6 +93,56 @@ def capabilities_of(gpu: str, nvidia: Nvidia) -> tuple[str, ...]:
             "--format=csv` prints it.",
         )
     return (f"sm_{matches.pop()}",)
+
+
+def _findings(product: Product, cuda: Cuda, context: CompatContext) -> list[Finding]:
+    found = objections(product, cuda, context)
+    is_refused = any(objection.severity == "error" for objection in found)
+    return [
+        Finding(
+            o.cause,
+            o.severity,
+            o.text + _valid_choices_text(o, cuda, context),
+            _remedy(o, cuda, context),
+        )
+        for o in found
+        if not (o.cause == "version-unknown" and is_refused)
+    ]
+
+
+def _suggested(product: Product, cuda: Cuda, context: CompatContext) -> list[str]:
+    choices = valid(product, cuda, context, strictly=True) or valid(product, cuda, context)
+    return nearest(cuda.version if product == "cuda" else cuda.cudnn or "", choices)
+
+
+def _valid_choices_text(objection: Objection, cuda: Cuda, context: CompatContext) -> str:
+    choices = (
+        objection.change and objection.lists_choices and valid(objection.change, cuda, context)
+    )
+    return f" Valid: {', '.join(choices)}." if choices else ""
+
+
+def _remedy(objection: Objection, cuda: Cuda, context: CompatContext) -> str:
+    if (product := objection.change) is None:
+        return f"{objection.advice}."
+    if flags := [f"--{product}={choice}" for choice in _suggested(product, cuda, context)]:
+        action = f"pass {' or '.join(flags)}"
+    else:
+        action = (
+            f"no {NAMES[product]} is compatible with the other settings, so choose another --ref"
+        )
+    return f"{action}, {objection.advice}." if objection.advice else f"{action}."
+
+
+def _note_unchecked_lists(cuda: Cuda, context: CompatContext) -> list[Finding]:
+    checkout, lists = context.checkout, context.lists
+    if cuda.toolkit != "hermetic" or checkout is None or (lists and lists.exact):
+        return []
+    if (cuda.version, cuda.cudnn) in [(d.cuda, d.cudnn) for d in checkout.defaults]:
+        return []
+    notice = "This commit's lists of downloadable CUDA and cuDNN versions are not available."
+    remedy = "if Bazel rejects a version, it lists the valid ones."
+    return [Finding("hermetic-lists-not-checked", "note", notice, remedy)]
 
 
 def _words(name: str) -> frozenset[str]:

@@ -1,4 +1,4 @@
-"""The rules between a build and this host's driver, compiler, C library and cuDNN."""
+"""Checking a build against this host's driver, compiler, C library and cuDNN."""
 
 from collections.abc import Iterator, Sequence
 
@@ -19,13 +19,13 @@ from jaxkiln.model.versions import (
     serves,
 )
 
-_UPSTREAMS_CLANG = 18  # which it pairs with every CUDA, by telling nvcc not to check
+_UPSTREAMS_CLANG = 18  # upstream uses it with every CUDA, by turning off nvcc's version check
 _NEEDS_CXX17 = {"jax": (0, 4), "tensorflow": (2, 10)}
 _FIRST_WITH_CXX17 = {"gcc": 7, "clang": 5}
 
 
 def check_driver(cuda: Cuda, context: CompatContext, driver: Driver) -> Iterator[Finding]:
-    """A driver that is too old is an error only if the wheels are for this host's GPU."""
+    """Check the driver's version. Too old is an error only if the wheels are for this host."""
     version, floors = driver.version, context.nvidia.driver_floors
     release = like(context.nvidia.cuda, cuda.version)
     if version is None or release is None:
@@ -54,6 +54,7 @@ def check_driver(cuda: Cuda, context: CompatContext, driver: Driver) -> Iterator
 
 
 def check_gpus_served(cuda: Cuda, driver: Driver) -> Iterator[Finding]:
+    """Warn about each GPU of this host that the wheels will have no code for."""
     for number in map(capability_number, driver.capabilities):
         if cuda.compute and not any(serves(target, number) for target in cuda.compute):
             yield Finding(
@@ -100,16 +101,17 @@ def check_glibc(cuda: Cuda, glibc: str | None, nvidia: Nvidia) -> Iterator[Findi
 
 
 def cudnn_serves(built_for: str, installed: str) -> bool:
-    """A newer cuDNN of the same major is fine; an older one is not."""
+    """True if the installed cuDNN has the same major version as `built_for`, and is not older."""
     return numbers(installed)[0] == numbers(built_for)[0] and not is_older(installed, built_for)
 
 
 def check_runtime_cudnn(
     built_for: str, installed: Sequence[InstalledCudnn], *, only_these: bool = False
 ) -> Iterator[Finding]:
-    """A copy on LD_LIBRARY_PATH is loaded before any other, the set's own package included.
+    """Check that the wheels can run with the installed cuDNN.
 
-    `only_these` says that the set is installed without that package.
+    A copy on LD_LIBRARY_PATH is loaded before any other, even the wheel set's cuDNN package.
+    `only_these` means that the wheel set is installed without that package.
     """
     known = [(copy, copy.version) for copy in installed if copy.version]
     major = numbers(built_for)[0]
@@ -121,7 +123,7 @@ def check_runtime_cudnn(
         "cudnn-runtime-mismatch",
         "error" if first or only_these else "warning",
         f"Wheels built for cuDNN {built_for} will not run with {version}, which is in {copy.path}.",
-        "take that one off LD_LIBRARY_PATH, so that the set's own cuDNN package is used."
+        "remove that folder from LD_LIBRARY_PATH, so that the set's own cuDNN package is used."
         if first
         else f"install the set's requirements.txt, which brings its own cuDNN, or run `install "
         f"--cudnn={built_for}`.",
@@ -129,6 +131,7 @@ def check_runtime_cudnn(
 
 
 def check_gpu_support(driver: Driver, nvidia: Nvidia) -> Iterator[Finding]:
+    """Note each GPU that newer drivers and CUDA releases no longer support."""
     for gpu in driver.gpus:
         row = nvidia.capabilities.get(gpu.capability or 0)
         if row and row.last_branch:
@@ -138,5 +141,5 @@ def check_gpu_support(driver: Driver, nvidia: Nvidia) -> Iterator[Finding]:
                 "note",
                 f"{gpu.name} is {row.architecture}: support ends at driver {row.last_branch} and "
                 f"CUDA {series_of(fitting[-1])}.",
-                f"do not upgrade past those; `versions --gpu={dotted(row.number)}` has the rest.",
+                f"do not upgrade past those; `versions --gpu={dotted(row.number)}` has details.",
             )

@@ -1,4 +1,4 @@
-"""The rules between JAX revision, CUDA, cuDNN and compute capability."""
+"""The compatibility rules for JAX revision, CUDA, cuDNN and compute capability."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -21,15 +21,15 @@ _OR_LOCAL = "or build against an installed one with --toolkit=local"
 
 @dataclass(frozen=True)
 class CompatContext:
-    """With no `checkout`, only the rules that hold for every JAX revision apply."""
+    """The inputs of the rules. With no `checkout`, revision-specific rules are skipped."""
 
     nvidia: Nvidia
     support: tuple[Support, ...] = ()
     checkout: Checkout | None = None
     lists: HermeticLists | None = None
-    gpus: tuple[str, ...] = ()  # the capabilities that the wheels must serve
-    gpus_are_hosts: bool = False
-    has_own_toolkit: bool = False  # JetPack's, which is then the default
+    gpus: tuple[str, ...] = ()  # the capabilities that the wheels must run on
+    gpus_are_hosts: bool = False  # `gpus` were detected on this host
+    has_own_toolkit: bool = False  # the host has JetPack's toolkit, which becomes the default
 
     @property
     def capabilities(self) -> list[int]:
@@ -46,7 +46,7 @@ class CompatContext:
 
 @dataclass(frozen=True)
 class Objection:
-    """`change` is the version that should give way, if one should; `advice` another way out."""
+    """A broken rule. `change` is the product whose version to change; `advice` is another fix."""
 
     cause: str
     severity: Severity
@@ -57,20 +57,20 @@ class Objection:
 
 
 def objections(product: Product, cuda: Cuda, context: CompatContext) -> list[Objection]:
-    """To the version of CUDA, or to that of cuDNN beside it."""
+    """Run the rules for `product`: first on its version alone, then with the other settings."""
     if product == "cudnn" and not cuda.cudnn:
         return []
     found: list[Objection] = []
-    for rule in _ON_ITS_OWN[product]:
+    for rule in _VERSION_RULES[product]:
         found += rule(cuda, context)
         if any(objection.severity == "error" for objection in found):
-            break  # the later ones would only repeat it
+            break  # later rules would only repeat the error
     return found + [
-        objection for rule in _WITH_THE_REST[product] for objection in rule(cuda, context)
+        objection for rule in _COMBINATION_RULES[product] for objection in rule(cuda, context)
     ]
 
 
-def _unsupported(product: Product) -> str:
+def _unsupported_cause(product: Product) -> str:
     return f"hermetic-{product}-version-unsupported"
 
 
@@ -79,19 +79,19 @@ def _title(checkout: Checkout | None) -> str:
 
 
 def _exists(product: Product, version: str, table: Sequence[NvidiaRelease]) -> Iterator[Objection]:
-    ours, name = numbers(version), NAMES[product]
-    is_sampled = ours[0] < _TABLE_HAS_EVERY_SERIES_FROM[product]
+    parts, name = numbers(version), NAMES[product]
+    is_sampled = parts[0] < _TABLE_HAS_EVERY_SERIES_FROM[product]
     if find_release(table, version) or (is_sampled and like(table, version)):
         return
     series = {numbers(release.version)[:2] for release in table}
     is_gap = (
         not is_sampled
-        and ours[:2] not in series
-        and any(other[0] == ours[0] and other > ours for other in series)
+        and parts[:2] not in series
+        and any(other[0] == parts[0] and other > parts for other in series)
     )
-    if ours[0] < _OLDEST_MAJOR[product] or is_gap:
+    if parts[0] < _OLDEST_MAJOR[product] or is_gap:
         text = f"There is no {name} {version}."
-        yield Objection(_unsupported(product), "error", text, product, lists_choices=True)
+        yield Objection(_unsupported_cause(product), "error", text, product, lists_choices=True)
     else:
         text = f"{name} {version} is not in jaxkiln's tables, so its limits were not checked."
         advice = "if it is a real release, go on; a newer jaxkiln may know it"
@@ -108,7 +108,7 @@ def _listed(
         verb = "cannot" if lists.exact else "probably cannot"
         text = f"This commit of {jax} {verb} download {name} {version}."
         severity: Severity = "error" if lists.exact else "warning"
-        yield Objection(_unsupported(product), severity, text, product, _OR_LOCAL, True)
+        yield Objection(_unsupported_cause(product), severity, text, product, _OR_LOCAL, True)
 
 
 def _cuda_exists(cuda: Cuda, context: CompatContext) -> Iterator[Objection]:
@@ -128,10 +128,12 @@ def _cuda_major(cuda: Cuda, context: CompatContext) -> Iterator[Objection]:
     if highest and cuda.major > highest:
         text = f"{_title(checkout)} builds with CUDA up to {highest}, not {cuda.major}."
         advice = "or choose JAX 0.7.2 or later with --ref"
-        yield Objection(_unsupported("cuda"), "error", text, "cuda", advice, True)
+        yield Objection(_unsupported_cause("cuda"), "error", text, "cuda", advice, True)
     elif cuda.major < lowest:
         text = f"{_title(checkout)} needs CUDA {lowest} or later, not {cuda.major}."
-        yield Objection(_unsupported("cuda"), "error", text, "cuda", "or choose an older --ref")
+        yield Objection(
+            _unsupported_cause("cuda"), "error", text, "cuda", "or choose an older --ref"
+        )
     elif floor and is_older(cuda.version, floor.cuda):
         text = f"{_title(checkout)} supports CUDA from {floor.cuda}; {cuda.version} may not work."
         yield Objection("older-than-supported", "warning", text, "cuda")
@@ -190,7 +192,7 @@ def _target_suffixes(cuda: Cuda, context: CompatContext) -> Iterator[Objection]:
         plain, suffix = gpu[:-1], gpu[-1]
         if suffix.isdigit():
             continue
-        instead = f"put {plain} in its place in --compute"
+        instead = f"put {plain} in --compute instead"
         if capability_number(gpu) < _FIRST_WITH_SUFFIX:
             text = f"There is no {gpu}: suffixes start at sm_{_FIRST_WITH_SUFFIX}."
             yield Objection(cause, "error", text, None, instead)
@@ -219,13 +221,12 @@ def _cudnn_fits_gpus(cuda: Cuda, context: CompatContext) -> Iterator[Objection]:
         return
     cause, release = "cudnn-gpu-unsupported", like(context.nvidia.cudnn, cuda.cudnn)
     oldest = (release and release.min_compute) or 0
-    if lost := [number for number in context.capabilities if number < oldest]:
-        text = (
-            f"cuDNN {cuda.cudnn} needs compute capability {dotted(oldest)}, not {dotted(lost[0])}."
-        )
+    if too_old := [number for number in context.capabilities if number < oldest]:
+        needed, found = dotted(oldest), dotted(too_old[0])
+        text = f"cuDNN {cuda.cudnn} needs compute capability {needed}, not {found}."
         # A list that also has newer GPUs still gives wheels that work on those.
         yield Objection(
-            cause, "error" if lost == context.capabilities else "warning", text, "cudnn"
+            cause, "error" if too_old == context.capabilities else "warning", text, "cudnn"
         )
     for row in filter(None, map(context.nvidia.capabilities.get, context.capabilities)):
         if row.first_cudnn and is_older(cuda.cudnn, row.first_cudnn):
@@ -236,14 +237,12 @@ def _cudnn_fits_gpus(cuda: Cuda, context: CompatContext) -> Iterator[Objection]:
 
 _Rule = Callable[[Cuda, CompatContext], Iterator[Objection]]
 
-
-_ON_ITS_OWN: dict[Product, tuple[_Rule, ...]] = {
+_VERSION_RULES: dict[Product, tuple[_Rule, ...]] = {
     "cuda": (_cuda_exists, _cuda_major, _cuda_listed),
     "cudnn": (_cudnn_exists, _cudnn_listed, _cudnn_supported),
 }
 
-
-_WITH_THE_REST: dict[Product, tuple[_Rule, ...]] = {
+_COMBINATION_RULES: dict[Product, tuple[_Rule, ...]] = {
     "cuda": (_toolkit_kind, _targets, _target_suffixes),
     "cudnn": (_cudnn_fits_cuda, _cudnn_fits_gpus),
 }

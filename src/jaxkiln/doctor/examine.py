@@ -32,11 +32,12 @@ class Report:
 
 
 def examine(request: Request) -> Report:
+    """Run every host check for the request, and collect the findings."""
     probe = probe_for(request, dry_run=False)
     known = revision.look_up(request, trees.series_of(request))
     build = preflight(request, known, probe)
-    bazel, of_compiling = check_for_compiling(request, build, probe, offline=True)
-    problems = build.problems + of_compiling
+    bazel, compile_problems = check_for_compiling(request, build, probe, offline=True)
+    problems = build.problems + compile_problems
     host = HostFile(_software(request, build, bazel, probe), probe.system, probe.resources())
     of_host = [*problems.of_host, *health.check_toolkits(host.software.toolkits)]
     if probe.is_live and not shutil.which("git"):
@@ -52,23 +53,76 @@ def examine(request: Request) -> Report:
         of_host += health.check_resources(host.resources, str(probe.home))
         of_host += jetson.check_room(host.resources, build.checkout) if host.system.jetson else ()
     if known is None:
-        notice = "That revision is not at hand, so its compiler, Bazel and Python were not checked."
+        notice = "That revision is not fetched, so its compiler, Bazel and Python were not checked."
         of_host.append(Finding("revision-unknown", "note", notice, "run `pin` first."))
     findings = by_severity([*problems.of_request, *of_host])
     return Report(known, build, bazel, host, findings, refusal(problems.of_request, of_host))
 
 
+def data(report: Report) -> dict[str, object]:
+    """The report as JSON data. It is also a valid host file."""
+    return {
+        **report.host.as_json(),
+        "commit": report.known and report.known.commit,
+        "cuda": report.build.cuda and asdict(report.build.cuda),
+        "findings": [asdict(finding) for finding in report.findings],
+    }
+
+
+def text(report: Report) -> str:
+    """The report as text for the terminal."""
+    system, resources, software = report.host.system, report.host.resources, report.host.software
+    build, compiler, rocm = report.build, software.compiler, software.rocm
+    checkout, cuda = build.checkout, build.cuda
+    limit = f" (the container's limit is {resources.limit_gib:.1f})" if resources.limit_gib else ""
+    asked = [checkout.title if checkout else None, f"Python {build.python.version}"]
+    asked += [f"CUDA {cuda.version}", cuda.cudnn and f"cuDNN {cuda.cudnn}"] if cuda else []
+    rows: dict[str, list[object]] = {
+        "request": [", ".join(filter(None, asked))],
+        "system": [f"{system.os_release.get('PRETTY_NAME', system.kernel)}, {build.host.platform}"],
+        "GPU": [_gpu(gpu) for gpu in software.gpus],
+        "driver": [software.driver],
+        "toolkits": [
+            f"{t.nvcc} in {t.path}{', on PATH' if t.on_path else ''}" for t in software.toolkits
+        ],
+        "cuDNN": [f"{copy.version or 'some version'} in {copy.path}" for copy in software.cudnn],
+        "ROCm": [rocm and " ".join([f"{rocm.version} in {rocm.path}", *rocm.gpus])],
+        "compiler": [compiler and f"{compiler.family} {compiler.version}, {compiler.path}"],
+        "Bazel": [checkout and report.bazel and f"{checkout.bazel}, {report.bazel}"],
+        "Python": [f"{build.host.python.version}, {build.host.python.executable}"],
+        "memory": [
+            f"{resources.available_gib:.1f} of {resources.memory_gib:.1f} GiB available{limit}"
+        ],
+        "swap": [f"{resources.swap_gib:.1f} GiB free"],
+        "cores": [str(resources.cores)],
+        "disk": [f"{resources.disk_free_gib:.1f} GiB free"],
+        "WSL": [_yes_no(system.wsl)],
+        "Secure Boot": [_yes_no(system.secure_boot)],
+        "nouveau": ["loaded" if system.nouveau else "not loaded"],
+    }
+    lines = [
+        f"{name:<12} {'; '.join(str(v) for v in row if v) or 'none'}" for name, row in rows.items()
+    ]
+    count = len(errors(report.findings))
+    verdict = f"{count} error{'s' if count > 1 else ''} would stop this." if count else "No errors."
+    parts = ("\n".join(lines), "\n".join(map(finding_text, report.findings)), verdict)
+    return "\n\n".join(filter(None, parts))
+
+
 def _software(request: Request, build: Checked, bazel: Path | None, probe: Probe) -> Software:
-    """More than this request needs, so that the file serves to plan others."""
+    """List the host's software, even what this request does not need.
+
+    The host file can then be used to plan other requests.
+    """
     host = build.host
     toolkits = tuple(dict.fromkeys([*probe.toolkits(None), *probe.toolkits(request.gpu.cuda_path)]))
-    beside = [toolkit.path for toolkit in toolkits]
+    toolkit_folders = [toolkit.path for toolkit in toolkits]
     cudnns = (
         copy
         for named in dict.fromkeys((None, request.gpu.cudnn_path))
-        for copy in probe.cudnns(named, beside, None)
+        for copy in probe.cudnns(named, toolkit_folders, None)
     )
-    own = probe.own_settings(request)
+    user_settings = probe.own_settings(request)
     compilers: list[Compiler] = []
     for family in dict.fromkeys(("clang", host.os.system_compiler)):
         with suppress(HostError):
@@ -91,57 +145,13 @@ def _software(request: Request, build: Checked, bazel: Path | None, probe: Probe
         compilers=tuple(compilers),
         bazel=bazel,
         bazel_version=build.checkout.bazel if build.checkout and bazel else None,
-        bazelrc=own.shown,
-        key_inputs=dict(own.inputs),
+        bazelrc=user_settings.shown,
+        key_inputs=dict(user_settings.inputs),
         cpu=probe.cpu(),
         python=host.python,
         pythons=(build.python,) if build.python.executable and build.python != host.python else (),
         traits=probe.traits(),
     )
-
-
-def data(report: Report) -> dict[str, object]:
-    return {
-        **report.host.as_json(),
-        "commit": report.known and report.known.commit,
-        "cuda": report.build.cuda and asdict(report.build.cuda),
-        "findings": [asdict(finding) for finding in report.findings],
-    }
-
-
-def text(report: Report) -> str:
-    system, has, software = report.host.system, report.host.resources, report.host.software
-    build, compiler, rocm = report.build, software.compiler, software.rocm
-    checkout, cuda = build.checkout, build.cuda
-    limit = f" (the container's limit is {has.limit_gib:.1f})" if has.limit_gib else ""
-    asked = [checkout.title if checkout else None, f"Python {build.python.version}"]
-    asked += [f"CUDA {cuda.version}", cuda.cudnn and f"cuDNN {cuda.cudnn}"] if cuda else []
-    rows: dict[str, list[object]] = {
-        "request": [", ".join(filter(None, asked))],
-        "system": [f"{system.os_release.get('PRETTY_NAME', system.kernel)}, {build.host.platform}"],
-        "GPU": [_gpu(gpu) for gpu in software.gpus],
-        "driver": [software.driver],
-        "toolkits": [f"{t.nvcc} in {t.path}{', on PATH' * t.on_path}" for t in software.toolkits],
-        "cuDNN": [f"{copy.version or 'some version'} in {copy.path}" for copy in software.cudnn],
-        "ROCm": [rocm and " ".join([f"{rocm.version} in {rocm.path}", *rocm.gpus])],
-        "compiler": [compiler and f"{compiler.family} {compiler.version}, {compiler.path}"],
-        "Bazel": [checkout and report.bazel and f"{checkout.bazel}, {report.bazel}"],
-        "Python": [f"{build.host.python.version}, {build.host.python.executable}"],
-        "memory": [f"{has.available_gib:.1f} of {has.memory_gib:.1f} GiB available{limit}"],
-        "swap": [f"{has.swap_gib:.1f} GiB free"],
-        "cores": [str(has.cores)],
-        "disk": [f"{has.disk_free_gib:.1f} GiB free"],
-        "WSL": [_answer(system.wsl)],
-        "Secure Boot": [_answer(system.secure_boot)],
-        "nouveau": ["loaded" if system.nouveau else "not loaded"],
-    }
-    lines = [
-        f"{name:<12} {'; '.join(str(v) for v in row if v) or 'none'}" for name, row in rows.items()
-    ]
-    count = len(errors(report.findings))
-    verdict = f"{count} error{'s' * (count > 1)} would stop this." if count else "No errors."
-    parts = ("\n".join(lines), "\n".join(map(finding_text, report.findings)), verdict)
-    return "\n\n".join(filter(None, parts))
 
 
 def _gpu(gpu: Gpu) -> str:
@@ -151,5 +161,5 @@ def _gpu(gpu: Gpu) -> str:
     )
 
 
-def _answer(value: bool | None) -> str:
+def _yes_no(value: bool | None) -> str:
     return {True: "yes", False: "no", None: "unknown"}[value]

@@ -21,7 +21,7 @@ class Listing:
 
 
 def list_versions(request: Request, gpu: str | None, *, every_release: bool) -> Listing:
-    """Only a revision that is neither at hand nor in our tables is fetched."""
+    """List the valid combinations. The revision is fetched only if not cached or in our tables."""
     request = replace(request, native="source")
     gpus = capabilities_of(gpu, tables.nvidia()) if gpu else ()
     context = CompatContext(tables.nvidia(), tables.support(), gpus=gpus)
@@ -36,11 +36,12 @@ def list_versions(request: Request, gpu: str | None, *, every_release: bool) -> 
         lists = revision.lists_for(request, release.checkout)
         found = combinations(replace(context, checkout=release.checkout, lists=lists))
         releases += [(release.checkout.version, found)] if found else []
-    own = combinations(replace(context, checkout=known.checkout, lists=known.lists))
-    return Listing(known, gpus, own, releases)
+    for_revision = combinations(replace(context, checkout=known.checkout, lists=known.lists))
+    return Listing(known, gpus, for_revision, releases)
 
 
 def data(listing: Listing) -> dict[str, object]:
+    """The listing as JSON data."""
     checkout, lists = listing.known.checkout, listing.known.lists
     return {
         "commit": listing.known.commit,
@@ -61,11 +62,13 @@ def data(listing: Listing) -> dict[str, object]:
 
 
 def ranges(combinations: Sequence[Combination]) -> dict[str, list[str]]:
+    """All CUDA versions and all cuDNN versions that occur in the combinations."""
     cudnn = {version for combination in combinations for version in combination.cudnn}
     return {"cuda": [c.cuda for c in combinations], "cudnn": sorted(cudnn, key=numbers)}
 
 
 def text(listing: Listing) -> str:
+    """The listing as text for the terminal."""
     checkout, lists = listing.known.checkout, listing.known.lists
     pythons = ", ".join(checkout.pythons) or f"{checkout.python_min} or newer"
     gpus = ", ".join(dotted(capability_number(gpu)) for gpu in listing.gpus)
@@ -82,9 +85,9 @@ def text(listing: Listing) -> str:
         lines += [f"driver   {driver} or newer"] if driver else []
         lines += [f"compute  {', '.join(map(dotted, compute))}"] if compute else []
     if not listing.combinations:
-        lines += ["", "No CUDA and cuDNN of this JAX serve that GPU."]
+        lines += ["", "No CUDA and cuDNN versions work with both this JAX and that GPU."]
     elif listing.combinations[0].toolkit == "hermetic" and not (lists and lists.exact):
-        lines += ["", "These are likely, not certain: a build reads this commit's own lists."]
+        lines += ["", "This is an estimate: a build checks the version lists in the commit itself."]
     if listing.releases:
         lines += ["", "JAX releases (`versions --ref=VERSION` has the details):"]
     spans = ((version, _spans(combinations)) for version, combinations in listing.releases)

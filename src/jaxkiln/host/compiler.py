@@ -10,9 +10,8 @@ from jaxkiln.model.machine import Compiler, Os
 from jaxkiln.util import process
 from jaxkiln.util.errors import HostError
 
-# Upstream builds with 18. Debian and Ubuntu install a chosen version under its number alone.
+# Upstream builds with 18. Debian and Ubuntu install a specific version only as clang-N.
 _CLANG_NAMES = ("clang", *(f"clang-{major}" for major in (18, 17, 16, *range(19, 26), 15, 14)))
-
 
 _ADVICE = {
     "clang": "install it (`apt install clang`; on Windows, LLVM), or name one with --compiler.",
@@ -37,7 +36,7 @@ def find_compiler(family: CompilerFamily, conventions: Os) -> Compiler:
 
 
 def missing(name: str) -> HostError:
-    """`name` is a family, or what --compiler said."""
+    """The error for a missing compiler. `name` is a family or the value of --compiler."""
     causes = {"clang": "clang-missing", "msvc": "msvc-missing"}
     return HostError(
         causes.get(name, "tool-missing"),
@@ -47,6 +46,7 @@ def missing(name: str) -> HostError:
 
 
 def named_compiler(name: str) -> Compiler:
+    """Identify the compiler given with --compiler."""
     if compiler := _inspect(name):
         return compiler
     raise HostError(
@@ -74,7 +74,7 @@ def _inspect(name: str) -> Compiler | None:
     defined = dict(re.findall(r"#define (\w+) (\d+)$", macros, re.MULTILINE))
     if "__clang_major__" in defined:
         parts = ("__clang_major__", "__clang_minor__", "__clang_patchlevel__")
-        # Bazel finds clang's own headers only from its real path. ccache's links must stay.
+        # Resolve symlinks, except ccache's: Bazel finds clang's headers only from its real path.
         real = Path(found).resolve()
         path = real if "clang" in real.name else Path(found)
         return Compiler("clang", path, ".".join(defined[part] for part in parts))

@@ -1,4 +1,4 @@
-"""Run as a script: prints what the NVIDIA driver says of itself, as JSON."""
+"""A script that prints the NVIDIA driver's status, device count and version as JSON."""
 
 import ctypes
 import json

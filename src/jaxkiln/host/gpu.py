@@ -1,4 +1,4 @@
-"""What nvidia-smi and the NVIDIA driver say of the GPUs."""
+"""Querying nvidia-smi and the NVIDIA driver about the GPUs."""
 
 import json
 import os
@@ -13,7 +13,7 @@ from jaxkiln.util import process
 from jaxkiln.util.command import Command
 from jaxkiln.util.errors import HostError
 
-_SECONDS = 10
+_SMI_SECONDS = 10
 _WSL_FOLDER = "/usr/lib/wsl/lib"  # not on PATH under sudo or ssh
 _FIELDS = "name,driver_version,memory.total"
 _NOT_LOADED = (
@@ -37,21 +37,21 @@ _CHECK_THE_GPU = (
 
 
 def read_driver() -> Driver:
-    program = _program()
+    program = _find_smi()
     if program is None:
         return Driver()
     result = _query(program, f"{_FIELDS},compute_cap")
     if "not a valid field" in result.text + result.complaint:  # drivers of about 470 and older
         result = _query(program, _FIELDS)
-    rows = [row for row in map(_row, result.text.splitlines()) if row]
+    rows = [row for row in map(_parse_row, result.text.splitlines()) if row]
     if not result.ok or not rows:
-        return Driver(trouble=_trouble(result))
+        return Driver(trouble=_smi_failure(result))
     return Driver(rows[0][0], tuple(gpu for _, gpu in rows))
 
 
 def free_memory() -> list[int]:
-    """The MiB left on each GPU that CUDA would use. Empty if nvidia-smi does not say."""
-    program = _program()
+    """The free MiB on each GPU that CUDA would use. Empty if nvidia-smi does not report it."""
+    program = _find_smi()
     text = _query(program, "index,uuid,memory.free").text if program else ""
     rows = re.findall(r"(?m)^(\d+), (\S+), (\d+) MiB", text)
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
@@ -63,51 +63,15 @@ def free_memory() -> list[int]:
     ]
 
 
-def _program() -> str | None:
-    return shutil.which("nvidia-smi") or shutil.which("nvidia-smi", path=_WSL_FOLDER)
-
-
-def _query(program: str, fields: str) -> process.Result:
-    argv = (program, f"--query-gpu={fields}", "--format=csv,noheader")
-    try:
-        return process.run(Command(argv, Path.cwd()), timeout=_SECONDS)
-    except HostError as error:
-        return process.Result(1, stderr=error.message.encode())
-
-
-def _row(line: str) -> tuple[str | None, Gpu] | None:
-    """Fields are told by their shape, since any can be [N/A] and a name can hold a comma."""
-    fields = [field.strip() for field in line.split(",")]
-
-    def first(pattern: str) -> str | None:
-        return next((m[1] for field in fields if (m := re.fullmatch(pattern, field))), None)
-
-    version, memory = first(r"(\d{3,}(?:\.\d+)+)"), first(r"(\d+) MiB")
-    capability = first(r"(\d\d?\.\d)")
-    if not (version or capability) and len(fields) < 3:
-        return None
-    number = int(capability.replace(".", "")) if capability else None
-    return version, Gpu(fields[0], number, int(memory) if memory else None)
-
-
-def _trouble(result: process.Result) -> Finding:
-    if result.code is None:
-        remedy = "the driver is stuck: look at `dmesg`, and reboot."
-        return Finding("cuinit-failed", "warning", f"nvidia-smi hangs ({_SECONDS} s).", remedy)
-    said = " ".join(f"{result.text} {result.complaint}".split())[:300] or "nothing"
-    evidence = f"nvidia-smi ended with {process.describe_exit(result.code)}, and said: {said}"
-    if "version mismatch" in said.lower():
-        remedy = "reboot, so that the new kernel module is loaded; keep one driver installed."
-        return Finding("driver-library-mismatch", "warning", evidence, remedy)
-    code = 6 if "No devices" in said else result.code
-    return Finding("cuinit-failed", "warning", evidence, _REMEDIES.get(code, _NOT_LOADED))
-
-
 def require_gpu(cuda_major: int | None) -> None:
-    """Ask the driver itself, which answers on a Jetson too. In a child, as it may hang or crash."""
+    """Raise unless there is a usable GPU.
+
+    This calls the driver directly, which also works on a Jetson. It does so in a child process,
+    since the driver may hang or crash.
+    """
     answer = process.ask(sys.executable, "-I", _PROBE, timeout=_PROBE_SECONDS)
     if answer is None:
-        raise _no_gpu("the NVIDIA driver crashed or hung when it was asked for one")
+        raise _no_gpu("the NVIDIA driver crashed or hung when it was queried")
     driver = json.loads(answer)
     if "missing" in driver:
         raise _no_gpu(f"there is no NVIDIA driver ({driver['missing']})")
@@ -128,6 +92,46 @@ def require_gpu(cuda_major: int | None) -> None:
             f"wheels are for CUDA {cuda_major}.",
             remedy="upgrade the NVIDIA driver, or build with an older --cuda.",
         )
+
+
+def _find_smi() -> str | None:
+    return shutil.which("nvidia-smi") or shutil.which("nvidia-smi", path=_WSL_FOLDER)
+
+
+def _query(program: str, fields: str) -> process.Result:
+    argv = (program, f"--query-gpu={fields}", "--format=csv,noheader")
+    try:
+        return process.run(Command(argv, Path.cwd()), timeout=_SMI_SECONDS)
+    except HostError as error:
+        return process.Result(1, stderr=error.message.encode())
+
+
+def _parse_row(line: str) -> tuple[str | None, Gpu] | None:
+    """Recognise each field by its format, since any can be [N/A] and a name can hold a comma."""
+    fields = [field.strip() for field in line.split(",")]
+
+    def first(pattern: str) -> str | None:
+        return next((m[1] for field in fields if (m := re.fullmatch(pattern, field))), None)
+
+    version, memory = first(r"(\d{3,}(?:\.\d+)+)"), first(r"(\d+) MiB")
+    capability = first(r"(\d\d?\.\d)")
+    if not (version or capability) and len(fields) < 3:
+        return None
+    number = int(capability.replace(".", "")) if capability else None
+    return version, Gpu(fields[0], number, int(memory) if memory else None)
+
+
+def _smi_failure(result: process.Result) -> Finding:
+    if result.code is None:
+        remedy = "the driver is stuck: look at `dmesg`, and reboot."
+        return Finding("cuinit-failed", "warning", f"nvidia-smi hangs ({_SMI_SECONDS} s).", remedy)
+    output = " ".join(f"{result.text} {result.complaint}".split())[:300] or "nothing"
+    evidence = f"nvidia-smi ended with {process.describe_exit(result.code)}, and said: {output}"
+    if "version mismatch" in output.lower():
+        remedy = "reboot, so that the new kernel module is loaded; keep one driver installed."
+        return Finding("driver-library-mismatch", "warning", evidence, remedy)
+    code = 6 if "No devices" in output else result.code
+    return Finding("cuinit-failed", "warning", evidence, _REMEDIES.get(code, _NOT_LOADED))
 
 
 def _no_gpu(reason: str) -> HostError:

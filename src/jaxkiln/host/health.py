@@ -1,4 +1,4 @@
-"""What `doctor` makes of the parts of a host that no single build setting depends on."""
+"""Host checks for `doctor` that do not depend on any one build setting."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -10,11 +10,11 @@ from jaxkiln.model.machine import Driver, InstalledCuda, Resources, System
 
 
 def check_gpu(system: System, driver: Driver) -> Iterator[Finding]:
-    """Building needs no GPU, so none of these is an error."""
+    """Check the GPU and its driver. Nothing is an error, since building needs no GPU."""
     works = bool(driver.gpus)
     if system.wsl:
         remedy = "install the NVIDIA driver on Windows only; inside WSL, only the toolkit."
-        yield Finding("wsl", "note", "This is WSL, where the GPU's driver is Windows'.", remedy)
+        yield Finding("wsl", "note", "This is WSL, which uses Windows' GPU driver.", remedy)
     yield from check_driver_obstacles(system, driver_works=works)
     if works or driver.trouble or system.jetson:
         return
@@ -29,11 +29,12 @@ def check_gpu(system: System, driver: Driver) -> Iterator[Finding]:
 
 
 def check_driver_obstacles(system: System, *, driver_works: bool) -> Iterator[Finding]:
+    """Report nouveau and Secure Boot, which can stop NVIDIA's driver from loading."""
     if system.nouveau:
         yield Finding(
             "nouveau-loaded",
             "warning",
-            "The nouveau module is loaded, and keeps NVIDIA's driver from the GPU.",
+            "The nouveau module is loaded, and blocks NVIDIA's driver from using the GPU.",
             "put `blacklist nouveau` into /etc/modprobe.d, rebuild the initramfs and reboot.",
         )
     if system.secure_boot:
@@ -57,7 +58,7 @@ def check_toolkits(toolkits: Sequence[InstalledCuda]) -> Iterator[Finding]:
 
 
 def check_resources(resources: Resources, home: str) -> Iterator[Finding]:
-    """For a build from source."""
+    """Check that memory, swap and disk are enough for a build from source."""
     free, swap = resources.available_gib, resources.swap_gib
     if free < GIB_FOR_ONE_JOB:
         where = "raise the container's limit" if resources.limit_gib else "close other programs"

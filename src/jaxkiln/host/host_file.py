@@ -1,4 +1,4 @@
-"""A machine as `doctor --json` describes it, and as --host reads it back."""
+"""Host files: the description of a machine that `doctor --json` writes and --host reads."""
 
 import json
 import re
@@ -23,7 +23,7 @@ HOST_FORMAT = 1
 
 @dataclass(frozen=True, kw_only=True)
 class Software:
-    """`python` runs jaxkiln. `compiler` and `bazel` are those that the request would use."""
+    """A host's software. `python` runs jaxkiln; `compiler` and `bazel` are the request's."""
 
     platform: str
     home: Path
@@ -42,7 +42,7 @@ class Software:
     compilers: tuple[Compiler, ...] = ()
     bazel: Path | None = None
     bazel_version: str | None = None
-    bazelrc: tuple[str, ...] = ()  # only to be read, if there are `key_inputs`
+    bazelrc: tuple[str, ...] = ()  # only informational when `key_inputs` is set
     key_inputs: dict[str, str] | None = None  # what rc files and variables add to the native key
     cpu: str | None = None  # a digest of its model and features
     python: Python
@@ -50,7 +50,7 @@ class Software:
     traits: dict[str, str | bool | None] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        """These go into a plan's commands, and the file may have been edited."""
+        """Validate the paths that go into a plan's commands, since the file may be edited."""
         for name, path in (("home", self.home), ("python", self.python.executable)):
             if path and not re.match(r"/|[A-Za-z]:/", path.as_posix()):
                 raise ValueError(f"`{name}` has {path.as_posix()!r}, which is not an absolute path")

@@ -1,4 +1,4 @@
-"""What a Jetson's module and JetPack mean for a build."""
+"""Checks for building on a Jetson, based on its module and its JetPack version."""
 
 from collections.abc import Iterator
 
@@ -12,7 +12,7 @@ _SWAP_GIB = 16
 
 
 def jetpack_of(system: System, known: Jetsons) -> JetPack | None:
-    """None also for an L4T series that our table does not have."""
+    """The JetPack for the system's L4T version. None if it has none, or one not in our table."""
     l4t = numbers(system.l4t or "")
     rows = (row for row in known.jetpacks if l4t[:1] == numbers(row.l4t)[:1])
     return max(
@@ -20,24 +20,28 @@ def jetpack_of(system: System, known: Jetsons) -> JetPack | None:
     )
 
 
-def driver_of(system: System, known: Jetsons, said: Driver) -> Driver:
-    """The module names the GPU: nvidia-smi is absent there, or says little."""
+def driver_of(system: System, known: Jetsons, reported: Driver) -> Driver:
+    """Identify the GPU from the Jetson module, since nvidia-smi is missing or reports little."""
     module = next((row for row in known.modules if row.soc == system.soc), None)
     return (
         Driver(gpus=(Gpu(system.model or module.name, module.capability, None),))
         if module
-        else said
+        else reported
     )
 
 
 def check_build(
     jetpack: JetPack, checkout: Checkout, cuda: Cuda, *, prebuilt: bool
 ) -> Iterator[Finding]:
-    name, own = f"JetPack {jetpack.version}", f"--cuda={jetpack.cuda} --cudnn={jetpack.cudnn}"
+    """Check the build's JAX and CUDA versions against what the JetPack supports."""
+    name, version_flags = (
+        f"JetPack {jetpack.version}",
+        f"--cuda={jetpack.cuda} --cudnn={jetpack.cudnn}",
+    )
     newest = (
         f"--ref={jetpack.newest_jax} " if jetpack.newest_jax and checkout.project == "jax" else ""
     )
-    remedy = f"pass {newest}{own}."
+    remedy = f"pass {newest}{version_flags}."
     if prebuilt and not jetpack.sbsa:
         problem = "The published aarch64 wheels are for ARM servers, and fail on a Jetson's GPU."
         yield Finding("no-kernel-image", "error", problem, "build with --native=source.")
@@ -45,7 +49,7 @@ def check_build(
         problem = f"{name} runs CUDA up to {jetpack.newest_cuda}, not {cuda.series}."
         yield Finding("jetpack-cuda-mismatch", "error", problem, remedy)
     elif cuda.series != jetpack.cuda:
-        notice = f"{name} comes with CUDA {jetpack.cuda}; {cuda.series} must be installed apart."
+        notice = f"{name} comes with CUDA {jetpack.cuda}; {cuda.series} needs a separate install."
         yield Finding("jetpack-cuda-mismatch", "warning", notice, remedy)
     elif newest and is_older(jetpack.newest_jaxlib or "", checkout.jaxlib_version):
         notice = f"{checkout.title} asks for a newer CUDA or cuDNN than {name} has."
@@ -53,10 +57,11 @@ def check_build(
 
 
 def describe(system: System, jetpack: JetPack | None) -> Finding:
+    """A note that names the Jetson, its JetPack, and the newest JAX that it can build."""
     name = system.model or "Jetson"
     if jetpack is None:
         notice = f"This is a {name}, with L4T {system.l4t or 'of an unknown version'}."
-        return Finding("jetson", "note", notice, "give --cuda and --cudnn as JetPack has them.")
+        return Finding("jetson", "note", notice, "set --cuda and --cudnn to JetPack's versions.")
     notice = (
         f"This is a {name} with JetPack {jetpack.version}: CUDA {jetpack.cuda}, "
         f"cuDNN {jetpack.cudnn} and its own driver."
@@ -67,14 +72,16 @@ def describe(system: System, jetpack: JetPack | None) -> Finding:
     )
 
 
-def check_room(has: Resources, checkout: Checkout | None) -> Iterator[Finding]:
-    if has.swap_gib + has.memory_gib < 1.5 * _SWAP_GIB:
-        zram = f"; {has.zram_gib:.0f} GiB of zram lives in that memory too" * bool(has.zram_gib)
+def check_room(resources: Resources, checkout: Checkout | None) -> Iterator[Finding]:
+    """Warn if memory and swap are small, and suggest cross-compiling where JAX supports it."""
+    if resources.swap_gib + resources.memory_gib < 1.5 * _SWAP_GIB:
+        zram_gib = resources.zram_gib
+        zram = f"; {zram_gib:.0f} GiB of zram also uses that memory" if zram_gib else ""
         yield Finding(
             "jetson-swap",
             "warning",
-            f"The CPU and the GPU share {has.memory_gib:.0f} GiB, with {has.swap_gib:.0f} GiB of "
-            f"swap on disk{zram}.",
+            f"The CPU and the GPU share {resources.memory_gib:.0f} GiB, with "
+            f"{resources.swap_gib:.0f} GiB of swap on disk{zram}.",
             f"add a swap file of {_SWAP_GIB} GiB, on an SSD if you can; `systemctl disable "
             "nvzramconfig`; and stop the desktop with `systemctl isolate multi-user.target`.",
         )

@@ -21,9 +21,9 @@ from jaxkiln.util import process
 from jaxkiln.util.files import existing_parent
 
 _GIB = 2**30
-_TOOLS = ("ar", "as", "bash", "g++", "gcc", "ld", "ld.lld")  # what compilers and actions start
-_HELPERS = ("git", "patch")  # what repository rules start, beside python3
-_FIELDS = re.compile(
+_BUILD_TOOLS = ("ar", "as", "bash", "g++", "gcc", "ld", "ld.lld")  # run by compilers and actions
+_REPOSITORY_TOOLS = ("git", "patch")  # run by repository rules, as is python3
+_CPU_FIELDS = re.compile(
     r"^(?:vendor_id|cpu family|model|flags|Features|CPU (?:implementer|part)|cpu|isa)\s*:.*",
     re.MULTILINE,
 )
@@ -46,31 +46,69 @@ def probe_host() -> Host:
     )
 
 
-def _tool_folders(usual: Sequence[str]) -> tuple[str, ...]:
-    found = {str(Path(path).parent) for tool in _TOOLS if (path := shutil.which(tool))}
+def resources(disk: Path, root: Path = Path("/")) -> Resources:
+    """Measure the cores, memory, swap and free space at `disk`. `root` holds /proc and /sys."""
+    memory, groups = psutil.virtual_memory(), list(_cgroups(root))
+    limit = min((limit for limit, _ in groups if limit < memory.total), default=None)
+    available = min([memory.available, *(max(0, limit - used) for limit, used in groups)])
+    free = shutil.disk_usage(existing_parent(disk)).free / _GIB
+    # Do not count zram as swap: it is compressed memory, and adds no room for a compiler.
+    rows = (line.split() for line in _text(root / "proc/swaps").splitlines())
+    zram = sum(int(row[2]) - int(row[3]) for row in rows if row[0].startswith("/dev/zram")) * 1024
+    return Resources(
+        cores=_cores(),
+        memory_gib=memory.total / _GIB,
+        available_gib=available / _GIB,
+        limit_gib=limit and limit / _GIB,
+        swap_gib=max(0, _free_swap() - zram) / _GIB,
+        disk_free_gib=free,
+        zram_gib=zram / _GIB,
+        roomier_disk=_roomier_disk() if free < DISK_GIB else None,
+    )
+
+
+def describe_cpu() -> list[str]:
+    """The model and features of each kind of core."""
+    if sys.platform == "linux":
+        return sorted(set(_CPU_FIELDS.findall(Path("/proc/cpuinfo").read_text("utf-8", "replace"))))
+    if sys.platform == "darwin":
+        return [process.ask("/usr/sbin/sysctl", "-n", "machdep.cpu.brand_string") or ""]
+    return [platform.processor()]
+
+
+def _tool_folders(system_folders: Sequence[str]) -> tuple[str, ...]:
+    found = {str(Path(path).parent) for tool in _BUILD_TOOLS if (path := shutil.which(tool))}
     folders = (str(Path(folder)) for folder in os.get_exec_path())
-    return tuple(f for f in folders if f in found and f not in usual)
+    return tuple(f for f in folders if f in found and f not in system_folders)
 
 
-def _python_folder(name: str, usual: Sequence[str]) -> Path | None:
-    """None if the system has `name`. The base interpreter's folder serves all its venvs alike."""
-    if _system_has(name, usual):
+def _python_folder(name: str, system_folders: Sequence[str]) -> Path | None:
+    """The folder that has the Python `name`, or None if the system's folders have it.
+
+    The base interpreter's folder is preferred, since it is the same for all its venvs.
+    """
+    if _system_has(name, system_folders):
         return None
     folders = (Path(sys.base_prefix, "bin"), Path(sys.executable).parent)
     return next((folder for folder in folders if (folder / name).exists()), None)
 
 
-def _fallback_folders(usual: Sequence[str]) -> tuple[str, ...]:
-    """Where the programs are that upstream's rules start and the system's folders lack."""
-    if not usual:  # Bazel then gets the user's own PATH
+def _fallback_folders(system_folders: Sequence[str]) -> tuple[str, ...]:
+    """The folders of the programs that upstream's rules run and the system's folders lack."""
+    if not system_folders:  # Bazel then gets the user's own PATH
         return ()
-    found = (shutil.which(name) for name in _HELPERS if not _system_has(name, usual))
-    folders = [_python_folder("python3", usual), *(Path(path).parent for path in found if path)]
+    found = (
+        shutil.which(name) for name in _REPOSITORY_TOOLS if not _system_has(name, system_folders)
+    )
+    folders = [
+        _python_folder("python3", system_folders),
+        *(Path(path).parent for path in found if path),
+    ]
     return tuple(dict.fromkeys(str(folder) for folder in folders if folder))
 
 
-def _system_has(program: str, usual: Sequence[str]) -> bool:
-    return shutil.which(program, path=os.pathsep.join(usual)) is not None
+def _system_has(program: str, system_folders: Sequence[str]) -> bool:
+    return shutil.which(program, path=os.pathsep.join(system_folders)) is not None
 
 
 def _library_folders() -> tuple[str, ...]:
@@ -84,27 +122,6 @@ def _cores() -> int:
     if sys.platform == "linux":
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
-
-
-def resources(disk: Path, root: Path = Path("/")) -> Resources:
-    """`disk` is a path on the file system that matters; `root` is where /proc and /sys are."""
-    memory, groups = psutil.virtual_memory(), list(_cgroups(root))
-    limit = min((limit for limit, _ in groups if limit < memory.total), default=None)
-    available = min([memory.available, *(max(0, limit - used) for limit, used in groups)])
-    free = shutil.disk_usage(existing_parent(disk)).free / _GIB
-    # zram is compressed memory, and adds no room for a compiler.
-    rows = (line.split() for line in _text(root / "proc/swaps").splitlines())
-    zram = sum(int(row[2]) - int(row[3]) for row in rows if row[0].startswith("/dev/zram")) * 1024
-    return Resources(
-        cores=_cores(),
-        memory_gib=memory.total / _GIB,
-        available_gib=available / _GIB,
-        limit_gib=limit and limit / _GIB,
-        swap_gib=max(0, _free_swap() - zram) / _GIB,
-        disk_free_gib=free,
-        zram_gib=zram / _GIB,
-        roomier_disk=_roomier_disk() if free < DISK_GIB else None,
-    )
 
 
 def _free_swap() -> int:
@@ -125,7 +142,7 @@ def _roomier_disk() -> str | None:
 
 
 def _cgroups(root: Path) -> Iterator[tuple[int, int]]:
-    """Each enclosing group's limit, and the part of it in use that the kernel cannot reclaim."""
+    """For each enclosing cgroup, its memory limit and the bytes in use that cannot be reclaimed."""
     for line in _text(root / "proc/self/cgroup").splitlines():
         _, controllers, group = line.split(":", 2)
         if controllers and "memory" not in controllers.split(","):
@@ -140,12 +157,3 @@ def _cgroups(root: Path) -> Iterator[tuple[int, int]]:
 
 def _text(file: Path) -> str:
     return file.read_text("utf-8") if file.exists() else ""
-
-
-def describe_cpu() -> list[str]:
-    """The model and features of each kind of core."""
-    if sys.platform == "linux":
-        return sorted(set(_FIELDS.findall(Path("/proc/cpuinfo").read_text("utf-8", "replace"))))
-    if sys.platform == "darwin":
-        return [process.ask("/usr/sbin/sysctl", "-n", "machdep.cpu.brand_string") or ""]
-    return [platform.processor()]

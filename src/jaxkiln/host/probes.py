@@ -1,4 +1,4 @@
-"""The machine that a plan is for: this one, asked only what is needed, or a recorded one."""
+"""Probes describe the machine that a plan is for: this one, or one from a host file."""
 
 import os
 from collections.abc import Iterable, Sequence
@@ -35,7 +35,7 @@ from jaxkiln.util.errors import HostError, InputError
 
 
 class Probe(Protocol):
-    """The methods that find one thing raise a HostError if it is not there."""
+    """Answers questions about a machine. Methods that find one thing raise HostError if absent."""
 
     is_live: bool
     host: Host
@@ -48,7 +48,7 @@ class Probe(Protocol):
     def resources(self) -> Resources: ...
     def toolkits(self, named: Path | None) -> Iterable[InstalledCuda]: ...
     def cudnns(
-        self, named: Path | None, beside: Sequence[Path], major: int | None
+        self, named: Path | None, toolkit_folders: Sequence[Path], major: int | None
     ) -> list[InstalledCudnn]: ...
     def rocm(self, version: str | None, named: Path | None) -> InstalledRocm | None: ...
     def compiler(self, family: CompilerFamily, named: str | None) -> Compiler: ...
@@ -60,6 +60,8 @@ class Probe(Protocol):
 
 
 class Live:
+    """Probes this machine, and only for what is asked."""
+
     is_live = True
 
     def __init__(self) -> None:
@@ -85,11 +87,11 @@ class Live:
         return toolkits.toolkits(receipts.assembled("cuda"))
 
     def cudnns(
-        self, named: Path | None, beside: Sequence[Path], major: int | None
+        self, named: Path | None, toolkit_folders: Sequence[Path], major: int | None
     ) -> list[InstalledCudnn]:
         if named:
             return list(filter(None, [toolkits.inspect_cudnn(named)]))
-        return toolkits.cudnns([*receipts.assembled("cudnn", major), *beside])
+        return toolkits.cudnns([*receipts.assembled("cudnn", major), *toolkit_folders])
 
     def rocm(self, version: str | None, named: Path | None) -> InstalledRocm | None:
         return toolkits.find_rocm(version, named)
@@ -106,8 +108,8 @@ class Live:
         return python.find_interpreter(wanted, self.host.uv)
 
     def bazel(self, version: str | None, request: Request, *, offline: bool) -> Path | None:
-        spare = request.bundle.bazel if request.bundle else None
-        return binary.find_bazel(version, request.tools.bazel, offline=offline, spare=spare)
+        bundled = request.bundle.bazel if request.bundle else None
+        return binary.find_bazel(version, request.tools.bazel, offline=offline, bundled=bundled)
 
     def own_settings(self, request: Request) -> OwnSettings:
         text = user_rc_text(paths.workdir(request).source, request.tools.bazel_startup_options)
@@ -118,44 +120,46 @@ class Live:
 
 
 class Recorded:
+    """Answers from a host file."""
+
     is_live = False
 
     def __init__(self, file: HostFile) -> None:
-        self._has, self._resources, self.system = file.software, file.resources, file.system
-        has = self._has
-        self.home, self.driver = has.home, Driver(has.driver, has.gpus)
+        self._software, self._resources, self.system = file.software, file.resources, file.system
+        software = self._software
+        self.home, self.driver = software.home, Driver(software.driver, software.gpus)
         self.host = Host(
-            platform=has.platform,
-            python=has.python,
-            uv=has.uv,
-            search_path=has.search_path,
+            platform=software.platform,
+            python=software.python,
+            uv=software.uv,
+            search_path=software.search_path,
             glibc=file.system.glibc,
-            tool_folders=has.tool_folders,
-            python_folder=has.python_folder,
-            fallback_folders=has.fallback_folders,
-            library_folders=has.library_folders,
-            os=tables.platforms().os(has.platform),
+            tool_folders=software.tool_folders,
+            python_folder=software.python_folder,
+            fallback_folders=software.fallback_folders,
+            library_folders=software.library_folders,
+            os=tables.platforms().os(software.platform),
         )
 
     def traits(self) -> Traits:
-        return self._has.traits
+        return self._software.traits
 
     def resources(self) -> Resources:
         return self._resources
 
     def toolkits(self, named: Path | None) -> Iterable[InstalledCuda]:
-        return [toolkit for toolkit in self._has.toolkits if named in (None, toolkit.path)]
+        return [toolkit for toolkit in self._software.toolkits if named in (None, toolkit.path)]
 
     def cudnns(
-        self, named: Path | None, beside: Sequence[Path], major: int | None
+        self, named: Path | None, toolkit_folders: Sequence[Path], major: int | None
     ) -> list[InstalledCudnn]:
-        return [copy for copy in self._has.cudnn if named in (None, copy.path)]
+        return [copy for copy in self._software.cudnn if named in (None, copy.path)]
 
     def rocm(self, version: str | None, named: Path | None) -> InstalledRocm | None:
-        return self._has.rocm
+        return self._software.rocm
 
     def compiler(self, family: CompilerFamily, named: str | None) -> Compiler:
-        for found in filter(None, (self._has.compiler, *self._has.compilers)):
+        for found in filter(None, (self._software.compiler, *self._software.compilers)):
             if named in (str(found.path), found.path.name) if named else found.family == family:
                 return found
         raise compiler.missing(named or family)
@@ -174,22 +178,24 @@ class Recorded:
     def bazel(self, version: str | None, request: Request, *, offline: bool) -> Path | None:
         if request.tools.bazel:
             return Path(request.tools.bazel)
-        return self._has.bazel if version in (None, self._has.bazel_version) else None
+        return self._software.bazel if version in (None, self._software.bazel_version) else None
 
     def own_settings(self, request: Request) -> OwnSettings:
-        # A file without `key_inputs` has bare options.
-        lines = (f"build {line}" if line.startswith("-") else line for line in self._has.bazelrc)
+        # A host file without `key_inputs` lists options without the `build` prefix.
+        lines = (
+            f"build {line}" if line.startswith("-") else line for line in self._software.bazelrc
+        )
         found = own_settings(rc_options("\n".join(lines)), (), {})
-        if (inputs := self._has.key_inputs) is None:
+        if (inputs := self._software.key_inputs) is None:
             return found
         return replace(found, inputs={n: inputs[n] for n in INPUT_NAMES if n in inputs})
 
     def cpu(self) -> str:
-        return self._has.cpu or native.digest(None)
+        return self._software.cpu or native.digest(None)
 
     @property
     def _pythons(self) -> tuple[Python, ...]:
-        return (self._has.python, *self._has.pythons)
+        return (self._software.python, *self._software.pythons)
 
     def _python(self, name: str, matches: Iterable[Python]) -> Python:
         if found := next(iter(matches), None):
@@ -201,21 +207,28 @@ class Recorded:
 
 
 def probe_for(request: Request, *, dry_run: bool) -> Probe:
-    """A dry run of a profile for another kind of machine is planned for that profile's own."""
+    """Probe this machine, or use the host file given with --host.
+
+    A dry run of a profile meant for another kind of machine uses the profile's host file.
+    """
     if request.host:
-        return Recorded(_read(request.host))
+        return Recorded(_load_host_file(request.host))
     live = Live()
     if dry_run and request.profile_host:
         lacks_rocm = request.gpu.rocm and not (request.gpu.rocm_path or live.rocm(None, None))
         if lacks_rocm or check_kind(request, live):
-            return Recorded(_read(request.profile_host))
+            return Recorded(_load_host_file(request.profile_host))
     return live
 
 
 def check_kind(request: Request, probe: Probe) -> list[Finding]:
+    """Report an error if the profile is for another kind of machine, such as a Jetson."""
     if request.profile_host is None or request.host:
         return []
-    wanted, actual = _kind(Recorded(_read(request.profile_host))), _kind(probe)
+    wanted, actual = (
+        _machine_kind(Recorded(_load_host_file(request.profile_host))),
+        _machine_kind(probe),
+    )
     if wanted in (actual, probe.host.os.title):
         return []
     problem = f"The profile {request.profile} is for {wanted}, and this is {actual}."
@@ -223,12 +236,12 @@ def check_kind(request: Request, probe: Probe) -> list[Finding]:
     return [Finding("wrong-platform", "error", problem, remedy)]
 
 
-def _kind(probe: Probe) -> str:
+def _machine_kind(probe: Probe) -> str:
     return "a Jetson" if probe.system.jetson else probe.host.os.title
 
 
-def _read(name: str) -> HostFile:
-    """A file, or the name of one in configs/hosts/."""
+def _load_host_file(name: str) -> HostFile:
+    """Read a host file, given its path or its name in configs/hosts/."""
     for file in (Path(name).expanduser(), paths.find("configs", "hosts", f"{name}.json")):
         if file.is_file():
             return read_host_file(file)

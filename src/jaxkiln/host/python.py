@@ -23,7 +23,7 @@ def running_python() -> Python:
 
 
 def identify(setting: str) -> Python:
-    """The Python that a `python` setting means. A version needs no interpreter yet."""
+    """Parse a `python` setting. A path is run to get its version; a version is taken as is."""
     path = Path(setting)
     if not path.is_absolute():
         return Python(setting)
@@ -37,7 +37,7 @@ def identify(setting: str) -> Python:
 
 
 def find_interpreter(python: Python, uv: Path, hint: str | None = None) -> Path:
-    """An executable of that version. `hint` is a place to look first."""
+    """Find an interpreter of that version. `hint` is a path to try first."""
     if python.executable:
         return python.executable
     if python.version == running_python().version and not hint:

@@ -1,4 +1,4 @@
-"""The record of what `install` has added, which is all that `purge` may take away."""
+"""Receipts record what `install` has added. `purge` removes only what they list."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -18,14 +18,14 @@ Product = Literal["cuda", "cudnn", "driver"]
 
 @dataclass(frozen=True, kw_only=True)
 class Receipt:
-    """An item is recorded before it is added, so an install that is killed can still be purged."""
+    """One installed product. Items are recorded first, so a killed install can still be purged."""
 
     product: Product
     version: str
     cuda_major: int
     method: Method | Literal["runfile"]
-    root: str  # the system, or the folder that holds `folder`
-    folder: str | None = None  # an assembled toolkit
+    root: str  # the system's root, or the parent of `folder`
+    folder: str | None = None  # where --method=redist unpacked it
     packages: tuple[str, ...] = ()
     files: tuple[str, ...] = ()  # as seen from inside `root`
     complete: bool = False
@@ -49,7 +49,7 @@ def read_receipts() -> tuple[Receipt, ...]:
 
 
 def assembled(product: Product, cuda_major: int | None = None) -> list[Path]:
-    """The folders that `install --method=redist` has finished, the latest first."""
+    """The folders that `install --method=redist` has completed, newest first."""
     return [
         Path(receipt.folder)
         for receipt in reversed(read_receipts())
@@ -59,12 +59,13 @@ def assembled(product: Product, cuda_major: int | None = None) -> list[Path]:
 
 
 class Ledger:
-    """One receipt, which is saved at every change. The caller holds `exclusive()`."""
+    """Edits one receipt, and saves it after every change. The caller holds `exclusive()`."""
 
     def __init__(self, blank: Receipt) -> None:
         self.receipt = next((r for r in read_receipts() if r.identity == blank.identity), blank)
 
     def add(self, *, packages: Sequence[str] = (), files: Sequence[str] = ()) -> None:
+        """Record more packages and files, and mark the receipt as incomplete."""
         old = self.receipt
         self.keep_only(packages=[*old.packages, *packages], files=[*old.files, *files])
 
@@ -92,7 +93,8 @@ class Ledger:
 
 @contextmanager
 def exclusive() -> Iterator[None]:
-    # A package manager that has outlived a killed run is waited for: stopping it would do harm.
+    """Lock the receipts, so that only one `install` or `purge` runs at a time."""
+    # Wait for a package manager left over from a killed run: stopping it would do harm.
     with locked(_file(), stop_orphans=False):
         yield
 

@@ -41,15 +41,57 @@ def read_system(root: Path = Path("/")) -> System:
 
 def os_release(root: Path) -> dict[str, str]:
     # In a chroot, /etc/os-release may be an absolute link that leads to the host's file.
-    own = root / "etc/os-release"
-    text = _text(root / "usr/lib/os-release" if own.is_symlink() or not own.exists() else own)
-    pairs = re.findall(r"^(\w+)=(.*)$", text or _text(own), re.MULTILINE)
+    etc = root / "etc/os-release"
+    text = _text(root / "usr/lib/os-release" if etc.is_symlink() or not etc.exists() else etc)
+    pairs = re.findall(r"^(\w+)=(.*)$", text or _text(etc), re.MULTILINE)
     return {name: value.strip().strip("\"'") for name, value in pairs}
 
 
 def is_jetson(root: Path) -> bool:
     is_tegra = "nvidia,tegra" in _device_tree(root, "compatible")
     return is_tegra or (root / "etc/nv_tegra_release").exists()
+
+
+def glibc() -> str | None:
+    if sys.platform == "linux":
+        with suppress(ValueError, OSError):
+            return (os.confstr("CS_GNU_LIBC_VERSION") or "").removeprefix("glibc ") or None
+    return None
+
+
+def read_traits() -> Traits:
+    read_os_traits = _TRAIT_READERS.get(platform.system(), dict)
+    return {"bad_proxies": bad_proxies(os.environ), **read_os_traits()}
+
+
+def bad_proxies(variables: Mapping[str, str]) -> str:
+    """The names of malformed proxy variables. Values are left out: they may hold passwords."""
+
+    def is_bad(value: str) -> bool:
+        try:
+            parts = urlsplit(value)
+            is_valid = parts.hostname and parts.port != 0 and parts.netloc.count("@") <= 1
+            return not (is_valid and parts.scheme.startswith(("http", "socks")))
+        except ValueError:
+            return True
+
+    names = ("HTTP_PROXY", "HTTPS_PROXY")
+    return ", ".join(n for n, v in variables.items() if n.upper() in names and v and is_bad(v))
+
+
+def missing_cuda_links(root: Path = Path("/")) -> str | None:
+    """The missing symlinks that TensorFlow needs to find CUDA on macOS. None without CUDA."""
+    cuda_lib, local_lib = root / "usr/local/cuda/lib", root / "usr/local/lib"
+    if not cuda_lib.is_dir():
+        return None
+    links = [cuda_lib / cudnn.stem for cudnn in cuda_lib.glob("libcudnn.?.dylib")]
+    links += [
+        local_lib / "libcuda.1.dylib",
+        *(local_lib / f.name for f in cuda_lib.glob("lib*.*.dylib")),
+    ]
+    return ", ".join(
+        f"/{link.relative_to(root)}" for link in sorted(set(links)) if not link.exists()
+    )
 
 
 def _device_tree(root: Path, name: str) -> str:
@@ -59,7 +101,7 @@ def _device_tree(root: Path, name: str) -> str:
 
 
 def _l4t(root: Path) -> str | None:
-    """A container has no release file, and may have the package."""
+    """The L4T version, from the release file or, in a container that has none, from dpkg."""
     release = re.match(
         r"# R(\d+) .*?REVISION: (\d+(?:\.\d+)*)", _text(root / "etc/nv_tegra_release")
     )
@@ -70,19 +112,12 @@ def _l4t(root: Path) -> str | None:
     return package[1] if package else None
 
 
-def glibc() -> str | None:
-    if sys.platform == "linux":
-        with suppress(ValueError, OSError):
-            return (os.confstr("CS_GNU_LIBC_VERSION") or "").removeprefix("glibc ") or None
-    return None
-
-
 def _secure_boot(root: Path) -> bool | None:
     for variable in root.glob("sys/firmware/efi/efivars/SecureBoot-*"):
         with suppress(OSError):
             return variable.read_bytes()[-1:] == b"\1"
-    if said := re.search(r"SecureBoot (en|dis)abled", process.ask("mokutil", "--sb-state") or ""):
-        return said[1] == "en"
+    if state := re.search(r"SecureBoot (en|dis)abled", process.ask("mokutil", "--sb-state") or ""):
+        return state[1] == "en"
     return None
 
 
@@ -99,39 +134,7 @@ def _text(file: Path) -> str:
     return ""
 
 
-def read_traits() -> Traits:
-    own = _READERS.get(platform.system(), dict)
-    return {"bad_proxies": bad_proxies(os.environ), **own()}
-
-
-def bad_proxies(variables: Mapping[str, str]) -> str:
-    """Only the names: the values may hold passwords."""
-
-    def is_bad(value: str) -> bool:
-        try:
-            parts = urlsplit(value)
-            is_whole = parts.hostname and parts.port != 0 and parts.netloc.count("@") <= 1
-            return not (is_whole and parts.scheme.startswith(("http", "socks")))
-        except ValueError:
-            return True
-
-    names = ("HTTP_PROXY", "HTTPS_PROXY")
-    return ", ".join(n for n, v in variables.items() if n.upper() in names and v and is_bad(v))
-
-
-def missing_cuda_links(root: Path = Path("/")) -> str | None:
-    """Those by which TensorFlow finds CUDA on macOS. None if there is no CUDA."""
-    own, common = root / "usr/local/cuda/lib", root / "usr/local/lib"
-    if not own.is_dir():
-        return None
-    links = [own / cudnn.stem for cudnn in own.glob("libcudnn.?.dylib")]
-    links += [common / "libcuda.1.dylib", *(common / f.name for f in own.glob("lib*.*.dylib"))]
-    return ", ".join(
-        f"/{link.relative_to(root)}" for link in sorted(set(links)) if not link.exists()
-    )
-
-
-def _linux() -> Traits:
+def _linux_traits() -> Traits:
     is_root = os.environ.get("USER") == "root"
     return {
         "sbin_on_path": not {"/usr/sbin", "/sbin"}.isdisjoint(os.get_exec_path())
@@ -140,7 +143,7 @@ def _linux() -> Traits:
     }
 
 
-def _macos() -> Traits:
+def _macos_traits() -> Traits:
     folder = process.ask("xcode-select", "-p")
     return {
         "xcode_tools": bool(folder and Path(folder).is_dir()),
@@ -148,7 +151,7 @@ def _macos() -> Traits:
     }
 
 
-def _windows() -> Traits:
+def _windows_traits() -> Traits:
     from jaxkiln.host import windows
 
     found = windows.facts()
@@ -156,8 +159,8 @@ def _windows() -> Traits:
     return {**found, "legacy_code_page": page if page in _DOUBLE_BYTE_PAGES else ""}
 
 
-_READERS: Mapping[str, Callable[[], Traits]] = {
-    "Linux": _linux,
-    "Darwin": _macos,
-    "Windows": _windows,
+_TRAIT_READERS: Mapping[str, Callable[[], Traits]] = {
+    "Linux": _linux_traits,
+    "Darwin": _macos_traits,
+    "Windows": _windows_traits,
 }

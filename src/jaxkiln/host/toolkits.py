@@ -21,13 +21,13 @@ _CUDNN_VARIABLES = ("LOCAL_CUDNN_PATH", "CUDNN_PATH", "CUDNN_HOME")
 
 
 def usual_place(series: str) -> Path:
-    """Where NVIDIA's Linux packages put it."""
+    """The folder where NVIDIA's Linux packages install that CUDA series."""
     return Path(tables.platforms().os("linux").cuda_place.format(series=series))
 
 
-def toolkits(ours: Sequence[Path], root: Path = Path("/")) -> Iterator[InstalledCuda]:
-    """In order of preference. `ours` holds the folders that `install` has assembled."""
-    folders = [*_from_variables(_CUDA_VARIABLES), *ours]
+def toolkits(assembled: Sequence[Path], root: Path = Path("/")) -> Iterator[InstalledCuda]:
+    """The installed CUDA toolkits, best first. `assembled` lists the folders made by `install`."""
+    folders = [*_from_variables(_CUDA_VARIABLES), *assembled]
     if nvcc := _nvcc_on_path():
         folders.append(nvcc.parents[1])
     folders += [f for pattern in _this_os().cuda_places for f in sorted(root.glob(pattern))]
@@ -46,7 +46,7 @@ def nvcc_version(banner: str) -> str | None:
 
 
 def cudnns(others: Sequence[Path], root: Path = Path("/")) -> list[InstalledCudnn]:
-    """In order of preference. `others` holds toolkits, which cuDNN is often copied into."""
+    """The installed cuDNNs, best first. `others` adds folders to search, such as CUDA toolkits."""
     loaded = [
         InstalledCudnn(folder, version, has_headers=False, loaded_first=True)
         for entry in os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep)
@@ -65,8 +65,54 @@ def inspect_cudnn(folder: Path) -> InstalledCudnn | None:
 
 
 def holder(root: Path, kind: str, pattern: str) -> Path | None:
-    """The include or lib folder that has such a file, in any of the layouts NVIDIA ships."""
+    """The include or lib folder with a file that matches `pattern`, in any of NVIDIA's layouts."""
     return next((file.parent for file in _files(root, kind, pattern)), None)
+
+
+def find_rocm(
+    version: str | None, named: Path | None, root: Path = Path("/")
+) -> InstalledRocm | None:
+    """Find an installed ROCm, preferring that version."""
+    from_variable = [Path(value) for value in [os.environ.get("ROCM_PATH")] if value]
+    folders = [named] if named else [*from_variable, *sorted(root.glob("opt/rocm*"))]
+    found = []
+    for folder in folders:
+        with suppress(OSError):
+            if number := re.match(r"\d+(\.\d+)+", (folder / ".info/version").read_text("utf-8")):
+                found.append(InstalledRocm(folder, number[0], gpu_targets(root)))
+    return next(
+        (r for r in found if version and starts_with(r.version, version)), next(iter(found), None)
+    )
+
+
+def gpu_targets(root: Path = Path("/")) -> tuple[str, ...]:
+    """The gfx names of this machine's AMD GPUs.
+
+    The kernel writes gfx90a as 90010: the major version, then two decimal digits for each hex
+    digit.
+    """
+    targets = []
+    for file in sorted(root.glob("sys/class/kfd/kfd/topology/nodes/*/properties")):
+        with suppress(OSError):
+            found = re.search(r"^gfx_target_version (\d+)", file.read_text("utf-8"), re.MULTILINE)
+            if number := int(found[1]) if found else 0:  # 0 is a CPU
+                targets.append(f"gfx{number // 10000}{number // 100 % 100:x}{number % 100:x}")
+    return tuple(dict.fromkeys(targets))
+
+
+def require_gpu(root: Path = Path("/")) -> None:
+    """Raise unless this user can open an AMD GPU."""
+    device = root / "dev/kfd"
+    if not device.exists():
+        reason, remedy = (
+            "there is no /dev/kfd",
+            "load amdgpu; give a container /dev/kfd and /dev/dri.",
+        )
+    elif not os.access(device, os.R_OK | os.W_OK):
+        reason, remedy = "this user may not open /dev/kfd", "join the groups render and video."
+    else:
+        return
+    raise HostError("amd-gpu-missing", f"No usable AMD GPU: {reason}.", remedy=remedy)
 
 
 def _files(root: Path, kind: str, pattern: str) -> Iterator[Path]:
@@ -87,7 +133,7 @@ def _header_version(folder: Path) -> str | None:
 
 def _library_version(folder: Path) -> str | None:
     with suppress(OSError):
-        # The link that a loader follows comes first, in case several versions lie side by side.
+        # Shortest name first: if there are several versions, that is the link a loader follows.
         for file in sorted(folder.glob("libcudnn.so.*"), key=lambda f: len(f.name)):
             if match := re.fullmatch(r"libcudnn\.so\.(\d+\.\d+\.\d+)", file.resolve().name):
                 return match[1]
@@ -100,16 +146,16 @@ def _this_os() -> Os:
 
 def _nvcc_on_path() -> Path | None:
     found = shutil.which("nvcc")
-    return _behind(Path(found).resolve()) if found else None
+    return _real_nvcc(Path(found).resolve()) if found else None
 
 
-def _behind(nvcc: Path) -> Path:
-    """Distributions put a script on PATH that starts the real nvcc, which says where it is."""
+def _real_nvcc(nvcc: Path) -> Path:
+    """Resolve a distribution's wrapper script to the real nvcc, by running it with --dryrun."""
     with suppress(HostError):
         if not nvcc.with_name("nvcc.profile").exists():
             argv = (str(nvcc), "--dryrun", "-E", "-x", "cu", os.devnull)
-            said = process.run(Command(argv, Path.cwd()), timeout=20).complaint
-            if here := re.search(r"^#\$ _HERE_=(/.*/bin)$", said, re.MULTILINE):
+            output = process.run(Command(argv, Path.cwd()), timeout=20).complaint
+            if here := re.search(r"^#\$ _HERE_=(/.*/bin)$", output, re.MULTILINE):
                 return Path(here[1], "nvcc").resolve()
     return nvcc
 
@@ -120,44 +166,3 @@ def _from_variables(names: Iterable[str]) -> list[Path]:
 
 def _distinct(folders: Iterable[Path]) -> Iterable[Path]:
     return dict.fromkeys(Path(os.path.realpath(folder)) for folder in folders)
-
-
-def find_rocm(
-    version: str | None, named: Path | None, root: Path = Path("/")
-) -> InstalledRocm | None:
-    """One of that version, or else any."""
-    from_variable = [Path(value) for value in [os.environ.get("ROCM_PATH")] if value]
-    folders = [named] if named else [*from_variable, *sorted(root.glob("opt/rocm*"))]
-    found = []
-    for folder in folders:
-        with suppress(OSError):
-            if number := re.match(r"\d+(\.\d+)+", (folder / ".info/version").read_text("utf-8")):
-                found.append(InstalledRocm(folder, number[0], gpu_targets(root)))
-    return next(
-        (r for r in found if version and starts_with(r.version, version)), next(iter(found), None)
-    )
-
-
-def gpu_targets(root: Path = Path("/")) -> tuple[str, ...]:
-    """The kernel writes gfx90a as 90010: a decimal major, and two digits for each hex one."""
-    targets = []
-    for file in sorted(root.glob("sys/class/kfd/kfd/topology/nodes/*/properties")):
-        with suppress(OSError):
-            found = re.search(r"^gfx_target_version (\d+)", file.read_text("utf-8"), re.MULTILINE)
-            if number := int(found[1]) if found else 0:  # 0 is a CPU
-                targets.append(f"gfx{number // 10000}{number // 100 % 100:x}{number % 100:x}")
-    return tuple(dict.fromkeys(targets))
-
-
-def require_gpu(root: Path = Path("/")) -> None:
-    device = root / "dev/kfd"
-    if not device.exists():
-        reason, remedy = (
-            "there is no /dev/kfd",
-            "load amdgpu; give a container /dev/kfd and /dev/dri.",
-        )
-    elif not os.access(device, os.R_OK | os.W_OK):
-        reason, remedy = "this user may not open /dev/kfd", "join the groups render and video."
-    else:
-        return
-    raise HostError("amd-gpu-missing", f"No usable AMD GPU: {reason}.", remedy=remedy)

@@ -1,4 +1,4 @@
-"""What a build needs of Windows. Any platform can import this; only Windows may call it."""
+"""Probing Windows for what a build needs. Importable anywhere, but callable only on Windows."""
 
 import json
 import os
@@ -21,18 +21,18 @@ _FILE_SYSTEM = r"SYSTEM\CurrentControlSet\Control\FileSystem"
 _CODE_PAGES = r"SYSTEM\CurrentControlSet\Control\Nls\CodePage"
 _DEVELOPER_MODE = r"SOFTWARE\Microsoft\Windows\CurrentVersion\AppModelUnlock"
 _COMPILER_COMPONENT = "Microsoft.VisualStudio.Component.VC.Tools.x86.x64"
-# A toolset's minor version, from which on each Visual Studio counts its own: 14.25 is 16.5's.
+# The first toolset minor version of each Visual Studio major. Toolset 14.25 is Visual Studio 16.5.
 _FIRST_TOOLSETS = {50: 18, 30: 17, 20: 16, 10: 15}
 
 
 def facts() -> dict[str, str | bool | None]:
-    """None stands for "could not tell"."""
+    """The traits of this Windows host. A value of None means that it could not be determined."""
     bash = _msys2_bash()
     # Bazel runs its shell steps with bash's own folder on PATH.
-    folders = [*([bash.parent] if bash else []), *_path()]
+    folders = [*([bash.parent] if bash else []), *_path_folders()]
 
     def lacking(programs: tuple[str, ...]) -> str:
-        return ",".join(name for name in programs if not any(_within(folders, f"{name}.exe")))
+        return ",".join(name for name in programs if not any(_find_in(folders, f"{name}.exe")))
 
     code_page = _registry(_CODE_PAGES, "ACP")
     return {
@@ -41,8 +41,8 @@ def facts() -> dict[str, str | bool | None]:
         "msys2_lacks_for_tensorflow": lacking(_FOR_TENSORFLOW),
         "long_paths": _is_on(_FILE_SYSTEM, "LongPathsEnabled"),
         "symlinks": _can_link() or _is_on(_DEVELOPER_MODE, "AllowDevelopmentWithoutDevLicense"),
-        "short_names": _has_short_name(_folder("PROGRAMFILES", r"C:\Program Files")),
-        "zlibwapi": any(_within([*_path(), _windows() / "System32"], "zlibwapi.dll")),
+        "short_names": _has_short_name(_folder_from_variable("PROGRAMFILES", r"C:\Program Files")),
+        "zlibwapi": any(_find_in([*_path_folders(), _system_root() / "System32"], "zlibwapi.dll")),
         "bazel_variables": ",".join(name for name in _BAZEL_VARIABLES if os.environ.get(name)),
         "code_page": str(code_page) if code_page else None,
     }
@@ -51,7 +51,7 @@ def facts() -> dict[str, str | bool | None]:
 def msvc() -> tuple[Path, str] | None:
     """The Visual Studio that Bazel would use: its folder, and a version such as 16.11.5.
 
-    Where the installer does not list it, the version is the earliest that has its compiler.
+    If vswhere does not list it, the version is the earliest one that shipped its compiler.
     """
     listed = dict(_listed_installations())
     vc, studio, tools_2015 = map(os.environ.get, ("BAZEL_VC", "BAZEL_VS", "VS140COMNTOOLS"))
@@ -66,8 +66,8 @@ def msvc() -> tuple[Path, str] | None:
 
 
 def _listed_installations() -> Iterator[tuple[Path, str]]:
-    """Those with a C++ compiler, the newest first."""
-    programs = _folder("PROGRAMFILES(X86)", r"C:\Program Files (x86)")
+    """The Visual Studios with a C++ compiler that vswhere lists, newest first."""
+    programs = _folder_from_variable("PROGRAMFILES(X86)", r"C:\Program Files (x86)")
     vswhere = programs / "Microsoft Visual Studio/Installer/vswhere.exe"
     query = ("-products", "*", "-requires", _COMPILER_COMPONENT, "-sort", "-format", "json")
     with suppress(HostError, ValueError, LookupError, TypeError):
@@ -90,12 +90,12 @@ def _msys2_bash() -> Path | None:
     if named := os.environ.get("BAZEL_SH"):  # Bazel looks no further, even if it is wrong
         candidates = [Path(named)]
     else:
-        candidates = [_MSYS2_BASH, *_within(_path(), "bash.exe")]
+        candidates = [_MSYS2_BASH, *_find_in(_path_folders(), "bash.exe")]
     return next((bash for bash in candidates if bash.is_file() and not _starts_wsl(bash)), None)
 
 
 def _starts_wsl(bash: Path) -> bool:
-    return bash.is_relative_to(_windows()) or bash.parent.name.lower() == "windowsapps"
+    return bash.is_relative_to(_system_root()) or bash.parent.name.lower() == "windowsapps"
 
 
 def _can_link() -> bool:
@@ -136,18 +136,18 @@ def _has_short_name(folder: Path) -> bool | None:
     return " " not in short if short else None
 
 
-def _within(folders: list[Path], name: str) -> Iterator[Path]:
-    # Path.is_file raises for a folder that may not be read, and PATH often has one.
+def _find_in(folders: list[Path], name: str) -> Iterator[Path]:
+    # Path.is_file raises for an unreadable folder, and PATH often has one.
     return (folder / name for folder in folders if os.path.isfile(folder / name))  # noqa: PTH113
 
 
-def _path() -> list[Path]:
+def _path_folders() -> list[Path]:
     return [Path(folder.strip('"')) for folder in os.get_exec_path() if folder]
 
 
-def _windows() -> Path:
-    return _folder("SYSTEMROOT", r"C:\Windows")
+def _system_root() -> Path:
+    return _folder_from_variable("SYSTEMROOT", r"C:\Windows")
 
 
-def _folder(variable: str, usual: str) -> Path:
-    return Path(os.environ.get(variable) or usual)
+def _folder_from_variable(variable: str, default: str) -> Path:
+    return Path(os.environ.get(variable) or default)

@@ -1,4 +1,4 @@
-"""The files that the user's indexes offer, and our downloaded copies of them."""
+"""Listing the files on the user's package indexes, and downloading them into a cache."""
 
 import gzip
 import hashlib
@@ -26,8 +26,8 @@ __all__ = ["Index", "Link"]
 log = logging.getLogger(__name__)
 
 
-class _Notes(msgspec.Struct):
-    """What is known of a download. One that has no notes has yet to be checked."""
+class _FileStatus(msgspec.Struct):
+    """Stored next to a download. A download without a status has not been checked yet."""
 
     checked: bool = False
     yanked: bool = False
@@ -38,9 +38,9 @@ class Index:
     settings: IndexSettings
 
     def links(self, project: str, *, patient: bool = True) -> list[Link]:
-        """The files on offer, the preferred index's first. Find-links may add other projects'.
+        """List the project's files, those of the preferred index first.
 
-        Without `patient`, an outage is not waited out.
+        Find-links may add files of other projects. `patient=False` retries less in an outage.
         """
         settings, links, failures = self.settings, [], []
         for place in settings.find_links:
@@ -51,7 +51,7 @@ class Index:
                 break
             address, mark, query = index.partition("?")
             page = f"{address.rstrip('/')}/{project}/{mark}{query}"
-            is_optional = index == PYPI and _offer(project, [*indexed, *links])
+            is_optional = index == PYPI and _has_project(project, [*indexed, *links])
             try:
                 indexed += self._read(page, patient=patient and not is_optional)
             except HostError as error:
@@ -59,47 +59,47 @@ class Index:
                     raise
                 failures.append(error)
         links = [*indexed, *links]
-        if failures and not _offer(project, links):
+        if failures and not _has_project(project, links):
             raise failures[0]
         for failure in failures:
-            log.warning("%s Your other indexes are used.", failure.message)
-        self._note_yanked(links)
+            log.warning("%s Using your other indexes instead.", failure.message)
+        self._record_yanked(links)
         return links
 
     def cached(self) -> list[Link]:
-        """What earlier runs downloaded with these settings. It takes no network to use them."""
+        """List the files that earlier runs downloaded with these settings. Needs no network."""
         files = (record.with_suffix("") for record in sorted(self._folder.glob("*.sha256")))
         return [
-            Link(file.name, file.as_uri(), sha256, yanked=_notes(file).yanked)
+            Link(file.name, file.as_uri(), sha256, yanked=_status(file).yanked)
             for file in files
-            if (sha256 := _recorded(file))
+            if (sha256 := _recorded_sha256(file))
         ]
 
     def fetch(self, link: Link) -> tuple[Path, str]:
-        """The file and its sha256. A cached copy that is damaged, or has other hashes, goes."""
+        """Return the file and its sha256. Download it unless an intact, matching copy is cached."""
         file = self._folder / link.name
-        is_vouched_for = bool(link.sha256 or link.other_hashes)
-        fault = partial(_fault, name=link.name, thorough=not is_vouched_for)
+        has_hash = bool(link.sha256 or link.other_hashes)
+        fault = partial(_find_damage, name=link.name, thorough=not has_hash)
         expected = Expected(link.sha256, fault=fault, others=link.other_hashes)
         if link.yanked:
             log.warning("%s was yanked: its authors advise against using it.", link.name)
         with locked(file):
-            sha256 = expected.hashes.get("sha256") or _recorded(file)
-            if not (sha256 and _is_sound(file, {**expected.hashes, "sha256": sha256})):
-                for stale in (_hash_record(file), _notes_file(file), file):
+            sha256 = expected.hashes.get("sha256") or _recorded_sha256(file)
+            if not (sha256 and _is_intact(file, {**expected.hashes, "sha256": sha256})):
+                for stale in (_hash_record(file), _status_file(file), file):
                     stale.unlink(missing_ok=True)
                 sha256 = download(link.url, file, expected, connection=self._connection(link.url))
-                _note(file, checked=True)
-            if _recorded(file) != sha256:
+                _update_status(file, checked=True)
+            if _recorded_sha256(file) != sha256:
                 write_atomically(_hash_record(file), sha256)
-            _note(file, yanked=link.yanked)
+            _update_status(file, yanked=link.yanked)
         return file, sha256
 
-    def at_hand(self, link: Link | None) -> Path | None:
-        """One of the `cached` files, if it is undamaged."""
+    def cached_file(self, link: Link | None) -> Path | None:
+        """The path of a link from `cached`, or None if the file is damaged."""
         if link and link.sha256:
             file = self._folder / link.name
-            return file if _is_sound(file, {"sha256": link.sha256}) else None
+            return file if _is_intact(file, {"sha256": link.sha256}) else None
         return None
 
     @property
@@ -109,15 +109,19 @@ class Index:
         return paths.home().downloads / hashlib.sha256(places.encode()).hexdigest()[:12]
 
     def _may_fail(self, index: str, error: HostError) -> bool:
-        """PyPI may, and an extra index on S3 answers 403 for a project that it lacks."""
+        """True if this failure can be ignored when another index has the project.
+
+        That holds for any failure of PyPI, and for a 403 from an extra index: S3 answers 403 for a
+        project that it does not have.
+        """
         is_forbidden = isinstance(error, http.RefusedError) and error.status == 403
         return index == PYPI or (is_forbidden and index != self.settings.indexes[0])
 
-    def _note_yanked(self, links: list[Link]) -> None:
+    def _record_yanked(self, links: list[Link]) -> None:
         listed, good = {x.name for x in links}, {x.name for x in links if not x.yanked}
         for link in self.cached():
             if link.name in listed:
-                _note(self._folder / link.name, yanked=link.name not in good)
+                _update_status(self._folder / link.name, yanked=link.name not in good)
 
     def _connection(self, url: str) -> http.Connection:
         if http.local_path(url):
@@ -144,26 +148,26 @@ class Index:
         return remote.read_links(url, connection)
 
 
-def _offer(project: str, links: list[Link]) -> bool:
+def _has_project(project: str, links: list[Link]) -> bool:
     return any(link.name.startswith(project.replace("-", "_") + "-") for link in links)
 
 
-def _is_sound(file: Path, hashes: Mapping[str, str]) -> bool:
-    """Its recorded hash may be that of a broken download, so a file is also unpacked, once."""
+def _is_intact(file: Path, hashes: Mapping[str, str]) -> bool:
+    """Check the hashes, and test the archive once: a recorded hash may be of a broken file."""
     if not file.is_file():
         return False
-    status = file.stat()
-    state = (status.st_ino, status.st_size, status.st_ctime_ns)
-    if any(_hash_once(file, name, *state) != wanted for name, wanted in hashes.items()):
+    stat = file.stat()
+    state = (stat.st_ino, stat.st_size, stat.st_ctime_ns)
+    if any(_cached_hash(file, name, *state) != wanted for name, wanted in hashes.items()):
         return False
-    if not _notes(file).checked:
-        if _fault(file, name=file.name, thorough=True):
+    if not _status(file).checked:
+        if _find_damage(file, name=file.name, thorough=True):
             return False
-        _note(file, checked=True)
+        _update_status(file, checked=True)
     return True
 
 
-def _fault(file: Path, *, name: str, thorough: bool) -> str | None:
+def _find_damage(file: Path, *, name: str, thorough: bool) -> str | None:
     try:
         if name.endswith(".whl"):
             with zipfile.ZipFile(file) as wheel:
@@ -176,34 +180,34 @@ def _fault(file: Path, *, name: str, thorough: bool) -> str | None:
 
 
 @cache
-def _hash_once(file: Path, algorithm: str, *state: int) -> str:
-    """A bisection asks for the same wheels at every step."""
+def _cached_hash(file: Path, algorithm: str, *state: int) -> str:
+    """Hash a file once for each `state`, since a bisection uses the same wheels at every step."""
     with file.open("rb") as content:
         digest = hashlib.new(algorithm, usedforsecurity=False)
         return hashlib.file_digest(content, lambda: digest).hexdigest()
 
 
-def _notes_file(file: Path) -> Path:
+def _status_file(file: Path) -> Path:
     return file.with_name(f".{file.name}.json")
 
 
-def _notes(file: Path) -> _Notes:
+def _status(file: Path) -> _FileStatus:
     try:
-        return msgspec.json.decode(_notes_file(file).read_bytes(), type=_Notes)
+        return msgspec.json.decode(_status_file(file).read_bytes(), type=_FileStatus)
     except (OSError, msgspec.DecodeError):
-        return _Notes()
+        return _FileStatus()
 
 
-def _note(file: Path, **facts: bool) -> None:
-    old = _notes(file)
+def _update_status(file: Path, **facts: bool) -> None:
+    old = _status(file)
     if (new := msgspec.structs.replace(old, **facts)) != old:
-        write_atomically(_notes_file(file), msgspec.json.encode(new))
+        write_atomically(_status_file(file), msgspec.json.encode(new))
 
 
 def _hash_record(file: Path) -> Path:
     return file.with_name(f"{file.name}.sha256")
 
 
-def _recorded(file: Path) -> str | None:
+def _recorded_sha256(file: Path) -> str | None:
     record = _hash_record(file)
     return record.read_text("utf-8") if record.is_file() else None

@@ -36,18 +36,18 @@ def source_archive(index: Index, version: str) -> Link:
 
 def cached_archive(index: Index, version: str) -> Link | None:
     link = _archives(index.cached()).get(Version(version))
-    return link if index.at_hand(link) else None
+    return link if index.cached_file(link) else None
 
 
 def native_wheels(
     index: Index, names: Sequence[str], checkout: Checkout, python: Python
 ) -> list[Path]:
-    """The named wheels of the newest release that this checkout accepts."""
-    own = Version(checkout.jaxlib_version)
-    if files := cached_wheels(index, names, own, python):
+    """Fetch the named wheels of the newest release that this checkout accepts."""
+    exact = Version(checkout.jaxlib_version)
+    if files := cached_wheels(index, names, exact, python):
         return list(files)
     offers = accepted({name: index.links(name) for name in names}, checkout, python)
-    chosen = max(offers, key=lambda v: (v == own or not is_yanked(offers[v]), v))
+    chosen = max(offers, key=lambda v: (v == exact or not is_yanked(offers[v]), v))
     return [index.fetch(link)[0] for link in offers[chosen]]
 
 
@@ -58,21 +58,23 @@ def is_yanked(links: Iterable[Link]) -> bool:
 def cached_wheels(
     index: Index, names: Sequence[str], release: Version, python: Python
 ) -> dict[Path, str]:
-    """Each wheel's sha256, if all are downloaded and undamaged, and none is known as yanked."""
+    """Map the cached wheels to their sha256. Empty if any is missing, damaged or yanked."""
     usable = [link for link in index.cached() if not link.yanked]
-    links = whole_releases(dict.fromkeys(names, usable), python).get(release, [])
-    files = {file: link.sha256 for link in links if (file := index.at_hand(link)) and link.sha256}
+    links = complete_releases(dict.fromkeys(names, usable), python).get(release, [])
+    files = {
+        file: link.sha256 for link in links if (file := index.cached_file(link)) and link.sha256
+    }
     return files if len(files) == len(names) else {}
 
 
 def accepted(
     listings: Mapping[str, Sequence[Link]], checkout: Checkout, python: Python
 ) -> dict[Version, list[Link]]:
-    """The releases that this jax accepts. Not every jax has a jaxlib of its own number."""
+    """The releases that this jax accepts. Not every jax has a jaxlib of the same version."""
     allowed = SpecifierSet(f">={checkout.min_jaxlib},<={checkout.jaxlib_version}")
 
     def among(names: Iterable[str]) -> dict[Version, list[Link]]:
-        found = whole_releases({name: listings[name] for name in names}, python)
+        found = complete_releases({name: listings[name] for name in names}, python)
         return {release: links for release, links in found.items() if release in allowed}
 
     if offers := among(listings):
@@ -86,13 +88,14 @@ def accepted(
     )
 
 
-def whole_releases(
+def complete_releases(
     listings: Mapping[str, Sequence[Link]], python: Python
 ) -> dict[Version, list[Link]]:
-    """For each release that has all the named wheels, those wheels.
+    """Map each release that has all the named wheels to those wheels.
 
-    A plugin of another release than jaxlib crashes at import. AMD publishes fixes to its plugins
-    as .postN, so all but the first wheel come from the newest such version that they share.
+    A plugin from a different release than jaxlib crashes at import. AMD publishes fixes to its
+    plugins as .postN, so the plugins (all names but the first) come from the newest such version
+    that they all have.
     """
     first, *plugins = (_wheels(links, name, python) for name, links in listings.items())
 
@@ -113,9 +116,10 @@ def _archives(links: Iterable[Link]) -> dict[Version, Link]:
 
 
 def _wheels(links: Iterable[Link], project: str, python: Python) -> dict[Version, Link]:
-    """For each version, the wheel that pip would install on `python` here. None with a local part.
+    """For each version, the wheel that pip would install for `python` on this machine.
 
-    pip prefers one that is not yanked, then the closest tag, then the highest build tag.
+    pip prefers one that is not yanked, then the closest tag, then the highest build tag. Local
+    versions (with a `+`) are skipped.
     """
     supported = (
         *tags.cpython_tags(python.numbers, [python.abi]),
@@ -125,11 +129,11 @@ def _wheels(links: Iterable[Link], project: str, python: Python) -> dict[Version
     found = []
     for link in links:
         with suppress(InvalidWheelFilename):
-            name, version, build, its_tags = parse_wheel_filename(link.name)
-            fits = [closeness[tag] for tag in its_tags if tag in closeness]
+            name, version, build, wheel_tags = parse_wheel_filename(link.name)
+            fits = [closeness[tag] for tag in wheel_tags if tag in closeness]
             if name == project and not version.local and fits and _runs_on(link, python):
                 found.append(((not link.yanked, max(fits), build), version, link))
-    found.sort(key=lambda entry: entry[0], reverse=True)  # among equals, the first index's
+    found.sort(key=lambda entry: entry[0], reverse=True)  # the first index wins a tie
     return {version: link for _, version, link in reversed(found)}
 
 
@@ -144,7 +148,7 @@ def _runs_on(link: Link, python: Python) -> bool:
 
 
 def _no_release(which: str, newest: Sequence[Version]) -> InputError:
-    hint = f"the newest there are {', '.join(map(str, newest))}" if newest else "it lists none"
+    hint = f"its newest are {', '.join(map(str, newest))}" if newest else "it lists none"
     return InputError(
         "unknown-ref",
         f"Your package index has no source archive of jax {which}; {hint}.",

@@ -1,6 +1,6 @@
-"""Reading an index's pages and logging in, both through unearth.
+"""Reading index pages and logging in to indexes, with unearth.
 
-unearth's own finder is not used, as it takes an index that fails for an empty one.
+unearth's finder is not used, because it treats a failing index as an empty one.
 """
 
 import hashlib
@@ -23,6 +23,9 @@ from jaxkiln.util.secrets import without_credentials
 _ACCEPT = "application/vnd.pypi.simple.v1+json, text/html;q=0.5"
 _HASHES = {name for name in hashlib.algorithms_guaranteed if not name.startswith("shake")}
 
+# Silence unearth, whose log messages quote URLs and netrc.
+logging.getLogger("unearth").addHandler(logging.NullHandler())
+
 
 @dataclass(frozen=True)
 class Link:
@@ -34,12 +37,9 @@ class Link:
     other_hashes: dict[str, str] = field(default_factory=dict, hash=False)
 
 
-logging.getLogger("unearth").addHandler(logging.NullHandler())  # it quotes URLs and netrc
-
-
 @cache
 def connection(settings: IndexSettings) -> http.Connection:
-    """The password is the URL's, or else netrc's, or after a 401 the keyring's."""
+    """The HTTP settings. A password comes from the URL, else netrc, else (on 401) the keyring."""
     auth.KEYRING_DISABLED = not settings.keyring
     places = [*settings.indexes, *settings.find_links]
     log_in = auth.MultiDomainBasicAuth(prompting=False, index_urls=places)
@@ -49,7 +49,7 @@ def connection(settings: IndexSettings) -> http.Connection:
         trusted_hosts=settings.trusted_hosts,
         proxy=settings.proxy,
         retries=settings.retries,
-        # A token that is given as the user name, with no password, is sent from the second call.
+        # Called twice: unearth sends a token (a user name with no password) only on the second.
         auth=lambda request: log_in(log_in(request)),
     )
 
@@ -59,21 +59,21 @@ def read_links(url: str, connection: http.Connection) -> list[Link]:
         return []
     is_json = page.text.lstrip().startswith("{")
     parse = collector.parse_json_response if is_json else collector.parse_html_page
-    # PEP 592 allows the attribute with no value, which unearth takes for absent.
+    # PEP 592 allows the attribute with no value, but unearth treats that as absent.
     text = re.sub(r"(\sdata-yanked)(?=\s*>|\s+[^\s=])", r'\1=""', page.text)
     try:
         found = parse(collector.IndexPage(unearth.Link(page.url), text.encode(), "utf-8", ""))
-        links = [_checked(link, page.url) for link in found]
+        links = [_validated_link(link, page.url) for link in found]
     except (ValueError, TypeError, AttributeError, msgspec.ValidationError):
         raise HostError(
             "download-failed",
-            f"What came from {without_credentials(url)} is not a valid list of files.",
-            remedy="check that the address is a package index, or tell those who run it.",
+            f"The response from {without_credentials(url)} is not a valid list of files.",
+            remedy="check that the address is a package index, or tell its administrators.",
         ) from None
     return [link for link in links if Path(link.name).name == link.name]
 
 
-def _checked(link: unearth.Link, page: str) -> Link:
+def _validated_link(link: unearth.Link, page: str) -> Link:
     url = urljoin(page, link.url_without_fragment)  # <base href> may itself be relative
     hashes = {name: found[0] for name, found in (link.hash_option or {}).items() if name in _HASHES}
     fields = {

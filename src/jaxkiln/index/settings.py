@@ -32,12 +32,13 @@ class IndexSettings:
 
     @classmethod
     def only(cls, wheelhouse: Path) -> "IndexSettings":
+        """Settings that use a folder of wheels, and no index."""
         return cls(indexes=(), find_links=(wheelhouse.as_uri(),))
 
     def uv_environment(self) -> dict[str, str]:
-        """These settings as uv takes them. They may hold passwords: never log or store them."""
-        nowhere = Path(__file__).parent.as_uri()  # an index without packages
-        main, *extra = self.indexes or (nowhere,)
+        """These settings as uv's variables. They may hold passwords: never log or store them."""
+        empty_index = Path(__file__).parent.as_uri()  # an index without packages
+        main, *extra = self.indexes or (empty_index,)
         variables = {
             "UV_DEFAULT_INDEX": main,
             "UV_FIND_LINKS": ",".join(self.find_links),
@@ -52,18 +53,22 @@ class IndexSettings:
         if not self.indexes and all(map(local_path, self.find_links)):
             variables["UV_OFFLINE"] = "1"  # or an index in the user's uv settings would be asked
         # These replace the user's own variables, even when they are empty.
-        replacing = {
+        overrides = {
             "UV_INDEX": " ".join(self.preferred),
             "UV_EXTRA_INDEX_URL": " ".join(url for url in extra if url not in self.preferred),
         }
         if self.proxy:
             proxies = {"HTTP_PROXY": self.proxy, "HTTPS_PROXY": self.proxy, "NO_PROXY": ""}
-            replacing |= proxies | {name.lower(): value for name, value in proxies.items()}
-        return {name: value for name, value in variables.items() if value} | replacing
+            overrides |= proxies | {name.lower(): value for name, value in proxies.items()}
+        return {name: value for name, value in variables.items() if value} | overrides
 
 
 def read_settings() -> IndexSettings:
-    """Variables outrank files, and pip's outrank uv's. The extra indexes of both are used."""
+    """Merge pip's and uv's settings.
+
+    Variables override files, and within each kind pip overrides uv. The extra indexes of both tools
+    are used.
+    """
     in_variables, in_files = tool_settings.pip_variables(), tool_settings.pip_files()
     pip, uv = in_files | in_variables, [tool_settings.uv_variables(), *tool_settings.uv_files()]
     entries = _uv_indexes(uv)
@@ -87,14 +92,14 @@ def read_settings() -> IndexSettings:
         *(link for table in uv for link in table.find_links),
         *(e.with_login() for e in entries if e.format == "flat" and not e.explicit),
     ]
-    # Each tool's own rule, where it alone names further indexes.
+    # Use uv's default strategy if only uv names extra indexes, and otherwise pip's.
     strategy = FIRST_INDEX if preferred and not pips_extra else BEST_MATCH
     keyring = pip.get("keyring-provider") or _first(table.keyring_provider for table in uv)
     hosts = [re.sub(r"^\w+://|/$", "", host) for table in uv for host in table.allow_insecure_host]
     proxy, retries = pip.get("proxy"), pip.get("retries", "")
     return IndexSettings(
         indexes=_as_urls(indexes),
-        # pip passes over a folder that is not there; uv would stop.
+        # Skip a missing folder, as pip does. uv would fail on it.
         find_links=_as_urls(x for x in links if not (path := local_path(x)) or path.exists()),
         cert=_file(pip.get("cert")),
         trusted_hosts=tuple(dict.fromkeys([*pip.get("trusted-host", "").split(), *hosts])),
@@ -107,8 +112,13 @@ def read_settings() -> IndexSettings:
     )
 
 
+def index_settings(request: Request) -> IndexSettings:
+    """The settings for a request: only its bundle's wheelhouse if it has one, else the user's."""
+    return IndexSettings.only(request.bundle.wheelhouse) if request.bundle else read_settings()
+
+
 def _uv_indexes(tables: Sequence[UvTable]) -> list[UvIndex]:
-    """In uv's order, where any file's [[index]] comes first. Of two with one name, one counts."""
+    """The indexes in uv's order: every file's [[index]] first. The first of each name wins."""
     found: dict[str, UvIndex] = {}
     for entry in (
         *(entry for table in tables for entry in table.index),
@@ -144,7 +154,3 @@ def _as_url(location: str) -> str:
         )
         raise InputError("bad-setting", problem, remedy=f"correct it, and {ENCODE_REMEDY}")
     return location
-
-
-def index_settings(request: Request) -> IndexSettings:
-    return IndexSettings.only(request.bundle.wheelhouse) if request.bundle else read_settings()

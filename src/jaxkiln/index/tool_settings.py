@@ -1,7 +1,7 @@
-"""What pip's and uv's files and variables say about indexes.
+"""Reading the index settings from pip's and uv's files and environment variables.
 
-The tools cannot be asked: `pip config list` takes half as long as a repeated build, and
-`uv --show-settings` hides passwords. The tests check this module against both.
+We parse them ourselves: `pip config list` takes half as long as a cached build, and `uv
+--show-settings` hides passwords. The tests check this module against both tools.
 """
 
 import configparser
@@ -31,6 +31,7 @@ class UvIndex(msgspec.Struct):
     format: str = "simple"
 
     def with_login(self) -> str:
+        """The URL, with the login from UV_INDEX_<NAME>_USERNAME and _PASSWORD if they are set."""
         prefix = "UV_INDEX_" + re.sub(r"\W", "_", self.name).upper()
         login = [os.environ.get(f"{prefix}_{part}", "") for part in ("USERNAME", "PASSWORD")]
         if not any(login):
@@ -61,7 +62,7 @@ def pip_variables() -> dict[str, str]:
 
 
 def pip_files() -> dict[str, str]:
-    """The options of `pip install`. An [install] section outranks every file's [global]."""
+    """The options of `pip install` in pip's files. Any [install] overrides every [global]."""
     sections: dict[str, dict[str, str]] = {"global": {}, "install": {}}
     for file in _pip_paths():
         parser = configparser.RawConfigParser(strict=False)
@@ -70,7 +71,7 @@ def pip_files() -> dict[str, str]:
             parser.read_string(
                 decoded(file.read_bytes(), encoding=locale.getpreferredencoding(False))
             )
-        except OSError:  # pip passes over a file that it cannot open
+        except OSError:  # pip skips a file that it cannot open
             continue
         except (configparser.Error, UnicodeError):
             raise _unreadable(file) from None
@@ -101,14 +102,14 @@ def uv_variables() -> UvTable:
 
 
 def uv_files() -> list[UvTable]:
-    """The strongest first, with paths made absolute."""
+    """The tables in uv's files, highest priority first, with paths made absolute."""
     tables = []
     for file, found in _uv_documents():
         try:
             table = msgspec.convert(found, UvTable)
         except msgspec.ValidationError:
             raise _unreadable(file) from None
-        tables += [_based(part, file.parent) for part in (table.pip, table) if part]
+        tables += [_with_absolute_paths(part, file.parent) for part in (table.pip, table) if part]
     return tables
 
 
@@ -117,7 +118,7 @@ def _pip_key(name: str) -> str:
 
 
 def _pip_paths() -> list[Path]:
-    """The weakest first."""
+    """pip's configuration files, lowest priority first."""
     name, old = ("pip.ini", "pip") if sys.platform == "win32" else ("pip.conf", ".pip")
     chosen = os.environ.get("PIP_CONFIG_FILE")
     if chosen == os.devnull:
@@ -126,13 +127,16 @@ def _pip_paths() -> list[Path]:
     user = platformdirs.user_config_path("pip", appauthor=False, roaming=True)
     if sys.platform == "darwin" and not user.is_dir():
         user = Path.home() / ".config/pip"
-    own = [] if chosen and Path(chosen).exists() else [Path.home() / old, user]
-    files = [folder / name for folder in (*map(Path, shared), Path("/etc"), *own, Path(sys.prefix))]
+    user_folders = [] if chosen and Path(chosen).exists() else [Path.home() / old, user]
+    files = [
+        folder / name
+        for folder in (*map(Path, shared), Path("/etc"), *user_folders, Path(sys.prefix))
+    ]
     return [*files, Path(chosen)] if chosen else files
 
 
 def _uv_documents() -> Iterator[tuple[Path, Any]]:
-    """The nearest folder's, the user's and the system's."""
+    """uv's configuration files and their tables: the project's, the user's and the system's."""
     env = os.environ
     if chosen := env.get("UV_CONFIG_FILE"):
         yield Path(chosen), _toml(Path(chosen)) or {}
@@ -173,16 +177,16 @@ def _toml(file: Path) -> Any:
     return table.get("tool", {}).get("uv") if is_project else table
 
 
-def _based(table: UvTable, folder: Path) -> UvTable:
-    def located(place: str) -> str:
+def _with_absolute_paths(table: UvTable, folder: Path) -> UvTable:
+    def absolute(place: str) -> str:
         path = local_path(place)
         return (folder / path).absolute().as_uri() if path else place
 
     for index in table.index:
-        index.url = located(index.url)
-    table.index_url = table.index_url and located(table.index_url)
-    table.extra_index_url = list(map(located, table.extra_index_url))
-    table.find_links = list(map(located, table.find_links))
+        index.url = absolute(index.url)
+    table.index_url = table.index_url and absolute(table.index_url)
+    table.extra_index_url = list(map(absolute, table.extra_index_url))
+    table.find_links = list(map(absolute, table.find_links))
     return table
 
 

@@ -24,40 +24,6 @@ _KEYRINGS = "/usr/share/keyrings"
 _DPKG_INSTALL = ("dpkg", "--force-confmiss", "--force-confdef", "--force-confold", "-i")
 
 
-def installed(root: Path) -> dict[str, Package]:
-    """The journal outranks the status file, which dpkg rewrites only when it ends well."""
-    stanzas = {}
-    for file in (root / _DATABASE / "status", *_journal(root)):
-        for stanza in file.read_text(errors="replace").split("\n\n") if file.exists() else ():
-            fields = dict(re.findall(r"^([\w-]+): *(.*)", stanza, re.MULTILINE))
-            stanzas[fields.get("Package"), fields.get("Architecture")] = fields
-    return {
-        fields["Package"]: Package(
-            version=fields.get("Version", ""),
-            ready=state == "installed",
-            needs=_relations(f"{fields.get('Depends', '')},{fields.get('Pre-Depends', '')}"),
-            provides=tuple(names[0] for names in _relations(fields.get("Provides", ""))),
-        )
-        for fields in stanzas.values()
-        if (state := fields.get("Status", "").rpartition(" ")[2]) not in ("", "not-installed")
-    }
-
-
-def was_interrupted(root: Path) -> bool:
-    status = (root / _DATABASE / "status").read_text(errors="replace")
-    half_done = r"^Status: .* (half-\w+|unpacked|triggers-\w+)$"
-    return bool(_journal(root) or re.search(half_done, status, re.MULTILINE))
-
-
-def _journal(root: Path) -> list[Path]:
-    return sorted(file for file in (root / _DATABASE).glob("updates/*") if file.name.isdecimal())
-
-
-def _relations(text: str) -> tuple[tuple[str, ...], ...]:
-    clauses = (re.findall(r"(?:^|\|)\s*([\w.+-]+)", clause) for clause in text.split(","))
-    return tuple(tuple(names) for names in clauses if names)
-
-
 class Apt:
     install_argv: ClassVar[tuple[str, ...]] = (
         "apt-get",
@@ -79,24 +45,28 @@ class Apt:
         return [
             Step(what, partial(act, repository), self._target.shown(*argv), as_root=True)
             for what, act, argv in (
-                ("Add its repository", self._add, ("dpkg", "-i", repository.name)),
+                ("Add its repository", self._add_repository, ("dpkg", "-i", repository.name)),
                 (
                     "Trust the keyring in it",
-                    self._trust,
+                    self._trust_key,
                     ("install", "-m644", "KEYRING", _KEYRINGS),
                 ),
-                ("Read that repository's index", self._read, ("apt-get", "update")),
+                ("Read that repository's index", self._read_index, ("apt-get", "update")),
             )
         ]
 
     def pin_step(self, ledger: Ledger, file: Callable[[], Path]) -> list[Step]:
+        """The step that installs NVIDIA's apt pin file, unless the user already has one."""
         if self._target.path(PIN_FILE).exists() and PIN_FILE not in ledger.receipt.files:
             return []
         shown = self._target.shown("install", "-m644", "PIN_FILE", PIN_FILE)
         what = "Rank NVIDIA's packages above Ubuntu's"
-        return [Step(what, lambda: self._place(file(), PIN_FILE, ledger), shown, as_root=True)]
+        return [
+            Step(what, lambda: self._install_file(file(), PIN_FILE, ledger), shown, as_root=True)
+        ]
 
     def contrib_step(self, ledger: Ledger, codename: str) -> list[Step]:
+        """The step that enables Debian's contrib component, if it is needed."""
         folder = self._target.path(_SOURCES)
         files = [folder.with_name("sources.list"), *sorted(folder.glob("*.list"))]
         files += sorted(folder.glob("*.sources"))
@@ -108,7 +78,7 @@ class Apt:
         def act() -> None:
             with tempfile.TemporaryDirectory(prefix="jaxkiln-") as scratch:
                 (file := Path(scratch, name)).write_text(text)
-                self._place(file, f"{_SOURCES}/{name}", ledger)
+                self._install_file(file, f"{_SOURCES}/{name}", ledger)
 
         shown = self._target.shown("install", "-m644", name, _SOURCES)
         return [Step("Enable Debian's contrib, in a file of its own", act, shown, as_root=True)]
@@ -122,18 +92,18 @@ class Apt:
         return [headers] if is_offered else []
 
     def preview(self, wanted: Mapping[str, str | None]) -> Preview:
-        tried = self._target.ask(*self._install(wanted, "--print-uris"))
+        tried = self._target.ask(*self._install_command(wanted, "--print-uris"))
         if not tried.ok or re.search(r"^'(?!file:)", tried.text, re.MULTILINE):
-            self._update_all()  # only now, so that a host without the network is not kept waiting
-        said = self._target.run(*self._install(wanted, "--simulate")) or ""
-        changes = re.findall(r"^Inst ([\w.+-]+)\S* (\[?)", said, re.MULTILINE)
+            self._update_all()  # only when needed, so that an offline host does not wait
+        output = self._target.run(*self._install_command(wanted, "--simulate")) or ""
+        changes = re.findall(r"^Inst ([\w.+-]+)\S* (\[?)", output, re.MULTILINE)
         return Preview(
             tuple(name for name, had in changes if not had),
             tuple(name for name, had in changes if had),
         )
 
     def install(self, wanted: Mapping[str, str | None]) -> None:
-        self._target.run(*self._install(wanted))
+        self._target.run(*self._install_command(wanted))
 
     def remove(self, packages: Sequence[str]) -> None:
         self._target.run(*self.remove_argv, *packages)
@@ -144,17 +114,17 @@ class Apt:
         if stale:
             self._target.run("rm", "-f", *stale)
 
-    def _install(self, wanted: Mapping[str, str | None], *options: str) -> tuple[str, ...]:
+    def _install_command(self, wanted: Mapping[str, str | None], *options: str) -> tuple[str, ...]:
         names = [f"{name}={version}" if version else name for name, version in wanted.items()]
-        mend = ["--fix-broken"] if was_interrupted(self._target.root) else []
-        return (*self.install_argv, "--allow-downgrades", *mend, *options, *names)
+        fix_broken = ["--fix-broken"] if was_interrupted(self._target.root) else []
+        return (*self.install_argv, "--allow-downgrades", *fix_broken, *options, *names)
 
-    def _add(self, repository: Repository) -> None:
+    def _add_repository(self, repository: Repository) -> None:
         target, file = self._target, repository.file()
         if was_interrupted(target.root):
             log.info("Finishing the work of an interrupted dpkg")
             target.run("dpkg", "--configure", "-a", may_fail=True)
-        repository.ledger.add(files=list(filter(None, [target.scratch_name(file)])))
+        repository.ledger.add(files=target.scratch_files(file))
         with target.visible(file) as name:
             package = target.ask("dpkg-deb", "--field", name, "Package").text
             if package and package not in self.installed():
@@ -162,14 +132,16 @@ class Apt:
             target.run(*_DPKG_INSTALL, name)
         repository.contents = target.ask("dpkg-query", "--listfiles", package).text.splitlines()
 
-    def _trust(self, repository: Repository) -> None:
-        """The keyring's name holds a key id, and its folder is not always where guides say."""
+    def _trust_key(self, repository: Repository) -> None:
+        """Install the repository's key. It is searched for, since its name and folder vary."""
         source_list = self._target.path(self._source_list(repository)).read_text()
         signed_by = re.search(r"signed-by[=:] *(/[^\s\],]+)", source_list, re.IGNORECASE)
         keyrings = [name for name in repository.contents if name.endswith("keyring.gpg")]
         if keyrings:
-            wanted = signed_by[1] if signed_by else f"{_KEYRINGS}/{_base(keyrings[0])}"
-            key = next((name for name in keyrings if _base(name) == _base(wanted)), keyrings[0])
+            wanted = signed_by[1] if signed_by else f"{_KEYRINGS}/{_basename(keyrings[0])}"
+            key = next(
+                (name for name in keyrings if _basename(name) == _basename(wanted)), keyrings[0]
+            )
         elif key := next((name for name in repository.contents if name.endswith(".pub")), ""):
             wanted = f"/etc/apt/trusted.gpg.d/cuda-{PurePosixPath(key).stem}.asc"  # up to CUDA 11.6
         else:
@@ -177,22 +149,22 @@ class Apt:
         if key != wanted:
             self._copy(key, wanted, repository.ledger)
 
-    def _read(self, repository: Repository) -> None:
-        only_ours = (
+    def _read_index(self, repository: Repository) -> None:
+        only_this_source = (
             f"-oDir::Etc::sourcelist={self._source_list(repository)}",
             "-oDir::Etc::sourceparts=-",
             "-oAPT::Get::List-Cleanup=0",
             "-oDir::Cache::pkgcache=",
             "-oDir::Cache::srcpkgcache=",
         )
-        self._target.run("apt-get", *only_ours, "-oAPT::Update::Error-Mode=any", "update")
-        # Without dpkg's status, or a newer version that is installed would hide the offered one.
+        self._target.run("apt-get", *only_this_source, "-oAPT::Update::Error-Mode=any", "update")
+        # Ignore dpkg's status: a newer installed version would hide the repository's.
         no_status = "-oDir::State::status=/dev/null"
-        index = self._target.ask("apt-cache", *only_ours, no_status, "dumpavail").text
+        index = self._target.ask("apt-cache", *only_this_source, no_status, "dumpavail").text
         for stanza in index.split("\n\n"):
             fields = dict(re.findall(r"^(Package|Version): *(.*)", stanza, re.MULTILINE))
             if len(fields) == 2:
-                repository.offers[fields["Package"]] = fields["Version"]
+                repository.versions[fields["Package"]] = fields["Version"]
 
     def _update_all(self) -> None:
         if not self._is_updated and self._target.run("apt-get", "update", may_fail=True) is None:
@@ -204,8 +176,8 @@ class Apt:
             return name
         raise _not_a_repository("bad-download", repository, "no source list for apt")
 
-    def _place(self, file: Path, name: str, ledger: Ledger) -> None:
-        ledger.add(files=list(filter(None, [self._target.scratch_name(file)])))
+    def _install_file(self, file: Path, name: str, ledger: Ledger) -> None:
+        ledger.add(files=self._target.scratch_files(file))
         with self._target.visible(file) as source:
             self._copy(source, name, ledger)
 
@@ -216,10 +188,45 @@ class Apt:
         self._target.run("install", "-D", "-m644", source, name)
 
 
-def _base(name: str) -> str:
+def installed(root: Path) -> dict[str, Package]:
+    """Read dpkg's database. The journal overrides the status file, rewritten only on success."""
+    stanzas = {}
+    for file in (root / _DATABASE / "status", *_journal(root)):
+        for stanza in file.read_text(errors="replace").split("\n\n") if file.exists() else ():
+            fields = dict(re.findall(r"^([\w-]+): *(.*)", stanza, re.MULTILINE))
+            stanzas[fields.get("Package"), fields.get("Architecture")] = fields
+    return {
+        fields["Package"]: Package(
+            version=fields.get("Version", ""),
+            ready=state == "installed",
+            needs=_relations(f"{fields.get('Depends', '')},{fields.get('Pre-Depends', '')}"),
+            provides=tuple(names[0] for names in _relations(fields.get("Provides", ""))),
+        )
+        for fields in stanzas.values()
+        if (state := fields.get("Status", "").rpartition(" ")[2]) not in ("", "not-installed")
+    }
+
+
+def was_interrupted(root: Path) -> bool:
+    """True if an earlier dpkg run did not finish."""
+    status = (root / _DATABASE / "status").read_text(errors="replace")
+    half_done = r"^Status: .* (half-\w+|unpacked|triggers-\w+)$"
+    return bool(_journal(root) or re.search(half_done, status, re.MULTILINE))
+
+
+def _journal(root: Path) -> list[Path]:
+    return sorted(file for file in (root / _DATABASE).glob("updates/*") if file.name.isdecimal())
+
+
+def _relations(text: str) -> tuple[tuple[str, ...], ...]:
+    clauses = (re.findall(r"(?:^|\|)\s*([\w.+-]+)", clause) for clause in text.split(","))
+    return tuple(tuple(names) for names in clauses if names)
+
+
+def _basename(name: str) -> str:
     return PurePosixPath(name).name
 
 
 def _not_a_repository(cause: str, repository: Repository, lack: str) -> StepError:
-    remedy = "check that the mirror serves NVIDIA's own file; `purge` takes it off the system."
+    remedy = "check that the mirror serves NVIDIA's own file; `purge` removes this one."
     return StepError(cause, f"{repository.name} holds {lack}.", remedy=remedy)

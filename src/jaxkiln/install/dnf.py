@@ -12,7 +12,7 @@ from jaxkiln.util.errors import StepError
 
 _ROW = "%{NAME}\t%{VERSION}-%{RELEASE}\t[%{REQUIRENAME} ]\t[%{PROVIDENAME} ]\n"
 _KEY = "gpg-pubkey"  # rpm lists each trusted key as a package of this name
-# CodeReady Builder, as RHEL's rebuilds call it. It is turned on for our commands alone.
+# The names of CodeReady Builder on RHEL's rebuilds. We enable it only for our own commands.
 _BUILDER_REPOSITORIES = re.compile(r"^\[(crb|powertools)\]", re.MULTILINE)
 
 
@@ -41,9 +41,9 @@ class Dnf:
         return [
             Step(what, partial(act, repository), self._target.shown(*argv), as_root=True)
             for what, act, argv in (
-                ("Add its repository", self._add, ("rpm", "--upgrade", repository.name)),
-                ("Trust the key in it", self._trust, ("rpm", "--import", "KEY")),
-                ("Read that repository's index", self._read, ("dnf", "repoquery")),
+                ("Add its repository", self._add_repository, ("rpm", "--upgrade", repository.name)),
+                ("Trust the key in it", self._trust_key, ("rpm", "--import", "KEY")),
+                ("Read that repository's index", self._read_index, ("dnf", "repoquery")),
             )
         ]
 
@@ -54,9 +54,9 @@ class Dnf:
         return [] if self._target.is_chroot else [f"kernel-devel-{platform.release()}"]
 
     def preview(self, wanted: Mapping[str, str | None]) -> Preview:
-        argv = [word for word in self._install(wanted) if word != "-y"]
-        said = self._target.output(*argv, "--assumeno")  # which always ends with 1
-        sections = re.findall(r"^(\w+)[\w /]*:\n((?: .*\n)+)", said + "\n", re.MULTILINE)
+        argv = [word for word in self._install_command(wanted) if word != "-y"]
+        output = self._target.output(*argv, "--assumeno")  # this always exits with 1
+        sections = re.findall(r"^(\w+)[\w /]*:\n((?: .*\n)+)", output + "\n", re.MULTILINE)
 
         def names(*kinds: str) -> tuple[str, ...]:
             rows = "".join(body for kind, body in sections if kind in kinds)
@@ -65,20 +65,20 @@ class Dnf:
         return Preview(names("Installing"), names("Upgrading", "Downgrading", "Removing"))
 
     def install(self, wanted: Mapping[str, str | None]) -> None:
-        self._target.run(*self._install(wanted))
+        self._target.run(*self._install_command(wanted))
 
     def remove(self, packages: Sequence[str]) -> None:
         self._target.run(*self.remove_argv, *packages)
 
-    def _install(self, wanted: Mapping[str, str | None]) -> tuple[str, ...]:
+    def _install_command(self, wanted: Mapping[str, str | None]) -> tuple[str, ...]:
         files = self._target.path("/etc/yum.repos.d").glob("*.repo")
         builders = _BUILDER_REPOSITORIES.findall("\n".join(file.read_text() for file in files))
         names = [f"{name}-{version}" if version else name for name, version in wanted.items()]
         return (*self.install_argv, *(f"--enablerepo={name}" for name in builders), *names)
 
-    def _add(self, repository: Repository) -> None:
+    def _add_repository(self, repository: Repository) -> None:
         target, file = self._target, repository.file()
-        repository.ledger.add(files=list(filter(None, [target.scratch_name(file)])))
+        repository.ledger.add(files=target.scratch_files(file))
         with target.visible(file) as name:
             package = target.ask("rpm", "--query", "--package", "--qf", "%{NAME}", name).text
             if package and package not in self.installed():
@@ -86,7 +86,7 @@ class Dnf:
             target.run("rpm", "--upgrade", "--replacepkgs", "--oldpackage", name)
         repository.contents = target.ask("rpm", "--query", "--list", package).text.splitlines()
 
-    def _trust(self, repository: Repository) -> None:
+    def _trust_key(self, repository: Repository) -> None:
         before = self.installed()
         try:
             for key in (name for name in repository.contents if name.endswith(".pub")):
@@ -97,16 +97,16 @@ class Dnf:
             ]
             repository.ledger.add(packages=new)
 
-    def _read(self, repository: Repository) -> None:
+    def _read_index(self, repository: Repository) -> None:
         files = (self._target.path(name) for name in repository.contents if name.endswith(".repo"))
         names = re.findall(r"^\[(.+)\]", "\n".join(f.read_text() for f in files), re.MULTILINE)
         if not names:
-            remedy = (
-                "check that the mirror serves NVIDIA's own file; `purge` takes it off the system."
-            )
+            remedy = "check that the mirror serves NVIDIA's own file; `purge` removes this one."
             raise StepError(
                 "bad-download", f"{repository.name} holds no .repo file.", remedy=remedy
             )
         row = "offer %{name} %{version}-%{release}\n"
-        said = self._target.run("dnf", "--refresh", f"--repo={names[0]}", "repoquery", "--qf", row)
-        repository.offers.update(re.findall(r"^offer (\S+) (\S+)$", said or "", re.MULTILINE))
+        output = self._target.run(
+            "dnf", "--refresh", f"--repo={names[0]}", "repoquery", "--qf", row
+        )
+        repository.versions.update(re.findall(r"^offer (\S+) (\S+)$", output or "", re.MULTILINE))

@@ -9,7 +9,7 @@ from jaxkiln.host.health import check_driver_obstacles
 from jaxkiln.host.receipts import Ledger, Receipt
 from jaxkiln.install import packages
 from jaxkiln.install.fetch import Fetcher
-from jaxkiln.install.local_repositories import Packaged
+from jaxkiln.install.local_repositories import PackageInstaller
 from jaxkiln.install.releases import InstallRequest, Item
 from jaxkiln.install.target import Step
 from jaxkiln.model.findings import Finding
@@ -20,31 +20,31 @@ _LAST_BRANCH_BEFORE_TURING = 580
 _OR_RUNFILE = "or download the driver's .run file and pass --driver=FILE."
 
 
-def check_driver_order(
-    order: InstallRequest, fetcher: Fetcher, system: System
+def check_driver_request(
+    install_request: InstallRequest, fetcher: Fetcher, system: System
 ) -> tuple[list[Finding], list[Finding]]:
-    """What is wrong with the order itself, and what is wrong with it on this host."""
+    """Check --driver. Return the problems of the request, and those of this host."""
 
     def refused(problem: str, remedy: str) -> list[Finding]:
         return [Finding("driver-not-installable", "error", problem, remedy)]
 
-    if order.driver is None:
+    if install_request.driver is None:
         return [], []
     if system.wsl or fetcher.platform.wsl:
         remedy = "drop --driver, and install NVIDIA's driver on Windows."
-        return refused("WSL must get no Linux driver: it would hide Windows' own.", remedy), []
+        return refused("A Linux driver in WSL would hide Windows' driver.", remedy), []
     if system.jetson:
         return refused("A Jetson's driver is part of JetPack.", "drop --driver."), []
     if fetcher.platform.method == "redist":
         remedy = "drop --driver, or drop --method=redist."
-        return refused("--method=redist changes no system, and so has no driver.", remedy), []
-    if "/" in order.driver:
+        return refused("--method=redist only unpacks files, and has no driver.", remedy), []
+    if "/" in install_request.driver:
         return [], []
     if (cuda := _cuda_item(fetcher)) is None:
         return refused(
             "The driver's packages are in CUDA's repository.", f"add --cuda, {_OR_RUNFILE}"
         ), []
-    if order.driver:
+    if install_request.driver:
         return [], []
     if numbers(cuda.version) >= (13, 4):
         remedy = f"name a package from another repository with --driver=NAME, {_OR_RUNFILE}"
@@ -55,8 +55,9 @@ def check_driver_order(
     return [], []
 
 
-def driver_steps(asked: str, packaged: Packaged, system: System) -> None:
-    procedure, target, cuda = packaged.procedure, packaged.target, _cuda_item(packaged.fetcher)
+def add_driver_steps(asked: str, installer: PackageInstaller, system: System) -> None:
+    """Add the steps for --driver. `asked` is a package, a .run file, or "" to choose a package."""
+    procedure, target, cuda = installer.procedure, installer.target, _cuda_item(installer.fetcher)
     is_runfile = "/" in asked
     names: tuple[str, ...] = (asked,)
     if cuda and not asked:
@@ -66,26 +67,27 @@ def driver_steps(asked: str, packaged: Packaged, system: System) -> None:
             product="driver",
             version=Path(asked).name if is_runfile else names[0],
             cuda_major=0,
-            method="runfile" if is_runfile else packaged.fetcher.platform.method,
+            method="runfile" if is_runfile else installer.fetcher.platform.method,
             root=str(target.root),
         )
     )
-    # A driver that was there before stays the user's, whatever is installed over it.
-    is_theirs = not any(receipt.product == "driver" for receipt in packaged.receipts) and (
-        any(map(packages.is_driver, packaged.installed)) or target.has_program("nvidia-smi")
+    # Write no receipt if the user already had a driver, so that `purge` never removes it.
+    is_preinstalled = not any(receipt.product == "driver" for receipt in installer.receipts) and (
+        any(map(packages.is_driver, installer.installed)) or target.has_program("nvidia-smi")
     )
-    if is_theirs:
+    if is_preinstalled:
         notice = "There is a driver already, so `purge` will leave this one in place."
         procedure.findings.append(Finding("already-installed", "note", notice, ""))
     if is_runfile and ledger.receipt.complete and target.has_program("nvidia-uninstall"):
         return
-    record = None if is_theirs else ledger
+    record = None if is_preinstalled else ledger
     argv: tuple[str, ...]
     if is_runfile:
-        act, argv = partial(_run_file, packaged, Path(asked), record), ("sh", asked, "--silent")
+        act = partial(_install_runfile, installer, Path(asked), record)
+        argv = ("sh", asked, "--silent")
     else:
-        act = partial(_add_package, packaged, names, record, is_named=bool(asked))
-        argv = (*packaged.manager.install_argv, names[0])
+        act = partial(_install_package, installer, names, record, is_named=bool(asked))
+        argv = (*installer.manager.install_argv, names[0])
     procedure.licences.append("driver")
     procedure.steps.append(Step("Install the driver", act, target.shown(*argv), as_root=True))
     procedure.findings += check_driver_obstacles(system, driver_works=False)
@@ -96,30 +98,30 @@ def driver_steps(asked: str, packaged: Packaged, system: System) -> None:
     )
 
 
-def _add_package(
-    packaged: Packaged, names: tuple[str, ...], ledger: Ledger | None, *, is_named: bool
+def _install_package(
+    installer: PackageInstaller, names: tuple[str, ...], ledger: Ledger | None, *, is_named: bool
 ) -> None:
     from_anywhere: dict[str, str | None] = {names[0]: None}
-    wanted = from_anywhere if is_named else packaged.offered("cuda", names)
+    wanted = from_anywhere if is_named else installer.choose_package("cuda", names)
     package = next(iter(wanted))
-    wanted |= dict.fromkeys(packaged.manager.for_driver(package))
-    packaged.add(wanted, ledger, driver=True)
+    wanted |= dict.fromkeys(installer.manager.for_driver(package))
+    installer.add(wanted, ledger, driver=True)
     if not any(
-        packages.is_driver(name) for name in packaged.manager.installed() if name != package
+        packages.is_driver(name) for name in installer.manager.installed() if name != package
     ):
         notice = f"{package} is installed, but it brought no other package of the driver."
         remedy = f"if nvidia-smi fails after a reboot, pass --driver=nvidia-open, {_OR_RUNFILE}"
-        packaged.procedure.findings.append(Finding("driver-missing", "warning", notice, remedy))
+        installer.procedure.findings.append(Finding("driver-missing", "warning", notice, remedy))
     if ledger:
         ledger.complete()
 
 
-def _run_file(packaged: Packaged, file: Path, ledger: Ledger | None) -> None:
+def _install_runfile(installer: PackageInstaller, file: Path, ledger: Ledger | None) -> None:
     if ledger:
-        ledger.add(files=list(filter(None, [packaged.target.scratch_name(file)])))
-    with packaged.target.visible(file) as name:
-        packaged.target.run("sh", name, "--silent")
-    packaged.procedure.changed.append(file.name)
+        ledger.add(files=installer.target.scratch_files(file))
+    with installer.target.visible(file) as name:
+        installer.target.run("sh", name, "--silent")
+    installer.procedure.changed.append(file.name)
     if ledger:
         ledger.complete()
 

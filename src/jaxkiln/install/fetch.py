@@ -1,4 +1,4 @@
-"""fetch: NVIDIA's installers into the cache, each verified as well as it can be."""
+"""fetch: downloading NVIDIA's installers into the cache, with the best available verification."""
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -24,17 +24,11 @@ from jaxkiln.util.files import locked, require_space
 from jaxkiln.util.http import NotFoundError, read_page
 
 
-def target_system(root: Path | None) -> System:
-    """This machine, with the distribution of the chroot if there is one."""
-    system = read_system()
-    if root is None:
-        return system
-    return replace(system, os_release=os_release(root), jetson=system.jetson or is_jetson(root))
-
-
 @dataclass
 class Fetcher:
-    order: InstallRequest
+    """Downloads the installers for one request, and collects `files` and `findings`."""
+
+    install_request: InstallRequest
     platform: Platform
     items: list[Item]
     findings: list[Finding]
@@ -42,52 +36,56 @@ class Fetcher:
     files: list[Fetched] = field(default_factory=list)
 
     @classmethod
-    def for_order(cls, order: InstallRequest, system: System) -> "Fetcher":
-        items, findings = choose_items(order, tables.nvidia())
+    def for_order(cls, install_request: InstallRequest, system: System) -> "Fetcher":
+        """Choose the versions and the platform. Raise if they cannot be installed."""
+        items, findings = choose_items(install_request, tables.nvidia())
         if error := refusal(findings):
             raise error
-        platform = choose_platform(order, system, tables.installers())
+        platform = choose_platform(install_request, system, tables.installers())
         findings += [finding for item in items for finding in check_item(item, platform)]
         if error := refusal(findings):
             raise error
-        return cls(order, platform, items, findings)
+        return cls(install_request, platform, items, findings)
 
     def planned(self, item: Item) -> list[Remote]:
-        """What can be named without the network."""
+        """The item's downloads, as far as they are known without the network."""
         if self.platform.method != "redist":
             remote = releases.repository(self._base, item, self.platform)
             if remote.is_guess:
                 self._note(
-                    "name-unknown", f"A real run reads {item.title}'s driver from md5sum.txt."
+                    "name-unknown",
+                    f"A real run reads {item.title}'s driver version from md5sum.txt.",
                 )
             return [remote]
         manifest = releases.manifest(self._base, item)
-        if kept := cache.cached(manifest):
-            return [manifest, *self._archives(manifest, kept, item)]
+        if cached_manifest := cache.cached(manifest):
+            return [manifest, *self._archives(manifest, cached_manifest, item)]
         self._note(
             "archives-unknown", f"A real run reads the archives' names from {manifest.name}."
         )
         return [manifest]
 
     def fetch(self, item: Item) -> list[Path]:
-        """The repository's package, or the archives."""
+        """Download the item's repository package, or its archives, and return their paths."""
         if self.platform.method == "redist":
-            return self._redistributables(item)
-        return [self._repository(item)]
+            return self._fetch_archives(item)
+        return [self._fetch_repository(item)]
 
     def pin_file(self) -> Path:
-        return self._obtain(releases.pin_file(self._base, self.platform)).path
+        return self._cached_or_download(releases.pin_file(self._base, self.platform)).path
 
     @property
     def _base(self) -> str:
-        return releases.base_url(tables.installers(), self.order.request.installers.mirror)
+        return releases.base_url(
+            tables.installers(), self.install_request.request.installers.mirror
+        )
 
-    def _repository(self, item: Item) -> Path:
+    def _fetch_repository(self, item: Item) -> Path:
         remote, profile = (
             releases.repository(self._base, item, self.platform),
-            self.order.request.profile,
+            self.install_request.request.profile,
         )
-        known = {} if self.order.request.bundle else locks.downloads(profile)
+        known = {} if self.install_request.request.bundle else locks.downloads(profile)
         with locked(cache.place(remote)):
             if (file := cache.cached(remote, known.get(remote.name))) is None:
                 listing = releases.md5_list(self._base, item)
@@ -98,7 +96,7 @@ class Fetcher:
                     remote, known.get(remote.name), releases.distros_listed(entries)
                 )
         self.files.append(file)
-        is_new = remote.name not in known and not self.order.request.bundle
+        is_new = remote.name not in known and not self.install_request.request.bundle
         if is_new and file.verified in ("structure", "lock"):
             lock = locks.save_download(profile, remote.name, file.sha256)
             self.findings.append(
@@ -122,13 +120,13 @@ class Fetcher:
         except StepError as error:
             if not in_lock or error.cause != "checksum-mismatch":
                 raise
-            lock = locks.file_of(self.order.request.profile)
+            lock = locks.file_of(self.install_request.request.profile)
             remedy = f"find out why the file changed. To accept it, delete its line from {lock}."
             raise StepError(error.cause, error.message, remedy=remedy) from error
 
-    def _redistributables(self, item: Item) -> list[Path]:
+    def _fetch_archives(self, item: Item) -> list[Path]:
         manifest = releases.manifest(self._base, item)
-        file = self._obtain(manifest)
+        file = self._cached_or_download(manifest)
         if item.release and item.release.manifest_sha256 not in (None, file.sha256):
             notice = f"{manifest.name} differs from the one that jaxkiln has on record."
             remedy = "check that the mirror serves NVIDIA's own file."
@@ -137,16 +135,16 @@ class Fetcher:
             archives = self._archives(manifest, file, item)
             missing = sum(remote.size for remote in archives if not cache.place(remote).exists())
             require_space(file.path, missing, item.title)
-            return [self._obtain(remote).path for remote in archives]
+            return [self._cached_or_download(remote).path for remote in archives]
         except (StepError, NotFoundError):
-            cache.forget(manifest)  # the fault may be its own
+            cache.forget(manifest)  # the manifest itself may be wrong
             raise
 
     def _archives(self, manifest: Remote, file: Fetched, item: Item) -> list[Remote]:
         text = file.path.read_text("utf-8", errors="replace")
         return releases.archives(manifest, text, item, self.platform, tables.installers())
 
-    def _obtain(self, remote: Remote) -> Fetched:
+    def _cached_or_download(self, remote: Remote) -> Fetched:
         with locked(cache.place(remote)):
             file = cache.cached(remote) or cache.store(remote, None, self.on_progress)
         self.files.append(file)
@@ -154,3 +152,11 @@ class Fetcher:
 
     def _note(self, cause: str, notice: str) -> None:
         self.findings.append(Finding(cause, "note", notice, ""))
+
+
+def target_system(root: Path | None) -> System:
+    """This machine, with the distribution of the chroot if there is one."""
+    system = read_system()
+    if root is None:
+        return system
+    return replace(system, os_release=os_release(root), jetson=system.jetson or is_jetson(root))

@@ -22,20 +22,22 @@ from jaxkiln.util.files import require_space
 _SPACE_PER_BYTE = 4  # an estimate: a copy of the file, its repository, and the packages unpacked
 
 
-class Packaged:
+class PackageInstaller:
+    """Plans and runs the steps that install with apt or dnf."""
+
     def __init__(self, procedure: Procedure, fetcher: Fetcher, system: System) -> None:
         self.procedure, self.fetcher, self._system = procedure, fetcher, system
         self.target = procedure.target
         self.manager = manager_for(fetcher.platform.method, self.target)
         self.installed = self.manager.installed()
         self.receipts = [r for r in read_receipts() if r.root == str(self.target.root)]
-        self.ours = {name for receipt in self.receipts for name in receipt.packages}
+        self.our_packages = {name for receipt in self.receipts for name in receipt.packages}
         self.repositories: dict[str, Repository] = {}
         self._files: dict[str, Path] = {}
         self._downloads: list[Step] = []
 
     def plan(self, *, needs_cuda_repository: bool) -> None:
-        """Every download comes before the first change to the system."""
+        """Add the steps to the procedure. All downloads come before any change to the system."""
         changes = []
         for item in self.fetcher.items:
             ledger = Ledger(
@@ -47,7 +49,7 @@ class Packaged:
                     root=str(self.target.root),
                 )
             )
-            is_done = self._is_ours_and_done(ledger.receipt) or self._was_there(item)
+            is_done = self._is_fully_installed(ledger.receipt) or self._is_preinstalled(item)
             if not is_done or (needs_cuda_repository and item.product == "cuda"):
                 changes += self._repository_steps(item, ledger)
             if not is_done:
@@ -64,12 +66,12 @@ class Packaged:
                 self.procedure.folders["cuda"] = toolkits.usual_place(item.series)
         self.procedure.steps += [*self._downloads, *changes]
 
-    def offered(self, product: str, alternatives: Sequence[str]) -> dict[str, str | None]:
-        """The first of them that the product's repository has, with its version there."""
+    def choose_package(self, product: str, alternatives: Sequence[str]) -> dict[str, str | None]:
+        """The first of `alternatives` that the product's repository has, with its version."""
         repository = self.repositories[product]
         for name in alternatives:
-            if name in repository.offers:
-                return {name: repository.offers[name]}
+            if name in repository.versions:
+                return {name: repository.versions[name]}
         raise StepError(
             "package-not-found",
             f"{repository.name} has no package {' or '.join(alternatives)}.",
@@ -77,7 +79,10 @@ class Packaged:
         )
 
     def add(self, wanted: Mapping[str, str | None], ledger: Ledger | None, *, driver: bool) -> None:
-        """What is new goes on the `ledger` first."""
+        """Install the packages, after recording the new ones in `ledger`.
+
+        Unless `driver` is set, refuse an install that would change the driver.
+        """
         preview = self.manager.preview(wanted)
         drivers = [name for name in (*preview.new, *preview.replaced) if packages.is_driver(name)]
         if drivers and not driver:
@@ -86,47 +91,55 @@ class Packaged:
                 f"Installing {next(iter(wanted))} would install or replace {', '.join(drivers)}.",
                 remedy="use --method=redist, which leaves the system alone.",
             )
-        if foreign := [name for name in preview.replaced if name not in self.ours]:
-            notice = f"These were there before, and change version: {', '.join(foreign)}."
+        if not_ours := [name for name in preview.replaced if name not in self.our_packages]:
+            notice = f"These installed packages will change version: {', '.join(not_ours)}."
             remedy = "`purge` will leave them."
             self.procedure.findings.append(Finding("packages-replaced", "warning", notice, remedy))
         if ledger:
             ledger.add(packages=preview.new)
-            self.ours |= set(preview.new)
+            self.our_packages |= set(preview.new)
         self.manager.install(wanted)
         self.procedure.changed += [*preview.new, *preview.replaced]
         now = self.manager.installed()
-        if unready := [name for name in wanted if name in self.offers and not _ready(name, now)]:
-            raise procedure.failed(
-                f"The package manager ended well, but {unready[0]} is not installed."
+        if unready := [
+            name for name in wanted if name in self.repository_packages and not _is_ready(name, now)
+        ]:
+            raise procedure.verification_error(
+                f"The package manager reported success, but {unready[0]} is not installed."
             )
 
     @property
-    def offers(self) -> set[str]:
-        return {name for repository in self.repositories.values() for name in repository.offers}
+    def repository_packages(self) -> set[str]:
+        return {name for repository in self.repositories.values() for name in repository.versions}
 
-    def _is_ours_and_done(self, receipt: Receipt) -> bool:
-        return receipt.complete and all(_ready(name, self.installed) for name in receipt.packages)
+    def _is_fully_installed(self, receipt: Receipt) -> bool:
+        return receipt.complete and all(
+            _is_ready(name, self.installed) for name in receipt.packages
+        )
 
-    def _was_there(self, item: Item) -> bool:
-        """Whether someone else has installed it. It then stays as it is, and stays theirs."""
+    def _is_preinstalled(self, item: Item) -> bool:
+        """True if someone else installed the item. `install` and `purge` then leave it alone."""
         if any(self._replaces(item, receipt) for receipt in self.receipts):
             return False
         if item.product == "cudnn":
-            names = [name for name in packages.main_packages(item) if _ready(name, self.installed)]
+            names = [
+                name for name in packages.main_packages(item) if _is_ready(name, self.installed)
+            ]
             found = any(cudnn_serves(item.version, self.installed[n].version) for n in names)
         else:  # a toolkit from a .run file and a package of the same X.Y would conflict
             nvcc = self.target.path(str(toolkits.usual_place(item.series))) / "bin/nvcc"
             from_runfile = nvcc.exists() and not any("cuda-nvcc" in n for n in self.installed)
-            found = from_runfile or _ready(packages.main_packages(item)[0], self.installed)
+            found = from_runfile or _is_ready(packages.main_packages(item)[0], self.installed)
         if found:
-            notice = f"{item.title}, or one that serves for it, was not installed by jaxkiln."
+            notice = (
+                f"{item.title}, or a compatible one, is present but was not installed by jaxkiln."
+            )
             remedy = "it stays as it is, and `purge` will leave it."
             self.procedure.findings.append(Finding("already-installed", "note", notice, remedy))
         return found
 
     def _replaces(self, item: Item, receipt: Receipt) -> bool:
-        """A system has one toolkit for each X.Y, and one cuDNN."""
+        """True if the item replaces the receipt's. A system has one toolkit per X.Y, one cuDNN."""
         if receipt.product != item.product or receipt.folder:
             return False
         return item.product == "cudnn" or series_of(receipt.version) == item.series
@@ -155,9 +168,9 @@ class Packaged:
         self._files["pin"] = self.fetcher.pin_file()
 
     def _install(self, item: Item, ledger: Ledger) -> None:
-        offers = self.repositories[item.product].offers
-        wanted = self.offered(item.product, packages.main_packages(item))
-        wanted |= {name: offers[name] for name in packages.pinned_with(item) if name in offers}
+        versions = self.repositories[item.product].versions
+        wanted = self.choose_package(item.product, packages.main_packages(item))
+        wanted |= {name: versions[name] for name in packages.pinned_with(item) if name in versions}
         for old in self.receipts:
             if self._replaces(item, old) and old.identity != ledger.receipt.identity:
                 ledger.add(packages=old.packages, files=old.files)
@@ -181,5 +194,5 @@ class Packaged:
             ledger.complete()
 
 
-def _ready(name: str, installed: Mapping[str, packages.Package]) -> bool:
+def _is_ready(name: str, installed: Mapping[str, packages.Package]) -> bool:
     return name in installed and installed[name].ready

@@ -16,12 +16,12 @@ _FIRST_TURING = 75
 _FIRST_TURING_PCI_ID = 0x1E00
 _OPEN_BY_DEFAULT_FROM = 560
 _ONE_LINE = re.compile(r"^\s*deb\s+(\[[^\]]*\]\s+)?(\S+)\s+(\S+)\s+([^#\n]*)", re.MULTILINE)
-_Entry = tuple[list[str], list[str], str, str]  # suites, components, our file's ending and text
+_Entry = tuple[list[str], list[str], str, str]  # suites, components, contrib file's suffix and text
 
 
 @dataclass(frozen=True)
 class Package:
-    """Each entry of `needs` holds alternatives, of which one must be installed."""
+    """An installed package. Each entry of `needs` lists alternatives, of which one is required."""
 
     version: str
     ready: bool = True
@@ -34,7 +34,7 @@ def is_driver(package: str) -> bool:
 
 
 def main_packages(item: Item) -> tuple[str, ...]:
-    """Alternatives, the best first. Never `cuda` or `cuda-X-Y`, which bring a driver."""
+    """The possible package names, best first. Never `cuda` or `cuda-X-Y`: they add a driver."""
     if item.product == "cuda":
         return (f"cuda-toolkit-{item.series.replace('.', '-')}",)
     major, cuda = numbers(item.version)[0], item.cuda_major
@@ -42,14 +42,14 @@ def main_packages(item: Item) -> tuple[str, ...]:
 
 
 def pinned_with(item: Item) -> tuple[str, ...]:
-    """Without these, another repository's newer cuDNN would be taken."""
+    """The cuDNN libraries to pin, so that a newer cuDNN from another repository is not chosen."""
     major, cuda = numbers(item.version)[0], item.cuda_major
     kinds = ("", "-dev", "-devel", "-headers", "-static") if item.product == "cudnn" else ()
     return tuple(f"libcudnn{major}{kind}-cuda-{cuda}" for kind in kinds)
 
 
 def is_before_turing(system: System, driver: Driver) -> bool:
-    """Without a driver, only the PCI device id tells."""
+    """True if a GPU is older than Turing. Without a driver, this goes by the PCI device id."""
     known = [gpu.capability for gpu in driver.gpus if gpu.capability]
     if known:
         return min(known) < _FIRST_TURING
@@ -57,17 +57,17 @@ def is_before_turing(system: System, driver: Driver) -> bool:
 
 
 def driver_packages(branch: int, *, before_turing: bool) -> tuple[str, ...]:
-    """Alternatives, the best first. GPUs before Turing cannot use the open kernel modules."""
+    """The driver's possible packages, best first. Pre-Turing GPUs cannot use the open modules."""
     if before_turing or branch < _OPEN_BY_DEFAULT_FROM:
         return ("cuda-drivers",)
     return ("nvidia-open", "cuda-drivers")
 
 
-def removable(ours: Collection[str], installed: Mapping[str, Package]) -> list[str]:
-    """Those of `ours` that are installed, less what any package that stays has come to need."""
-    going = {name for name in ours if name in installed}
+def removable(candidates: Collection[str], installed: Mapping[str, Package]) -> list[str]:
+    """The installed `candidates` that no remaining package depends on."""
+    to_remove = {name for name in candidates if name in installed}
     while True:
-        staying = installed.keys() - going
+        staying = installed.keys() - to_remove
         offered = staying | {name for other in staying for name in installed[other].provides}
         unmet = {
             name
@@ -76,21 +76,24 @@ def removable(ours: Collection[str], installed: Mapping[str, Package]) -> list[s
             if offered.isdisjoint(alternatives)
             for name in alternatives
         }
-        needed = {name for name in going if unmet & {name, *installed[name].provides}}
+        needed = {name for name in to_remove if unmet & {name, *installed[name].provides}}
         if not needed:
-            return sorted(going)
-        going -= needed
+            return sorted(to_remove)
+        to_remove -= needed
 
 
 def contrib_source(files: Mapping[str, str], codename: str) -> tuple[str, str] | None:
-    """A file name and its text. None if contrib is on already, or Debian's own entry is not found.
+    """The name and text of an apt source file that enables Debian's contrib.
 
-    The entry keeps the address and options of `main`: apt refuses two that disagree on a key.
+    None if contrib is already enabled, or Debian's entry is not found. The new entry copies the
+    address and options of `main`, since apt rejects two entries that disagree on the key.
     """
     entries = [
         entry
         for name, text in files.items()
-        for entry in (_stanzas(text) if name.endswith(".sources") else _lines(text))
+        for entry in (
+            _deb822_entries(text) if name.endswith(".sources") else _one_line_entries(text)
+        )
         if {codename, "stable"} & set(entry[0])
     ]
     if any("contrib" in components for _, components, _, _ in entries):
@@ -101,14 +104,14 @@ def contrib_source(files: Mapping[str, str], codename: str) -> tuple[str, str] |
     return (f"jaxkiln-contrib{mains[0][2]}", mains[0][3]) if mains else None
 
 
-def _lines(text: str) -> Iterator[_Entry]:
+def _one_line_entries(text: str) -> Iterator[_Entry]:
     for options, uri, suite, components in _ONE_LINE.findall(text):
         yield [suite], components.split(), ".list", f"deb {options}{uri} {suite} contrib\n"
 
 
-def _stanzas(text: str) -> Iterator[_Entry]:
+def _deb822_entries(text: str) -> Iterator[_Entry]:
     for stanza in re.split(r"\n\s*\n", re.sub(r"(?m)^#.*\n?", "", text)):
         fields = {k.lower(): v.split() for k, v in re.findall(r"(?m)^([\w-]+):(.*)", stanza)}
         if "deb" in fields.get("types", ()) and fields.get("enabled") != ["no"]:
-            ours = re.sub(r"(?im)^components:.*", "Components: contrib", stanza.strip()) + "\n"
-            yield fields.get("suites", []), fields.get("components", []), ".sources", ours
+            contrib = re.sub(r"(?im)^components:.*", "Components: contrib", stanza.strip()) + "\n"
+            yield fields.get("suites", []), fields.get("components", []), ".sources", contrib

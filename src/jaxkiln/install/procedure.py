@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 @dataclass
 class Procedure:
-    """The steps fill in `findings` and `changed` as they run."""
+    """The steps of one `install` or `purge`. They fill in `findings` and `changed` as they run."""
 
     target: Target
     findings: list[Finding]
@@ -32,19 +32,21 @@ class Procedure:
     changed: list[str] = field(default_factory=list)
 
     def carry_out(self) -> None:
+        """Run the steps and then the checks, getting root first if any needs it."""
         steps = [*self.steps, *self.checks]
         if any(step.as_root for step in steps):
-            self.target.authorise()
+            self.target.require_root()
         for number, step in enumerate(steps, 1):
             log.info("[%d/%d] %s", number, len(steps), step.what)
             step.act()
 
 
 def open_target(root: Path | None, task: str) -> Target:
+    """The system at `root` (by default this one), with a new log file for the task."""
     log_file = paths.new_log(task)
 
     def explain(summary: str, start: int) -> KilnError:
-        remedy = f"correct what the log reports, then run `{task}` again; it carries on."
+        remedy = f"correct what the log reports, then run `{task}` again to resume."
         cause = f"{task}-failed"
         return examine.explain(log_file, summary=summary, cause=cause, remedy=remedy, start=start)
 
@@ -55,7 +57,7 @@ def manager_for(method: str, target: Target) -> Manager:
     return Apt(target) if method == "deb" else Dnf(target)
 
 
-def missing_manager(method: str, target: Target) -> KilnError | None:
+def missing_manager_error(method: str, target: Target) -> KilnError | None:
     program = "apt-get" if method == "deb" else "dnf"
     if target.has_program(program):
         return None
@@ -69,15 +71,19 @@ def missing_manager(method: str, target: Target) -> KilnError | None:
     return HostError("tool-missing", f"This system has no {program}.", remedy=remedy)
 
 
-def failed(problem: str) -> StepError:
+def verification_error(problem: str) -> StepError:
     return StepError("install-not-verified", problem, remedy="run `purge`, then `install` again.")
 
 
 def require_nvcc(item: Item, folder: Path, version: str | None) -> None:
     if version is None:
-        raise failed(f"{item.title} is in place, but {folder / 'bin/nvcc'} does not run.")
+        raise verification_error(
+            f"{item.title} is in place, but {folder / 'bin/nvcc'} does not run."
+        )
     if not starts_with(version, item.series):
-        raise failed(f"{folder / 'bin/nvcc'} is version {version}, and not that of {item.title}.")
+        raise verification_error(
+            f"{folder / 'bin/nvcc'} is version {version}, which does not match {item.title}."
+        )
 
 
 def check_cudnn(item: Item, found: InstalledCudnn | None) -> list[Finding]:
@@ -86,5 +92,7 @@ def check_cudnn(item: Item, found: InstalledCudnn | None) -> list[Finding]:
         remedy = "a build with --toolkit=local needs cuDNN's development files."
         return [Finding("cuda-files-not-found", "warning", notice, remedy)]
     if not cudnn_serves(item.version, found.version):
-        raise failed(f"The cuDNN in {found.path} is {found.version}, and not {item.version}.")
+        raise verification_error(
+            f"The cuDNN in {found.path} is {found.version}, and not {item.version}."
+        )
     return []

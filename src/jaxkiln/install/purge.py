@@ -1,4 +1,4 @@
-"""purge: taking away what the receipts name, and nothing else."""
+"""purge: removing what the receipts list, and nothing else."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -16,9 +16,12 @@ from jaxkiln.model.versions import find_release, starts_with
 from jaxkiln.util.errors import StepError
 
 
-def plan_purge(order: InstallRequest) -> Procedure:
-    procedure = Procedure(open_target(order.root, "purge"), [])
-    chosen, target = [r for r in read_receipts() if _is_meant(r, order)], procedure.target
+def plan_purge(install_request: InstallRequest) -> Procedure:
+    procedure = Procedure(open_target(install_request.root, "purge"), [])
+    chosen, target = (
+        [r for r in read_receipts() if _is_selected(r, install_request)],
+        procedure.target,
+    )
     for receipt in (r for r in chosen if r.folder):
         act = partial(_remove_folder, procedure, receipt)
         procedure.steps.append(Step(f"Delete the files unpacked into {receipt.folder}", act))
@@ -28,8 +31,8 @@ def plan_purge(order: InstallRequest) -> Procedure:
     for method in ("deb", "rpm"):
         if receipts := [receipt for receipt in chosen if receipt.method == method]:
             manager = manager_for(method, target)
-            ours, installed = _packages(receipts), manager.installed()
-            names = removable(ours, installed) if installed else ours
+            recorded, installed = _packages(receipts), manager.installed()
+            names = removable(recorded, installed) if installed else recorded
             act = partial(_remove_packages, procedure, manager, receipts)
             shown = target.shown(*manager.remove_argv, *names) if names else ()
             procedure.steps.append(Step("Remove the packages", act, shown, as_root=True))
@@ -40,18 +43,23 @@ def plan_purge(order: InstallRequest) -> Procedure:
     return procedure
 
 
-def _is_meant(receipt: Receipt, order: InstallRequest) -> bool:
-    """With no version and no --driver, all that was installed in that place is meant."""
-    request = order.request
-    is_here = receipt.root == str(order.root or "/") or (order.root is None and receipt.folder)
+def _is_selected(receipt: Receipt, install_request: InstallRequest) -> bool:
+    """True if the request covers the receipt.
+
+    With no version and no --driver, it covers everything installed in that root.
+    """
+    request = install_request.request
+    is_here = receipt.root == str(install_request.root or "/") or (
+        install_request.root is None and receipt.folder
+    )
     if not is_here or request.installers.method not in (None, receipt.method):
         return False
     if receipt.product == "driver":
-        return order.driver is not None or not order.named
-    if not order.named:
-        return order.driver is None
+        return install_request.driver is not None or not install_request.named
+    if not install_request.named:
+        return install_request.driver is None
     typed = request.gpu.cuda if receipt.product == "cuda" else request.gpu.cudnn
-    if receipt.product not in order.named or typed is None:
+    if receipt.product not in install_request.named or typed is None:
         return False
     release = find_release(getattr(tables.nvidia(), receipt.product), typed)
     return starts_with(receipt.version, typed) or bool(
@@ -68,7 +76,7 @@ def _remove_folder(procedure: Procedure, receipt: Receipt) -> None:
     if redist.take_away(folder):
         procedure.changed.append(str(folder))
     else:
-        notice = f"{folder} stays, for it holds files that jaxkiln did not put there."
+        notice = f"{folder} stays, because it holds files that jaxkiln did not put there."
         procedure.findings.append(Finding("files-kept", "note", notice, ""))
     Ledger(receipt).forget()
 
@@ -81,24 +89,24 @@ def _uninstall(procedure: Procedure, receipt: Receipt) -> None:
 
 
 def _remove_packages(procedure: Procedure, manager: Manager, receipts: Sequence[Receipt]) -> None:
-    ours, installed = _packages(receipts), manager.installed()
+    recorded, installed = _packages(receipts), manager.installed()
     if not installed and procedure.target.has_program(program := manager.remove_argv[0]):
-        # Taken for an empty system, it would make us forget what there is to remove.
+        # Treating this as an empty system would drop the receipts without removing anything.
         problem = f"{program} cannot list the installed packages."
         raise StepError("purge-failed", problem, remedy="repair its database, then purge again.")
-    going = removable(ours, installed)
+    to_remove = removable(recorded, installed)
     for receipt in receipts:
-        Ledger(receipt).add()  # no longer complete, should we be stopped
-    if going:
-        manager.remove(going)
-        procedure.changed += going
-    kept = [name for name in ours if name in installed and name not in going]
+        Ledger(receipt).add()  # mark it incomplete, in case the purge is interrupted
+    if to_remove:
+        manager.remove(to_remove)
+        procedure.changed += to_remove
+    kept = [name for name in recorded if name in installed and name not in to_remove]
     for receipt in receipts:
         still_here = [name for name in receipt.packages if name in kept]
         Ledger(receipt).keep_only(packages=still_here, files=receipt.files)
     if kept:
         notice = f"These stay, since other packages need them: {', '.join(kept)}."
-        remedy = "remove those others, then run `purge` again."
+        remedy = "remove the packages that need them, then run `purge` again."
         procedure.findings.append(Finding("packages-kept", "warning", notice, remedy))
 
 

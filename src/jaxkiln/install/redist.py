@@ -1,4 +1,4 @@
-"""Merging redistributable archives into one folder, and taking it away again."""
+"""Unpacking NVIDIA's redistributable archives into one folder, and removing them again."""
 
 import json
 import lzma
@@ -17,45 +17,47 @@ from jaxkiln.util.files import scratch_folder, sweep, write_atomically
 _LISTING = ".jaxkiln-files.json"
 
 
-def check_place(folder: Path) -> None:
-    _tidy(folder)
+def check_destination(folder: Path) -> None:
+    """Raise if `folder` is a file, or a non-empty folder that jaxkiln did not make."""
+    _remove_stale_scratch(folder)
     if (
         folder.exists()
         and not (folder / _LISTING).exists()
-        and (folder.is_file() or _names(folder))
+        and (folder.is_file() or _file_names(folder))
     ):
         raise _in_the_way(folder)
 
 
-def is_whole(folder: Path) -> bool:
+def is_complete(folder: Path) -> bool:
+    """True if every file that was unpacked into `folder` is still there."""
     listed = _listed(folder)
     return bool(listed) and all(os.path.lexists(folder / name) for name in listed)
 
 
 def assemble(archives: Sequence[Path], folder: Path) -> None:
-    """No file reaches `folder` until every archive has been unpacked and found harmless."""
+    """Merge the archives into `folder`. It is not touched until all are unpacked and checked."""
     folder.parent.mkdir(parents=True, exist_ok=True)
     with scratch_folder(folder.parent) as scratch:
         for archive in archives:
             _unpack(archive, scratch.resolve())
         if (scratch / "lib").is_dir() and not os.path.lexists(scratch / "lib64"):
             (scratch / "lib64").symlink_to("lib")  # where nvcc looks
-        names = _names(scratch)
-        ours = set(_listed(folder))
-        if theirs := next(
-            (n for n in names if n not in ours and os.path.lexists(folder / n)), None
+        names = _file_names(scratch)
+        listed = set(_listed(folder))
+        if conflict := next(
+            (n for n in names if n not in listed and os.path.lexists(folder / n)), None
         ):
-            raise _in_the_way(folder / theirs)
-        left = (name for name in ours if os.path.lexists(folder / name))
-        write_atomically(folder / _LISTING, json.dumps(sorted({*names, *left})))
+            raise _in_the_way(folder / conflict)
+        remaining = (name for name in listed if os.path.lexists(folder / name))
+        write_atomically(folder / _LISTING, json.dumps(sorted({*names, *remaining})))
         for name in names:
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (scratch / name).replace(folder / name)
 
 
 def take_away(folder: Path) -> bool:
-    """Remove the files that were put there. False if the folder stays, for the sake of others."""
-    _tidy(folder)
+    """Remove the unpacked files. False if the folder remains because it holds other files."""
+    _remove_stale_scratch(folder)
     names = _listed(folder)
     for name in names:
         if _is_inside((folder / name).parent, folder.resolve()):
@@ -66,7 +68,8 @@ def take_away(folder: Path) -> bool:
         with suppress(OSError):
             if _is_inside(parent, folder.resolve()):
                 parent.rmdir()
-    with suppress(OSError):  # last, or a run after a kill could not tell which folders are ours
+    # Delete the listing last: after a kill, the next run needs it to tell which folders we made.
+    with suppress(OSError):
         (folder / _LISTING).unlink(missing_ok=True)
         folder.rmdir()
     return not folder.exists()
@@ -77,7 +80,7 @@ def _in_the_way(path: Path) -> InputError:
     return InputError("folder-in-the-way", problem, remedy="move it, or choose another --root.")
 
 
-def _tidy(folder: Path) -> None:
+def _remove_stale_scratch(folder: Path) -> None:
     for place in (folder.parent, folder):
         sweep(place)
 
@@ -88,8 +91,8 @@ def _listed(folder: Path) -> list[str]:
     return []
 
 
-def _names(folder: Path) -> list[str]:
-    """Every file and link."""
+def _file_names(folder: Path) -> list[str]:
+    """The relative path of every file and symlink under `folder`."""
     entries = (Path(top, name) for top, dirs, files in os.walk(folder) for name in (*dirs, *files))
     return sorted(str(e.relative_to(folder)) for e in entries if e.is_symlink() or not e.is_dir())
 
@@ -98,10 +101,10 @@ def _unpack(archive: Path, root: Path) -> None:
     try:
         with tarfile.open(archive, "r|*") as tar:
             for member in limits.members(tar, limits.TOOLKIT_ARCHIVE):
-                _write(tar, member, root, component=archive.name.partition("-")[0])
-        # Links that each look harmless can lead out together.
-        if way_out := next((n for n in _names(root) if not _is_inside(root / n, root)), None):
-            raise tarfile.TarError(f"the link {way_out!r} leads out of its folder")
+                _extract_member(tar, member, root, component=archive.name.partition("-")[0])
+        # Symlinks that are each harmless can point outside the folder when combined.
+        if escaping := next((n for n in _file_names(root) if not _is_inside(root / n, root)), None):
+            raise tarfile.TarError(f"the link {escaping!r} leads out of its folder")
     except (tarfile.TarError, limits.TooLargeError, EOFError, lzma.LZMAError, zlib.error) as error:
         raise StepError(
             "bad-archive",
@@ -110,8 +113,10 @@ def _unpack(archive: Path, root: Path) -> None:
         ) from error
 
 
-def _write(tar: tarfile.TarFile, member: tarfile.TarInfo, root: Path, component: str) -> None:
-    target = _inside(member.name, root)
+def _extract_member(
+    tar: tarfile.TarFile, member: tarfile.TarInfo, root: Path, component: str
+) -> None:
+    target = _member_path(member.name, root)
     if member.isdir() or target == root:
         return
     if target == root / "LICENSE":  # each component has its own
@@ -122,7 +127,7 @@ def _write(tar: tarfile.TarFile, member: tarfile.TarInfo, root: Path, component:
     target.unlink(missing_ok=True)
     if member.issym():
         target.symlink_to(member.linkname)
-    elif member.islnk() and (first := _inside(member.linkname, root)).is_file():
+    elif member.islnk() and (first := _member_path(member.linkname, root)).is_file():
         if not _is_inside(first, root):
             raise tarfile.TarError(f"the link {member.name!r} leads out of its folder")
         target.hardlink_to(first.resolve())
@@ -134,8 +139,8 @@ def _write(tar: tarfile.TarFile, member: tarfile.TarInfo, root: Path, component:
         raise tarfile.TarError(f"the member {member.name!r} is neither a file nor a link to one")
 
 
-def _inside(name: str, root: Path) -> Path:
-    """Where a member goes, without the archive's top folder."""
+def _member_path(name: str, root: Path) -> Path:
+    """The path to unpack a member to, with the archive's top folder stripped."""
     path = PurePosixPath(name)
     if path.is_absolute() or ".." in path.parts:
         raise tarfile.TarError(f"the member {name!r} leads out of its folder")

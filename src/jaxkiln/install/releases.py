@@ -32,11 +32,13 @@ class InstallRequest:
     named: tuple[Literal["cuda", "cudnn"], ...]  # the versions given by a flag or a variable
     machine: str | None = None
     root: Path | None = None
-    driver: str | None = None  # a package, a .run file, or "" to have a package chosen
+    driver: str | None = None  # a package, a .run file, or "" to choose a package automatically
 
 
 @dataclass(frozen=True)
 class Item:
+    """One CUDA or cuDNN version to install."""
+
     product: Literal["cuda", "cudnn"]
     version: str
     cuda_major: int
@@ -54,19 +56,40 @@ class Item:
 @dataclass(frozen=True)
 class Platform:
     method: Method
-    distro: str  # NVIDIA's tag; empty for the archives, which fit any
+    distro: str  # NVIDIA's tag; empty for redist archives, which work on any distribution
     machine: str
     wsl: bool = False
     jetson: bool = False
 
 
-def choose_items(order: InstallRequest, nvidia: Nvidia) -> tuple[list[Item], list[Finding]]:
-    """The versions that were named, or if none was, the profile's."""
-    request = order.request
+@dataclass(frozen=True)
+class Remote:
+    """A file on NVIDIA's server or a mirror."""
+
+    url: str
+    sha256: str | None = None
+    md5: str | None = None
+    size: int = 0
+
+    @property
+    def name(self) -> str:
+        return self.url.rpartition("/")[2]
+
+    @property
+    def is_guess(self) -> bool:
+        """True if the name has a placeholder for the driver version, to be read from md5sum.txt."""
+        return _ANY_DRIVER in self.name
+
+
+def choose_items(
+    install_request: InstallRequest, nvidia: Nvidia
+) -> tuple[list[Item], list[Finding]]:
+    """Resolve the versions named by a flag or variable, or the profile's if none was named."""
+    request = install_request.request
     if request.gpu.cuda is None:
         problem = f"The profile {request.profile} has no CUDA."
         raise InputError("bad-setting", problem, remedy="name a version, such as --cuda=12.4.0.")
-    wanted = order.named or ("cuda", "cudnn")
+    wanted = install_request.named or ("cuda", "cudnn")
     typed = request.gpu.cudnn if "cudnn" in wanted else None
     cuda = resolve(nvidia.cuda, request.gpu.cuda)
     major = numbers(cuda)[0]
@@ -74,18 +97,22 @@ def choose_items(order: InstallRequest, nvidia: Nvidia) -> tuple[list[Item], lis
     cudnn = typed and resolve(nvidia.cudnn, typed, for_major if "." not in typed else ())
     findings = resolved_notes(request.gpu.cuda if "cuda" in wanted else None, cuda, typed, cudnn)
     findings += check_versions(Cuda(cuda, cudnn), CompatContext(nvidia))
-    items = [Item("cuda", cuda, major, find_release(nvidia.cuda, cuda))] * ("cuda" in wanted)
+    items = []
+    if "cuda" in wanted:
+        items.append(Item("cuda", cuda, major, find_release(nvidia.cuda, cuda)))
     if cudnn:
         three_parts = ".".join(cudnn.split(".")[:3])
         items.append(Item("cudnn", three_parts, major, find_release(nvidia.cudnn, cudnn)))
     return items, findings
 
 
-def choose_platform(order: InstallRequest, system: System, installers: Installers) -> Platform:
-    """`system` describes the machine or chroot, and counts for what the order leaves open."""
-    request, machine = order.request, order.machine or system.machine
+def choose_platform(
+    install_request: InstallRequest, system: System, installers: Installers
+) -> Platform:
+    """Choose the method, distribution and architecture. `system` supplies the defaults."""
+    request, machine = install_request.request, install_request.machine or system.machine
     machine = {"amd64": "x86_64", "arm64": "aarch64"}.get(machine, machine)
-    is_here = request.installers.distro is None and order.machine is None
+    is_here = request.installers.distro is None and install_request.machine is None
     jetson = system.jetson and machine == "aarch64"
     if request.installers.method == "redist":
         return Platform("redist", "", machine, jetson=jetson)
@@ -95,12 +122,12 @@ def choose_platform(order: InstallRequest, system: System, installers: Installer
         raise HostError(
             "distro-unsupported",
             f"NVIDIA has no local repository that jaxkiln knows for {name}.",
-            remedy="use --method=redist, which fits any Linux, or name one with --distro.",
+            remedy="use --method=redist, which works on any Linux, or name one with --distro.",
         )
     wsl = distro == WSL or (system.wsl and is_here and distro.startswith("ubuntu"))
     if distro == WSL:  # cuDNN has no installer of its own for WSL
-        own = distro_of(system.os_release, installers) or ""
-        distro = own if own.startswith("ubuntu") else "ubuntu2204"
+        host_distro = distro_of(system.os_release, installers) or ""
+        distro = host_distro if host_distro.startswith("ubuntu") else "ubuntu2204"
     family = family_of(distro, installers)
     if request.installers.method not in (None, family.method):
         problem = (
@@ -111,6 +138,7 @@ def choose_platform(order: InstallRequest, system: System, installers: Installer
 
 
 def distro_of(os_release: Mapping[str, str], installers: Installers) -> str | None:
+    """NVIDIA's tag for a distribution, such as ubuntu2404. None if it is unknown."""
     version = os_release.get("VERSION_ID", "").split(".")
     for family in installers.families:
         if os_release.get("ID") in family.ids and version[0].isdecimal():
@@ -125,14 +153,14 @@ def family_of(distro: str, installers: Installers) -> Family:
             return family
     raise InputError(
         "bad-setting",
-        f"--distro is {distro!r}, which is none of NVIDIA's tags.",
+        f"--distro is {distro!r}, which is not one of NVIDIA's tags.",
         remedy="give one such as debian12, ubuntu2404, wsl-ubuntu, rhel9 (also for Rocky), "
         "fedora42 or amzn2023; or use --method=redist.",
     )
 
 
 def check_item(item: Item, platform: Platform) -> Iterator[Finding]:
-    """Whether NVIDIA has an installer of that kind, as far as our tables can say."""
+    """Check against our tables that NVIDIA has an installer of the item for the platform."""
     version, archives = numbers(item.version), "use --method=redist."
     if platform.method == "redist":
         first = "11.4.2" if item.product == "cuda" else "8.5.0"
@@ -152,30 +180,14 @@ def check_item(item: Item, platform: Platform) -> Iterator[Finding]:
             yield Finding("no-installer", "warning", problem, f"if there is none, {archives}")
 
 
-@dataclass(frozen=True)
-class Remote:
-    url: str
-    sha256: str | None = None
-    md5: str | None = None
-    size: int = 0
-
-    @property
-    def name(self) -> str:
-        return self.url.rpartition("/")[2]
-
-    @property
-    def is_guess(self) -> bool:
-        """The name holds a driver's version, which only the release's md5sum.txt can tell."""
-        return _ANY_DRIVER in self.name
-
-
 def base_url(installers: Installers, mirror: str | None) -> str:
-    """A mirror takes the place of the scheme and host. NVIDIA's path follows any of its own."""
+    """NVIDIA's base URL, with the scheme and host replaced by `mirror` if there is one."""
     path = urlsplit(installers.base_url).path
     return mirror.removesuffix(path) + path if mirror else installers.base_url
 
 
 def repository(base: str, item: Item, platform: Platform) -> Remote:
+    """The .deb or .rpm file of the item's local repository."""
     name = _cuda_name(item, platform) if item.product == "cuda" else _cudnn_name(item, platform)
     return Remote(f"{base}/{item.product}/{item.version}/local_installers/{name}")
 
@@ -191,17 +203,19 @@ def pin_file(base: str, platform: Platform) -> Remote:
 
 
 def manifest(base: str, item: Item) -> Remote:
+    """The JSON file that lists the item's redistributable archives."""
     label = (item.release and item.release.manifest) or item.version
     return Remote(f"{base}/{item.product}/redist/redistrib_{label}.json")
 
 
 def md5_entries(text: str) -> dict[str, str]:
+    """Parse md5sum.txt into a map from file name to MD5."""
     lines = re.findall(r"^\s*([0-9a-fA-F]{32})\s+\*?([\w.+-]+)\s*$", text, re.MULTILINE)
     return {name: md5 for md5, name in lines}
 
 
 def as_listed(remote: Remote, entries: Mapping[str, str]) -> Remote:
-    """With its MD5. The list outranks our tables on the driver's version in the name."""
+    """Add the MD5 from md5sum.txt, and correct the driver version in the name to the listed one."""
     any_driver = rf"(?<=[-_])(\d{{3}}(\.\d+)+|{_ANY_DRIVER})(?=-1)"
     shape = re.sub(any_driver, "", remote.name)
     names = [name for name in entries if re.sub(any_driver, "", name) == shape]
@@ -210,6 +224,7 @@ def as_listed(remote: Remote, entries: Mapping[str, str]) -> Remote:
 
 
 def distros_listed(entries: Mapping[str, str]) -> list[str]:
+    """The distributions that md5sum.txt has an installer for."""
     found = (re.match(r"cuda-repo-(wsl-ubuntu|[a-z]+\d+)-\d+-\d+-local", name) for name in entries)
     return sorted({match[1] for match in found if match})
 
@@ -217,7 +232,7 @@ def distros_listed(entries: Mapping[str, str]) -> list[str]:
 def archives(
     source: Remote, text: str, item: Item, platform: Platform, installers: Installers
 ) -> list[Remote]:
-    """Those of a manifest that make up the toolkit, or cuDNN."""
+    """Parse a manifest's `text` into the archives that make up the toolkit or cuDNN."""
     arm = "linux-aarch64" if platform.jetson else "linux-sbsa"
     key = arm if platform.machine == "aarch64" else f"linux-{platform.machine}"
     names = installers.components if item.product == "cuda" else ("cudnn",)
@@ -254,7 +269,8 @@ def _archive(folder: str, entry: Mapping[str, Any]) -> Remote:
 def _cuda_name(item: Item, platform: Platform) -> str:
     has_driver = numbers(item.version) < _FIRST_WITHOUT_DRIVER
     tag = WSL if platform.wsl and has_driver else platform.distro
-    prefix = f"cuda{'-tegra' * platform.jetson}-repo-{tag}-{item.series.replace('.', '-')}-local"
+    tegra = "-tegra" if platform.jetson else ""
+    prefix = f"cuda{tegra}-repo-{tag}-{item.series.replace('.', '-')}-local"
     parts = [item.version]
     if has_driver and not (platform.wsl or platform.jetson):
         parts.append((item.release and item.release.driver) or _ANY_DRIVER)
@@ -264,7 +280,8 @@ def _cuda_name(item: Item, platform: Platform) -> str:
 
 
 def _cudnn_name(item: Item, platform: Platform) -> str:
-    prefix = f"cudnn-local{'-tegra' * platform.jetson}-repo-{platform.distro}-{item.version}"
+    tegra = "-tegra" if platform.jetson else ""
+    prefix = f"cudnn-local{tegra}-repo-{platform.distro}-{item.version}"
     if platform.method == "deb":
         return f"{prefix}_1.0-1_{_debian_machine(platform)}.deb"
     return f"{prefix}-1.0-1.{platform.machine}.rpm"

@@ -22,10 +22,12 @@ def planned_urls(fetcher: Fetcher) -> list[str]:
 
 
 def fetched(fetcher: Fetcher) -> str:
+    """The text that lists each fetched file and how it was verified."""
     return "\n".join(f"{file.path} ({_HOW_VERIFIED[file.verified]})" for file in fetcher.files)
 
 
 def plan(procedure: Procedure) -> str:
+    """The text shown before confirmation: the steps, findings and licences."""
     lines = []
     for number, step in enumerate((*procedure.steps, *procedure.checks), 1):
         lines.append(f"{number:>2}. {step.what}")
@@ -33,12 +35,13 @@ def plan(procedure: Procedure) -> str:
             lines.append(f"      {shlex.join(step.argv)}")
     lines += map(finding_text, procedure.findings)
     if licences := _licences(procedure):
-        lines.append("This software is under NVIDIA's licences (EULA). To go on is to accept them:")
+        lines.append("This software is under NVIDIA's licences (EULA). Continuing accepts them:")
         lines += [f"  {url}" for url in licences]
     return "\n".join(lines)
 
 
 def installed(procedure: Procedure, fetcher: Fetcher) -> str:
+    """The text shown after a successful install."""
     names = " and ".join(item.title for item in fetcher.items)
     lines = [f"{'Installed' if procedure.changed else 'Already installed'} and checked: {names}."]
     if exports := shell_lines(procedure):
@@ -60,6 +63,7 @@ def shell_lines(procedure: Procedure) -> list[str]:
 
 
 def data(procedure: Procedure) -> dict[str, object]:
+    """The procedure as JSON data."""
     steps, log_file = (*procedure.steps, *procedure.checks), procedure.target.log_file
     return {
         "steps": [{"what": s.what, "argv": s.argv, "as_root": s.as_root} for s in steps],

@@ -1,4 +1,4 @@
-"""install: the steps for an order."""
+"""install: planning the steps that install CUDA, cuDNN and the driver."""
 
 from functools import partial
 from pathlib import Path
@@ -7,13 +7,13 @@ from jaxkiln.config import paths, tables
 from jaxkiln.host import toolkits
 from jaxkiln.host.receipts import Ledger, Receipt
 from jaxkiln.install import redist
-from jaxkiln.install.driver import check_driver_order, driver_steps
+from jaxkiln.install.driver import add_driver_steps, check_driver_request
 from jaxkiln.install.fetch import Fetcher, target_system
-from jaxkiln.install.local_repositories import Packaged
+from jaxkiln.install.local_repositories import PackageInstaller
 from jaxkiln.install.procedure import (
     Procedure,
     check_cudnn,
-    missing_manager,
+    missing_manager_error,
     open_target,
     require_nvcc,
 )
@@ -26,45 +26,50 @@ from jaxkiln.util.files import require_space
 _UNPACKED_PER_BYTE = 3  # an estimate
 
 
-def plan_install(order: InstallRequest, *, dry_run: bool) -> tuple[Procedure, Fetcher]:
-    """Nothing is changed or downloaded until the procedure is carried out."""
-    in_folder = order.request.installers.method == "redist"
-    chroot = None if in_folder or order.root == Path("/") else order.root
+def plan_install(install_request: InstallRequest, *, dry_run: bool) -> tuple[Procedure, Fetcher]:
+    """Plan the install. Nothing is changed or downloaded until the procedure is carried out."""
+    in_folder = install_request.request.installers.method == "redist"
+    chroot = None if in_folder or install_request.root == Path("/") else install_request.root
     if chroot and not (chroot / "etc").is_dir() and not dry_run:
         remedy = (
             "give --root a chroot, or add --method=redist to assemble a toolkit in that folder."
         )
         raise InputError("bad-setting", f"{chroot} is not the root of a system.", remedy=remedy)
     system = target_system(chroot)
-    fetcher = Fetcher.for_order(order, system)
-    if error := refusal(*check_driver_order(order, fetcher, system)):
+    fetcher = Fetcher.for_order(install_request, system)
+    if error := refusal(*check_driver_request(install_request, fetcher, system)):
         raise error
     procedure = Procedure(open_target(chroot, "install"), fetcher.findings)
     if in_folder:
         for item in fetcher.items:
-            _assemble(procedure, fetcher, item, order.root or paths.home().toolkits)
+            _add_redist_steps(
+                procedure, fetcher, item, install_request.root or paths.home().toolkits
+            )
         return procedure, fetcher
 
-    if error := missing_manager(fetcher.platform.method, procedure.target):
+    if error := missing_manager_error(fetcher.platform.method, procedure.target):
         if not dry_run:
             raise error
         procedure.findings.append(Finding.of(error))
-    own, asked = distro_of(system.os_release, tables.installers()), fetcher.platform.distro
-    if own and own != asked:
-        notice = f"These installers are for {asked}, and the system is {own}."
+    actual, asked = distro_of(system.os_release, tables.installers()), fetcher.platform.distro
+    if actual and actual != asked:
+        notice = f"These installers are for {asked}, and the system is {actual}."
         procedure.findings.append(Finding("distro-differs", "warning", notice, "drop --distro."))
-    packaged = Packaged(procedure, fetcher, system)
+    installer = PackageInstaller(procedure, fetcher, system)
     # The toolkit comes first: installing it can replace a driver.
-    packaged.plan(needs_cuda_repository=order.driver is not None and "/" not in order.driver)
-    if order.driver is not None:
-        driver_steps(order.driver, packaged, system)
+    installer.plan(
+        needs_cuda_repository=install_request.driver is not None
+        and "/" not in install_request.driver
+    )
+    if install_request.driver is not None:
+        add_driver_steps(install_request.driver, installer, system)
     return procedure, fetcher
 
 
-def _assemble(procedure: Procedure, fetcher: Fetcher, item: Item, parent: Path) -> None:
+def _add_redist_steps(procedure: Procedure, fetcher: Fetcher, item: Item, parent: Path) -> None:
     variant = f"-cuda{item.cuda_major}" if item.product == "cudnn" else ""
     folder = procedure.folders[item.product] = parent / f"{item.product}-{item.version}{variant}"
-    redist.check_place(folder)
+    redist.check_destination(folder)
     ledger = Ledger(
         Receipt(
             product=item.product,
@@ -85,7 +90,7 @@ def _assemble(procedure: Procedure, fetcher: Fetcher, item: Item, parent: Path) 
         ledger.complete()
 
     procedure.checks.append(Step(f"Check {item.title} in {folder}", check))
-    if not redist.is_whole(folder):
+    if not redist.is_complete(folder):
         procedure.licences.append(item.product)
         act = partial(_unpack, procedure, fetcher, item, ledger, folder)
         procedure.steps.append(Step(f"Fetch {item.title} and unpack it into {folder}", act))

@@ -30,7 +30,7 @@ _LOCK_SECONDS, _LOCK_POLL_SECONDS = 1800, 1
 
 @dataclass(frozen=True)
 class Step:
-    """One line of the plan. `argv` is its main command, with capitals for what is not yet known."""
+    """One step of the plan. `argv` is its main command, with CAPITALS for values not yet known."""
 
     what: str
     act: Callable[[], None]
@@ -39,7 +39,10 @@ class Step:
 
 
 class Target:
-    """`explain` makes the error for a failed command, from a summary and its place in the log."""
+    """Runs commands on this system or in a chroot.
+
+    `explain` makes the error for a failed command, from a summary and its offset in the log.
+    """
 
     def __init__(
         self, root: Path, log_file: Path, explain: Callable[[str, int], KilnError]
@@ -47,9 +50,10 @@ class Target:
         self.root, self.log_file, self._explain = root, log_file, explain
         self.is_chroot = root != Path("/")
         self.needs_sudo = hasattr(os, "geteuid") and os.geteuid() != 0
-        self._may_be_root = not self.needs_sudo
+        self._has_root = not self.needs_sudo
 
     def path(self, inner: str) -> Path:
+        """The host's path for a path inside the target."""
         return self.root / inner.lstrip("/")
 
     def has_program(self, name: str) -> bool:
@@ -57,33 +61,37 @@ class Target:
             return shutil.which(name, path=self._search_path) is not None
         return any(os.path.lexists(self.path(folder) / name) for folder in _SYSTEM_PATH.split(":"))
 
-    def authorise(self) -> None:
-        """Ask for the password now, and not after a download of gigabytes."""
-        if not self._may_be_root:
+    def require_root(self) -> None:
+        """Ask for the sudo password now, rather than after gigabytes of downloads."""
+        if not self._has_root:
             sudo = shutil.which("sudo")
-            said = sudo and process.run(Command((sudo, "true"), Path("/"), needs_terminal=True))
-            if not said or not said.ok:
-                reason = f"sudo refused: {said.complaint}" if said else "there is no sudo"
+            result = sudo and process.run(Command((sudo, "true"), Path("/"), needs_terminal=True))
+            if not result or not result.ok:
+                reason = f"sudo refused: {result.complaint}" if result else "there is no sudo"
                 remedy = "run it as root, or use --method=redist, which needs no root."
                 raise HostError("root-needed", f"This needs root, and {reason}.", remedy=remedy)
-            self._may_be_root = True
+            self._has_root = True
 
     def shown(self, *argv: str) -> tuple[str, ...]:
+        """The command as the plan shows it, with sudo and chroot where they are needed."""
         chroot = ("chroot", str(self.root)) if self.is_chroot else ()
         return (*(("sudo",) if self.needs_sudo else ()), *chroot, *argv)
 
     def ask(self, *argv: str) -> process.Result:
-        """A command that changes nothing. It needs root only to enter a chroot."""
-        if self.is_chroot and not self._may_be_root:
+        """Run a read-only command. It needs root only to enter a chroot."""
+        if self.is_chroot and not self._has_root:
             return process.Result(1)
         return process.run(self._command(argv, as_root=self.is_chroot))
 
     def output(self, *argv: str) -> str:
-        """What a command prints as root, however it ends."""
+        """Run a command as root and return its output, whatever its exit code."""
         return process.run(self._command(argv, as_root=True)).text
 
     def run(self, *argv: str, may_fail: bool = False) -> str | None:
-        """As root, after waiting for whoever holds the packages' lock. Its output, if it worked."""
+        """Run a command as root and return its output, retrying while the package lock is held.
+
+        A failure raises, or returns None with `may_fail`.
+        """
         deadline = None
         while True:
             start = self.log_file.stat().st_size if self.log_file.exists() else 0
@@ -103,18 +111,19 @@ class Target:
                 raise self._explain(f"`{argv[0]}` failed with {ending}.", start)
             time.sleep(_LOCK_POLL_SECONDS)
 
-    def scratch_name(self, file: Path) -> str | None:
-        """Where `visible` puts its copy, if it needs one."""
-        return f"/var/tmp/jaxkiln-{file.name}" if self.is_chroot else None
+    def scratch_files(self, file: Path) -> list[str]:
+        """The temporary copy that `visible` makes, if any, to be recorded in a receipt."""
+        name = self._scratch_name(file)
+        return [name] if name else []
 
     @contextmanager
     def visible(self, file: Path) -> Iterator[str]:
-        """The name under which commands can read one of our files."""
-        if (copy := self.scratch_name(file)) is None:
+        """Yield a path at which the target can read `file`. A chroot gets a temporary copy."""
+        if (copy := self._scratch_name(file)) is None:
             yield str(file)
             return
         try:
-            # Written from inside, so that no link in the chroot can lead to a file of the host.
+            # Write from inside the chroot, so that its symlinks cannot reach the host's files.
             self.run("rm", "-f", copy)
             with file.open("rb") as content:
                 argv = ("dd", f"of={copy}", "bs=1M", "conv=excl", "status=none")
@@ -129,6 +138,9 @@ class Target:
     @property
     def _search_path(self) -> str:
         return _SYSTEM_PATH if self.is_chroot else f"{os.environ.get('PATH', '')}:{_SYSTEM_PATH}"
+
+    def _scratch_name(self, file: Path) -> str | None:
+        return f"/var/tmp/jaxkiln-{file.name}" if self.is_chroot else None
 
     def _command(self, argv: tuple[str, ...], *, as_root: bool) -> Command:
         # sudo drops our environment, so the variables go through env. Root never gets our PATH.
@@ -145,33 +157,37 @@ class Target:
 
 @dataclass
 class Repository:
-    """One of NVIDIA's local repositories. The steps that add it fill in the rest."""
+    """One of NVIDIA's local repositories. Adding it fills in `contents` and `versions`."""
 
     name: str
     file: Callable[[], Path]  # known once it is fetched
     ledger: Ledger
     contents: list[str] = field(default_factory=list)
-    offers: dict[str, str] = field(default_factory=dict)  # each package's version
+    versions: dict[str, str] = field(default_factory=dict)  # by package name
 
 
 @dataclass(frozen=True)
 class Preview:
+    """The packages that an install would add, and those that it would replace."""
+
     new: tuple[str, ...]
     replaced: tuple[str, ...]
 
 
 class Manager(Protocol):
+    """A package manager: apt or dnf."""
+
     install_argv: ClassVar[tuple[str, ...]]
     remove_argv: ClassVar[tuple[str, ...]]
 
     def installed(self) -> Mapping[str, Package]:
-        """Also those that are half installed. Empty if that cannot be read without root."""
+        """The installed packages, even half-installed ones. Empty if unreadable without root."""
 
     def repository_steps(self, repository: Repository) -> list[Step]:
-        """Add the repository, trust its key, and learn what it offers."""
+        """The steps that add the repository, trust its key, and read its index."""
 
     def for_driver(self, package: str) -> list[str]:
-        """Prepare for that package, and name the kernel headers that it needs."""
+        """Prepare to install the driver package, and return the kernel header packages it needs."""
 
     def preview(self, wanted: Mapping[str, str | None]) -> Preview:
         """What `install` would do. `wanted` maps each package to its version, or None for any."""
@@ -179,4 +195,4 @@ class Manager(Protocol):
     def install(self, wanted: Mapping[str, str | None]) -> None: ...
 
     def remove(self, packages: Sequence[str]) -> None:
-        """Exactly those: this fails rather than take a package that depends on them."""
+        """Remove exactly these packages. Fail if another package depends on one."""

@@ -98,7 +98,7 @@ def test_endless_empty_containers_are_refused(monkeypatch):
 
 
 @pytest.mark.parametrize("packed", [[], ["-Xfatbin=-compress-all"]], ids=["plain", "lz4"])
-def test_what_nvcc_makes(tools, tmp_path, packed):
+def test_a_fatbin_from_real_nvcc_is_read(tools, tmp_path, packed):
     codes = ("80,code=sm_80", "90a,code=sm_90a", "75,code=compute_75")
     nvcc = [rig.COMPILERS / "bin/nvcc", f"-ccbin={rig.COMPILERS / 'bin/g++'}", "--fatbin", *packed]
     source = REPOSITORY / "tests/miniature/files/jaxlib/cuda/kernel.cu"

@@ -53,7 +53,7 @@ def make_set(folder, jaxlib="0.4.35", plugin="0.4.35", pjrt=None, targets=ASKED,
 
 @pytest.fixture
 def library(tools, tmp_path):
-    """Links a library against stand-ins that define the given symbol versions."""
+    """Links a library against a stub that define the given symbol versions."""
 
     def link(name, source, *options):
         command = [rig.COMPILERS / "bin/gcc", "-shared", "-fPIC", "-nostdlib", "-O2", "-xc", "-"]
@@ -73,7 +73,7 @@ def library(tools, tmp_path):
     return make
 
 
-def test_the_task_reports_a_whole_set(project):
+def test_the_task_reports_every_wheel_and_gpu(project):
     make_set(project.dist)
     write_manifest(project.dist)
     result = project.invoke("audit", "--compute=7.5,sm_86")
@@ -103,7 +103,7 @@ def test_bad_input_is_exit_2(project):
     project.refused(2, "bad-manifest", "audit")
 
 
-def test_the_manifest_of_another_tool_is_passed_over(tmp_path):
+def test_the_manifest_of_another_tool_is_ignored(tmp_path):
     make_set(tmp_path)
     (tmp_path / "manifest.json").write_text('{"files": []}')
     assert causes(audit_folder(tmp_path)) == []
@@ -125,7 +125,7 @@ def test_the_manifest_of_another_tool_is_passed_over(tmp_path):
         ("sm_100f compute_100f", "12.0", "no", None),
     ],
 )
-def test_what_runs_where(tmp_path, targets, gpu, runs, uses):
+def test_which_target_a_gpu_runs(tmp_path, targets, gpu, runs, uses):
     make_set(tmp_path, targets=targets.split())
     audit = audit_folder(tmp_path, [gpu])
     assert [(g.runs, g.targets) for g in audit.gpus] == [(runs, (uses,) if uses else ())]
@@ -197,7 +197,7 @@ def test_a_folder_may_hold_several_pythons_and_sets(tmp_path):
     assert set(causes(audit_folder(tmp_path))) == {("warning", "several-sets")}
 
 
-def test_half_a_plugin_or_one_of_another_cuda(tmp_path):
+def test_a_pjrt_wheel_that_is_missing_or_for_another_cuda_is_reported(tmp_path):
     make_set(tmp_path)[-1].unlink()
     assert causes(audit_folder(tmp_path)) == [("warning", "wheel-missing")]
     make_wheel(tmp_path, "jax-cuda13-pjrt", "0.4.35", "py3-none-linux_x86_64")
@@ -207,7 +207,7 @@ def test_half_a_plugin_or_one_of_another_cuda(tmp_path):
 @pytest.mark.parametrize(
     "name", [f"jaxlib-0.4.36-{NATIVE}", "jaxlib-0.4.35-cp312-cp312-linux_x86_64"]
 )
-def test_a_renamed_wheel(tmp_path, name):
+def test_a_renamed_wheel_is_an_error(tmp_path, name):
     make_wheel(tmp_path, "jaxlib", "0.4.35", NATIVE).rename(tmp_path / f"{name}.whl")
     assert causes(audit_folder(tmp_path)) == [("error", "wheel-renamed")]
 
@@ -233,13 +233,13 @@ def rehash(algorithm):
         (lambda members: members.update({"folder/": b""}), None),
     ],
 )
-def test_record(tmp_path, tamper, says):
+def test_files_are_checked_against_record(tmp_path, tamper, says):
     audit = audit_folder(make_wheel(tmp_path, "jax", "1", files={"a.py": b"a"}, tamper=tamper))
     assert causes(audit) == ([("error", "record-mismatch")] if says else [])
     assert all(says in finding.evidence for finding in audit.findings)
 
 
-def test_the_manifest_is_held_against_the_folder(tmp_path):
+def test_the_folder_is_checked_against_the_manifest(tmp_path):
     jax, jaxlib, *_ = make_set(tmp_path)
     write_manifest(tmp_path)
     jaxlib.write_bytes(jaxlib.read_bytes() + b"\0")
@@ -261,7 +261,7 @@ def test_a_source_build_must_have_what_it_was_asked_for(tmp_path, targets):
     assert causes(audit_folder(tmp_path)) == []
 
 
-def test_a_cuda_build_whose_jaxlib_has_no_cuda(tmp_path):
+def test_a_cuda_build_without_cuda_code_is_a_warning(tmp_path):
     make_wheel(tmp_path, "jaxlib", "0.4.13", NATIVE)
     write_manifest(tmp_path, origin="cached")
     assert causes(audit_folder(tmp_path)) == [("warning", "gpu-code-unknown")]
@@ -278,7 +278,7 @@ def test_a_cuda_build_whose_jaxlib_has_no_cuda(tmp_path):
         (("GLIBC_2.2.5",), "manylinux1", "musllinux_1_2"),
     ],
 )
-def test_needs_are_held_against_the_tag(tmp_path, library, needs, fits, too_old):
+def test_symbol_versions_are_checked_against_the_tag(tmp_path, library, needs, fits, too_old):
     files = {"jaxlib/x.so": library(*needs)}
     good, bad = (
         make_wheel(tmp_path / tag, "jaxlib", "1", f"cp311-cp311-{tag}_x86_64", files)
@@ -290,7 +290,7 @@ def test_needs_are_held_against_the_tag(tmp_path, library, needs, fits, too_old)
     assert causes(audit_folder(bad.parent)) == [("warning", "system-libc-too-old")]
 
 
-def test_the_machine_is_held_against_the_tag(tmp_path, library):
+def test_the_machine_is_checked_against_the_tag(tmp_path, library):
     mach_o = b"\xcf\xfa\xed\xfe\x0c\x00\x00\x01"
     pe = b"MZ".ljust(0x3C, b"\0") + b"\x40\0\0\0PE\0\0\x64\x86"
     for content, fits, others in (
@@ -301,13 +301,13 @@ def test_the_machine_is_held_against_the_tag(tmp_path, library):
         for tag in (fits, *others):
             wheel = make_wheel(tmp_path, "jaxlib", "1", f"cp311-none-{tag}", {"x.so": content})
             assert causes(audit_folder(wheel)) == [
-                *[("error", "wheel-platform-mismatch")] * (tag != fits),
-                *[("note", "binaries-not-read")] * (content in (mach_o, pe)),
+                *([("error", "wheel-platform-mismatch")] if tag != fits else []),
+                *([("note", "binaries-not-read")] if content in (mach_o, pe) else []),
             ]
     assert audit_folder(wheel, ["8.6"]).gpus[0].runs == "unknown"
 
 
-def test_a_library_only_by_name(tmp_path):
+def test_a_so_file_that_is_not_a_library_is_a_warning(tmp_path):
     wheel = make_wheel(tmp_path, "jaxlib", "1", NATIVE, {"x.so": b"version https://git-lfs"})
     assert causes(audit_folder(wheel)) == [("warning", "not-a-library")]
 
@@ -333,7 +333,7 @@ def versions_module(cuda, cudnn):
         ((12030, 120402), (None, None), []),  # cuBLAS in cuDNN's place: some other order
     ],
 )
-def test_the_headers_versions_are_held_against_the_manifest(
+def test_build_versions_are_checked_against_the_manifest(
     tmp_path, library, constants, read, expected
 ):
     files = {
@@ -368,7 +368,7 @@ def test_weaker_evidence_is_named_as_such(tmp_path, library):
     assert (wheel.cudnn, wheel.cudnn_from) == ("8.6", "its version's label")
 
 
-def test_a_remembered_set_is_judged_anew_without_being_opened(tmp_path, library):
+def test_cached_inspections_are_audited_without_opening_the_wheels(tmp_path, library):
     make_set(tmp_path)
     make_wheel(tmp_path, "jaxlib", "0.4.35", NATIVE, {"x.so": library("GLIBC_2.17")})
     manifest = write_manifest(tmp_path)
@@ -402,7 +402,7 @@ def test_a_remembered_set_is_judged_anew_without_being_opened(tmp_path, library)
         (("compute_80",), "8.7", "ptx"),
     ],
 )
-def test_machine_code_serves_a_tegra_only_if_it_is_that_tegras(project, targets, gpu, runs):
+def test_a_tegra_runs_only_machine_code_for_its_exact_capability(project, targets, gpu, runs):
     make_set(project.dist, targets=targets)
     result = project.invoke("audit", f"--compute={gpu}", code=int(runs == "no"))
     assert result["gpus"][0]["runs"] == runs

@@ -26,7 +26,7 @@ def explained(tmp_path, log, **options):
 
 
 @pytest.mark.parametrize("log", [NO_DEVICE + MISMATCH + FULL, NO_DEVICE + FULL + MISMATCH])
-def test_a_cause_takes_the_place_of_its_symptom(log):
+def test_a_cause_replaces_its_symptom(log):
     assert causes(log) == [("driver-library-mismatch", "error"), ("disk-full", "error")]
 
 
@@ -45,7 +45,7 @@ def test_a_cause_takes_the_place_of_its_symptom(log):
         ),
     ],
 )
-def test_a_compile_error_is_listed_in_its_turn_and_forbids_a_retry(log, order):
+def test_a_compile_error_is_listed_in_log_order_and_forbids_a_retry(log, order):
     diagnosis = diagnosed(log)
     assert [finding.cause for finding in diagnosis.findings] == order
     assert diagnosis.retry is None
@@ -134,7 +134,7 @@ def test_a_known_cause_replaces_the_callers(tmp_path):
         (KILLED + SUCCESS + "\n" * 3 + "it just stops\n", {}, "it just stops"),
     ],
 )
-def test_otherwise_the_callers_cause_stands(tmp_path, log, options, quote, guess):
+def test_the_callers_cause_is_used_if_no_rule_matches(tmp_path, log, options, quote, guess):
     error = explained(tmp_path, log, guess=guess, **options)
     assert (error.cause, error.remedy) == ("ours", "try.")
     assert (quote in error.message) is guess

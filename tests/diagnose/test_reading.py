@@ -71,7 +71,7 @@ def test_any_bytes_give_a_printable_finding(start, rest):
     assert evidence.replace("\n", "").isprintable()
 
 
-def test_an_archive_that_breaks_off_gives_what_it_holds_and_says_so():
+def test_a_truncated_gzip_log_is_diagnosed_and_reported_as_truncated():
     archive = gzip.compress(FULL.encode() + random.Random(0).randbytes(9000).hex().encode())
     for damaged in (archive[:2000], archive[:-8] + bytes(8)):
         assert [f.cause for f in diagnosed(damaged).findings] == ["disk-full", "log-truncated"]
@@ -84,7 +84,7 @@ def test_an_error_is_found_and_quoted_across_a_cut_in_a_long_line(shift):
     assert "No space left on device" in finding.evidence and len(finding.evidence) < 700
 
 
-def test_a_cut_in_a_long_line_lays_no_password_bare():
+def test_splitting_a_long_line_exposes_no_password():
     url = " https://me:hunter2hunter2@host/a"
     for start in range(reading.LONGEST_LINE - 1060, reading.LONGEST_LINE + 10, 7):
         stream = io.BytesIO(f"{'x' * start}{url} {'y' * 20_000}".encode())

@@ -23,7 +23,7 @@ def test_a_sample_gives_one_error_at_most_and_needs_no_note():
         bare = re.sub(r"(?m)^(#(?!\d)|\$|\[exit).*\n", "", case.log)
         for log in (case.log, bare):
             errors = [f.cause for f in diagnosed(log).findings if f.severity == "error"]
-            assert errors == [case.cause] * (case.severity == "error"), case.name
+            assert errors == ([case.cause] if case.severity == "error" else []), case.name
 
 
 def test_every_sample_has_a_label():
@@ -31,17 +31,17 @@ def test_every_sample_has_a_label():
     assert files == {case.name for case in SAMPLES}
 
 
-def test_every_rule_holds_in_some_case():
+def test_every_rule_matches_some_case():
     unused = set(load_rules())
     for case in ALL:
         matcher = Matcher([rule for rule in load_rules() if rule in unused])
         for block in blocks([f"{case.log}\n".encode()]):
-            matcher.read(block, block.own)
+            matcher.read(block, block.own_lines)
         unused -= {hit.rule for hit in matcher.hits()}
-    assert [(rule.cause, rule.match.wordings[0].pieces) for rule in unused] == []
+    assert [(rule.cause, rule.match.patterns[0].pieces) for rule in unused] == []
 
 
-def test_symptoms_name_known_causes_and_form_no_circle():
+def test_symptoms_name_known_causes_and_form_no_cycle():
     open_causes = {rule.cause: rule.symptom_of - {ANY_CAUSE} for rule in load_rules()}
     assert set().union(*open_causes.values()) <= CAUSES
     catch_alls = {rule.cause for rule in load_rules() if ANY_CAUSE in rule.symptom_of}

@@ -12,10 +12,10 @@ from jaxkiln.audit import archive as zipped
 from jaxkiln.audit import device_code
 from jaxkiln.audit.archive import (
     DamagedError,
-    Row,
+    RecordRow,
     algorithm_for,
-    compare,
-    folder_of,
+    compare_with_record,
+    dist_info_folder,
     read_metadata,
     read_record,
 )
@@ -31,25 +31,28 @@ _PE_MACHINES = {0x8664: "x86_64", 0xAA64: "aarch64", 0x014C: "i686"}
 
 
 def inspect(wheel: Path, scratch: Path) -> Inspection:
-    """Raises DamagedError. A large library is unpacked into a nameless file in `scratch`."""
-    with zipped.opened(wheel) as archive:
+    """Hash every member and read every binary, or raise DamagedError.
+
+    A large library is unpacked into an anonymous temporary file in `scratch`.
+    """
+    with zipped.open_wheel(wheel) as archive:
         metadata, listed = read_metadata(archive), read_record(archive)
         found, binaries, false_libraries = {}, [], []
         for member in (member for member in archive.infolist() if not member.is_dir()):
             path = member.filename
             algorithm = algorithm_for(listed.get(path))
             digest = hashlib.new(algorithm)
-            chunks = _passing(zipped.chunks(archive, member), digest.update)
-            if binary := _binary(path, chunks, scratch):
+            chunks = _tee(zipped.read_chunks(archive, member), digest.update)
+            if binary := _read_binary(path, chunks, scratch):
                 binaries.append(binary)
             elif _LIBRARY.search(path):
                 false_libraries.append(path)
-            for _ in chunks:
+            for _ in chunks:  # hash the rest of the member
                 pass
-            found[path] = Row.of(algorithm, digest.digest(), member.file_size)
+            found[path] = RecordRow.of(algorithm, digest.digest(), member.file_size)
         return Inspection(
             metadata,
-            compare(listed, found, folder_of(archive)),
+            compare_with_record(listed, found, dist_info_folder(archive)),
             tuple(binaries),
             tuple(false_libraries),
             _min_jaxlib(archive),
@@ -58,20 +61,20 @@ def inspect(wheel: Path, scratch: Path) -> Inspection:
 
 
 def metadata_of(wheel: Path) -> Metadata:
-    with zipped.opened(wheel) as archive:
+    with zipped.open_wheel(wheel) as archive:
         return read_metadata(archive)
 
 
-def _passing(chunks: Iterable[bytes], see: Callable[[bytes], None]) -> Iterator[bytes]:
+def _tee(chunks: Iterable[bytes], consume: Callable[[bytes], None]) -> Iterator[bytes]:
     for chunk in chunks:
-        see(chunk)
+        consume(chunk)
         yield chunk
 
 
-def _binary(path: str, chunks: Iterator[bytes], scratch: Path) -> Binary | None:
+def _read_binary(path: str, chunks: Iterator[bytes], scratch: Path) -> Binary | None:
     head = next(chunks, b"")
     if not head.startswith((_ELF, device_code.MAGIC)) and not path.endswith(".fatbin"):
-        return identify_foreign(path, head) if _LIBRARY.search(path) else None
+        return _identify_macos_or_windows(path, head) if _LIBRARY.search(path) else None
     scratch.mkdir(parents=True, exist_ok=True)
     with tempfile.SpooledTemporaryFile(_IN_MEMORY, dir=str(scratch)) as file:
         size = sum(map(file.write, chain([head], chunks)))
@@ -88,11 +91,11 @@ def _binary(path: str, chunks: Iterator[bytes], scratch: Path) -> Binary | None:
 def _min_jaxlib(archive: zipfile.ZipFile) -> str | None:
     if "jax/version.py" not in archive.namelist():
         return None
-    match = _MIN_JAXLIB.search(zipped.text(archive, "jax/version.py"))
+    match = _MIN_JAXLIB.search(zipped.read_text(archive, "jax/version.py"))
     return match[1] if match else None
 
 
-def identify_foreign(path: str, head: bytes) -> Binary | None:
+def _identify_macos_or_windows(path: str, head: bytes) -> Binary | None:
     def number(offset: int, size: int) -> int:
         return int.from_bytes(head[offset : offset + size], "little")
 

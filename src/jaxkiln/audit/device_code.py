@@ -1,7 +1,7 @@
-"""Reading NVIDIA's fatbins and cubins. The layout is observed: NVIDIA does not document it.
+"""Reading NVIDIA's fatbins and cubins. Their layout is undocumented, so this follows real files.
 
-Containers lie back to back, perhaps with zeros between them. Each has a header and then entries,
-whose own headers are never compressed.
+Fatbin containers follow each other, sometimes padded with zeros. Each has a header and then
+entries. An entry's header is never compressed.
 """
 
 import re
@@ -15,8 +15,8 @@ from jaxkiln.audit.archive import DamagedError, OversizedError
 from jaxkiln.audit.inspection import DeviceCode
 from jaxkiln.model.versions import target_order
 
-HEADER = 24
-NOTE_WITHIN = 1 << 16
+_ELF_HEADER_BYTES = 24
+_NOTE_SEARCH_BYTES = 1 << 16
 # Up to version 7 of NVIDIA's ELF ABI, e_version is the toolkit's release, such as 124.
 _OLD_ABI = re.compile(rb"\x7fELF\x02\x01\x01\x33\x07.{11}(.)\0\0\0", re.DOTALL)
 _NOTE = re.compile(rb"Cuda compilation tools, release (\d{1,3}\.\d{1,2}),")
@@ -29,18 +29,17 @@ _LZ4, _ZSTD, _EXACT, _FAMILY = 0x2000, 0x8000, 0x100000, 0x200000
 _NOTES_TO_TRY = 8
 
 
-def release_in_header(start: bytes) -> str | None:
-    match = _OLD_ABI.match(start)
-    return "{}.{}".format(*divmod(ord(match[1]), 10)) if match and ord(match[1]) >= 70 else None
-
-
-def release_in_note(start: bytes) -> str | None:
-    match = _NOTE.search(start)
-    return match[1].decode() if match else None
+@dataclass(frozen=True)
+class _Entry:
+    container: int
+    target: str | None
+    flags: int
+    start: int
+    size: int
 
 
 def lz4_start(block: bytes, size: int) -> bytes:
-    """Up to `size` bytes from the start of an LZ4 block, which libraries unpack only whole."""
+    """Decompress the first `size` bytes of an LZ4 block. LZ4 libraries cannot stop early."""
     out, at = bytearray(), 0
 
     def length(nibble: int) -> int:
@@ -65,17 +64,11 @@ def lz4_start(block: bytes, size: int) -> bytes:
     return bytes(out[:size])
 
 
-@dataclass(frozen=True)
-class _Entry:
-    container: int
-    target: str | None
-    flags: int
-    start: int
-    size: int
-
-
 def read(file: IO[bytes], spans: Iterable[tuple[int, int]]) -> DeviceCode:
-    """`spans` has the offset and the size of each run of containers."""
+    """Find the GPU targets and compiler releases in the file's fatbins.
+
+    `spans` has the offset and the size of each run of containers.
+    """
     groups: dict[int, set[str]] = {}
     compilers: set[str] = set()
     tries = 0
@@ -87,16 +80,26 @@ def read(file: IO[bytes], spans: Iterable[tuple[int, int]]) -> DeviceCode:
             continue
         groups.setdefault(entry.container, set()).add(entry.target)
         if entry.target.startswith("sm_") and not entry.flags & _ZSTD:
-            release = release_in_header(_payload(file, entry, HEADER))
+            release = _release_in_header(_payload_start(file, entry, _ELF_HEADER_BYTES))
             if not (release or compilers) and (tries := tries + 1) <= _NOTES_TO_TRY:
-                release = release_in_note(_payload(file, entry, NOTE_WITHIN))
+                release = _release_in_note(_payload_start(file, entry, _NOTE_SEARCH_BYTES))
             compilers.update(filter(None, [release]))
     distinct = {tuple(sorted(group, key=target_order)) for group in groups.values()}
     return DeviceCode(tuple(sorted(distinct)), tuple(sorted(compilers)))
 
 
+def _release_in_header(start: bytes) -> str | None:
+    match = _OLD_ABI.match(start)
+    return "{}.{}".format(*divmod(ord(match[1]), 10)) if match and ord(match[1]) >= 70 else None
+
+
+def _release_in_note(start: bytes) -> str | None:
+    match = _NOTE.search(start)
+    return match[1].decode() if match else None
+
+
 def _entries(file: IO[bytes], offset: int, end: int) -> Iterator[_Entry]:
-    while (offset := _past_zeros(file, offset, end)) < end:
+    while (offset := _skip_zeros(file, offset, end)) < end:
         magic, header, size = _CONTAINER.unpack(_bytes_at(file, offset, _CONTAINER.size, end))
         if magic != MAGIC:
             raise DamagedError(f"there is no fatbin header at offset {offset}")
@@ -120,7 +123,7 @@ def _entries(file: IO[bytes], offset: int, end: int) -> Iterator[_Entry]:
             offset += header + size
 
 
-def _past_zeros(file: IO[bytes], offset: int, end: int) -> int:
+def _skip_zeros(file: IO[bytes], offset: int, end: int) -> int:
     file.seek(offset)
     while block := file.read(min(4096, end - offset)):
         rest = block.lstrip(b"\0")
@@ -137,8 +140,8 @@ def _bytes_at(file: IO[bytes], offset: int, size: int, end: int) -> bytes:
     return data
 
 
-def _payload(file: IO[bytes], entry: _Entry, size: int) -> bytes:
-    """Its first bytes, unpacked."""
+def _payload_start(file: IO[bytes], entry: _Entry, size: int) -> bytes:
+    """The first `size` bytes of the entry's payload, decompressed."""
     file.seek(entry.start)
     data = file.read(min(entry.size, 2 * size))
     return lz4_start(data, size) if entry.flags & _LZ4 else data[:size]

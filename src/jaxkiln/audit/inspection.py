@@ -1,4 +1,4 @@
-"""The values of an audit: what was read from a wheel, and what is reported of it."""
+"""The audit's data types: what is read from a wheel, and what is reported about it."""
 
 import re
 from collections.abc import Sequence
@@ -15,14 +15,15 @@ from jaxkiln.model.versions import target_order
 
 System = Literal["linux", "macos", "windows"]
 Runs = Literal["native", "ptx", "unknown", "no"]
-_SHOWN = 5
+_MAX_LISTED = 5
 
 
 @dataclass(frozen=True)
 class DeviceCode:
-    """`groups` has each distinct list of targets that some fatbin has, such as (sm_80, compute_90).
+    """The GPU code in one binary.
 
-    `compilers` are the CUDA releases that the cubins name as their makers.
+    `groups` has each distinct list of targets that some fatbin has, such as (sm_80, compute_90).
+    `compilers` are the CUDA releases that compiled the cubins.
     """
 
     groups: tuple[tuple[str, ...], ...] = ()
@@ -36,11 +37,11 @@ class Binary:
     path: str
     system: System | None
     machine: str | None = None
-    is_read: bool = True  # false if no more is known than the above
+    is_read: bool = True  # false if only the fields above are known
     needed: tuple[str, ...] = ()
     symbol_versions: dict[str, str] = field(default_factory=dict)  # the newest: GLIBC -> 2.17
     device: DeviceCode = DeviceCode()
-    cuda: str | None = None  # of the headers, which only `_versions` tells
+    cuda: str | None = None  # the version compiled against; only `_versions` records it
     cudnn: str | None = None
 
 
@@ -62,19 +63,23 @@ class RecordFaults:
 
 @dataclass(frozen=True)
 class Inspection:
-    """All that depends on a wheel's bytes alone, and nothing that depends on its name."""
+    """What was read from a wheel's bytes. The file name plays no part, so it is cached by hash."""
 
     metadata: Metadata
     record: RecordFaults = RecordFaults()
     binaries: tuple[Binary, ...] = ()
-    false_libraries: tuple[str, ...] = ()  # named like one, and in no known format
+    false_libraries: tuple[str, ...] = ()  # named like a library, but in no known format
     min_jaxlib: str | None = None  # from jax/version.py
     checks_plugin: bool = False  # a jaxlib that ignores a plugin of another version
 
 
 @dataclass(frozen=True)
 class WheelReport:
-    """`sm` and `ptx` are the numbers of `targets`, which also has the suffixes."""
+    """What the audit reports about one wheel.
+
+    `sm` and `ptx` are the capability numbers in `targets`, without suffixes such as the a of
+    sm_90a.
+    """
 
     file: str
     sha256: str | None = None
@@ -97,7 +102,7 @@ class WheelReport:
 class GpuReport:
     compute: str
     runs: Runs
-    targets: tuple[str, ...] = ()  # those that it would use
+    targets: tuple[str, ...] = ()  # the targets that this GPU would use
 
 
 @dataclass(frozen=True)
@@ -108,18 +113,20 @@ class Audit:
 
 
 @dataclass(frozen=True)
-class Subject:
+class InspectedWheel:
+    """A wheel as the rules see it: what its file name says, and what it contains."""
+
     file: str
     sha256: str
     name: str
     version: Version
     tags: frozenset[Tag]
-    inside: Inspection
+    inspection: Inspection
 
     @classmethod
-    def of(cls, file: str, sha256: str, inside: Inspection) -> "Subject":
+    def of(cls, file: str, sha256: str, inspection: Inspection) -> "InspectedWheel":
         name, version, _, tags = parse_wheel_filename(file)
-        return cls(file, sha256, name, version, tags, inside)
+        return cls(file, sha256, name, version, tags, inspection)
 
     @property
     def role(self) -> str | None:
@@ -133,18 +140,21 @@ class Subject:
 
     @cached_property
     def groups(self) -> frozenset[tuple[str, ...]]:
-        return frozenset(group for binary in self.inside.binaries for group in binary.device.groups)
+        return frozenset(
+            group for binary in self.inspection.binaries for group in binary.device.groups
+        )
 
     @cached_property
     def targets(self) -> tuple[str, ...]:
         return tuple(sorted({t for group in self.groups for t in group}, key=target_order))
 
 
-def shown(text: str) -> str:
-    """Text from a wheel, which must not steer a terminal."""
+def printable(text: str) -> str:
+    """Shorten and escape text from a wheel, so that it cannot send control codes to a terminal."""
     return text[:200] if text.isprintable() else ascii(text[:200])
 
 
-def some(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _SHOWN:,} more" if len(names) > _SHOWN else ""
-    return ", ".join(map(shown, names[:_SHOWN])) + more
+def short_list(names: Sequence[str]) -> str:
+    """The first few names, and how many more there are."""
+    more = f" and {len(names) - _MAX_LISTED:,} more" if len(names) > _MAX_LISTED else ""
+    return ", ".join(map(printable, names[:_MAX_LISTED])) + more

@@ -1,9 +1,9 @@
-"""What a wheel's binaries need, against what its platform tag promises."""
+"""Audit rules: a wheel's binaries must match its platform tag."""
 
 import re
 from collections.abc import Iterator, Sequence
 
-from jaxkiln.audit.inspection import Subject, shown, some
+from jaxkiln.audit.inspection import InspectedWheel, printable, short_list
 from jaxkiln.model.findings import Finding
 from jaxkiln.model.table_rows import Manylinux
 from jaxkiln.model.versions import numbers
@@ -15,41 +15,43 @@ _ANY_MACHINE = ("universal", "universal2", "intel", "fat", "fat3", "fat64")
 
 
 def platform_of(tag: str) -> tuple[str, str | None] | None:
-    """The system and the machine, if it names just one. None for `any`, and for unknown tags."""
+    """The tag's system, and its machine if it names just one. None for `any` and unknown tags."""
     if not (match := _TAG.fullmatch(tag)):
         return None
     machine = None if match[3] in _ANY_MACHINE else _MACHINES.get(match[3], match[3])
     return _SYSTEMS.get(match[1], "linux"), machine
 
 
-def newest_need(wheel: Subject, library: str) -> tuple[str, str] | None:
+def newest_required(wheel: InspectedWheel, library: str) -> tuple[str, str] | None:
     """The newest version of GLIBC, GLIBCXX or CXXABI that is needed, and a file that needs it."""
-    binaries = [b for b in wheel.inside.binaries if library in b.symbol_versions]
+    binaries = [b for b in wheel.inspection.binaries if library in b.symbol_versions]
     needs = [(binary.symbol_versions[library], binary.path) for binary in binaries]
     return max(needs, key=lambda need: numbers(need[0]), default=None)
 
 
-def check_machine(wheel: Subject) -> Iterator[Finding]:
-    binaries = [binary for binary in wheel.inside.binaries if binary.system]
+def check_machine(wheel: InspectedWheel) -> Iterator[Finding]:
+    """Check that the binaries are for the system and the architecture in the tag."""
+    binaries = [binary for binary in wheel.inspection.binaries if binary.system]
     for tag in sorted({tag.platform for tag in wheel.tags}):
         if (platform := platform_of(tag)) is None and tag != "any":
             continue
         system, machine = platform or (None, None)
-        alien = [
+        mismatched = [
             b
             for b in binaries
             if b.system != system or (machine and b.machine not in (machine, None))
         ]
-        if alien:
+        if mismatched:
+            first, paths = mismatched[0], [binary.path for binary in mismatched]
             yield Finding(
                 "wheel-platform-mismatch",
                 "error",
-                f"{wheel.file} is tagged {tag}, but has code for {alien[0].system} on "
-                f"{alien[0].machine or 'some machine'}: {some([b.path for b in alien])}.",
+                f"{wheel.file} is tagged {tag}, but has code for {first.system} on "
+                f"{first.machine or 'short_list machine'}: {short_list(paths)}.",
                 "build it on the platform that it is meant for, and do not rename it.",
             )
             break
-    if unread := [binary.path for binary in wheel.inside.binaries if not binary.is_read]:
+    if unread := [binary.path for binary in wheel.inspection.binaries if not binary.is_read]:
         yield Finding(
             "binaries-not-read",
             "note",
@@ -59,15 +61,19 @@ def check_machine(wheel: Subject) -> Iterator[Finding]:
         )
 
 
-def check_needs(
-    wheel: Subject, policies: Sequence[Manylinux], *, compiled_by_us: bool
+def check_system_libraries(
+    wheel: InspectedWheel, policies: Sequence[Manylinux], *, compiled_by_us: bool
 ) -> Iterator[Finding]:
-    """Upstream's build gives every wheel one fixed tag, so for a build of ours it is a warning."""
+    """Check that the wheel needs no newer glibc or libstdc++ than its tag allows.
+
+    For a wheel that we compiled this is only a warning, because upstream's build gives every wheel
+    the same fixed tag.
+    """
     for tag in sorted({tag.platform for tag in wheel.tags}):
         excess = [
-            f"{library}_{need[0]} (in {shown(need[1])}; the tag allows {limit or 'none'})"
-            for library, limit in _limits(tag, policies).items()
-            if (need := newest_need(wheel, library)) and numbers(need[0]) > numbers(limit)
+            f"{library}_{need[0]} (in {printable(need[1])}; the tag allows {limit or 'none'})"
+            for library, limit in _allowed_versions(tag, policies).items()
+            if (need := newest_required(wheel, library)) and numbers(need[0]) > numbers(limit)
         ]
         if excess:
             yield Finding(
@@ -81,8 +87,11 @@ def check_needs(
             return
 
 
-def _limits(tag: str, policies: Sequence[Manylinux]) -> dict[str, str]:
-    """A plain `linux` tag promises nothing. An empty limit allows no version at all."""
+def _allowed_versions(tag: str, policies: Sequence[Manylinux]) -> dict[str, str]:
+    """The newest symbol version that the tag allows, for each library.
+
+    A plain `linux` tag has no limits. An empty limit allows no version at all.
+    """
     match = _TAG.fullmatch(tag)
     if match and match[1] == "musllinux":
         return {"GLIBC": ""}

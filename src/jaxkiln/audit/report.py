@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from jaxkiln.audit import gpu_rules, platform_rules, set_rules
-from jaxkiln.audit.inspection import Audit, GpuReport, Subject, WheelReport, shown
+from jaxkiln.audit.inspection import Audit, GpuReport, InspectedWheel, WheelReport, printable
 from jaxkiln.model.findings import Finding, by_severity, errors, finding_text
 from jaxkiln.model.manifest import Manifest
 from jaxkiln.model.table_rows import Manylinux
@@ -19,13 +19,13 @@ _RUNS = {
 
 
 def judge(
-    files: Mapping[str, Subject | Finding],
+    files: Mapping[str, InspectedWheel | Finding],
     manifest: Manifest | None,
     compute: Sequence[str],
     policies: Sequence[Manylinux],
 ) -> Audit:
-    """`files` has, by its name, each wheel or the reason why it could not be read."""
-    wheels = [wheel for wheel in files.values() if isinstance(wheel, Subject)]
+    """Apply every rule. `files` maps each file name to its wheel, or to why it is unreadable."""
+    wheels = [wheel for wheel in files.values() if isinstance(wheel, InspectedWheel)]
     findings = [refusal for refusal in files.values() if isinstance(refusal, Finding)]
     origins = {wheel.file: wheel.origin for wheel in manifest.wheels} if manifest else {}
     compiled = [
@@ -40,43 +40,48 @@ def judge(
         findings += set_rules.check_name(wheel)
         findings += set_rules.check_contents(wheel)
         findings += platform_rules.check_machine(wheel)
-        findings += platform_rules.check_needs(wheel, policies, compiled_by_us=wheel in compiled)
+        findings += platform_rules.check_system_libraries(
+            wheel, policies, compiled_by_us=wheel in compiled
+        )
     if manifest:
-        findings += _against_manifest(manifest, wheels, compiled)
+        findings += _check_against_manifest(manifest, wheels, compiled)
 
-    reports, ours = [], [wheel for wheel in wheels if wheel.role or wheel.groups]
+    reports, relevant = [], [wheel for wheel in wheels if wheel.role or wheel.groups]
     for gpu in dict.fromkeys(map(capability_number, compute)):
-        report, found = gpu_rules.judge_gpu(gpu, ours, all_read=len(wheels) == len(files))
+        report, found = gpu_rules.judge_gpu(gpu, relevant, all_read=len(wheels) == len(files))
         reports.append(report)
         findings += found
     return Audit(
-        tuple(_report(w) if isinstance(w, Subject) else WheelReport(n) for n, w in files.items()),
+        tuple(
+            _wheel_report(w) if isinstance(w, InspectedWheel) else WheelReport(n)
+            for n, w in files.items()
+        ),
         tuple(reports),
         tuple(by_severity(list(dict.fromkeys(findings)))),
     )
 
 
-def _against_manifest(
-    manifest: Manifest, wheels: Sequence[Subject], compiled: Sequence[Subject]
+def _check_against_manifest(
+    manifest: Manifest, wheels: Sequence[InspectedWheel], compiled: Sequence[InspectedWheel]
 ) -> Iterator[Finding]:
     for wheel in compiled:
-        yield from gpu_rules.check_compiled(manifest, wheel)
+        yield from gpu_rules.check_compiled_versions(manifest, wheel)
     listed = {wheel.file for wheel in manifest.wheels}
     if manifest.cuda and compiled and listed <= {wheel.file for wheel in wheels}:
-        yield from gpu_rules.check_asked(manifest.cuda, compiled)
+        yield from gpu_rules.check_requested_targets(manifest.cuda, compiled)
     published = [wheel for wheel in wheels if wheel.file in listed and wheel not in compiled]
-    yield from gpu_rules.check_runtime(manifest, published)
+    yield from gpu_rules.check_runtime_versions(manifest, published)
 
 
-def _report(wheel: Subject) -> WheelReport:
+def _wheel_report(wheel: InspectedWheel) -> WheelReport:
     def numbered(kind: str) -> tuple[int, ...]:
         return tuple(sorted({capability_number(t) for t in wheel.targets if t.startswith(kind)}))
 
     def need(library: str) -> str | None:
-        newest = platform_rules.newest_need(wheel, library)
+        newest = platform_rules.newest_required(wheel, library)
         return newest[0] if newest else None
 
-    cuda, cudnn = gpu_rules.cuda_of(wheel), gpu_rules.cudnn_of(wheel)
+    cuda, cudnn = gpu_rules.cuda_version_of(wheel), gpu_rules.cudnn_version_of(wheel)
     return WheelReport(
         file=wheel.file,
         sha256=wheel.sha256,
@@ -86,10 +91,10 @@ def _report(wheel: Subject) -> WheelReport:
         ptx=numbered("compute_"),
         targets=wheel.targets,
         cuda=cuda.version if cuda else None,
-        cuda_from=cuda.how if cuda else None,
+        cuda_from=cuda.source if cuda else None,
         cudnn=cudnn.version if cudnn else None,
-        cudnn_from=cudnn.how if cudnn else None,
-        machines=tuple(sorted({b.machine for b in wheel.inside.binaries if b.machine})),
+        cudnn_from=cudnn.source if cudnn else None,
+        machines=tuple(sorted({b.machine for b in wheel.inspection.binaries if b.machine})),
         glibc=need("GLIBC"),
         glibcxx=need("GLIBCXX"),
         cxxabi=need("CXXABI"),
@@ -98,17 +103,17 @@ def _report(wheel: Subject) -> WheelReport:
 
 def audit_text(result: Audit) -> str:
     count = len(errors(result.findings))
-    verdict = f"The audit failed, with {count} error{'s' * (count > 1)}."
+    verdict = f"The audit failed, with {count} {'errors' if count > 1 else 'error'}."
     parts = (
-        *map(_wheel, result.wheels),
-        "\n".join(map(_gpu, result.gpus)),
+        *map(_wheel_text, result.wheels),
+        "\n".join(map(_gpu_text, result.gpus)),
         "\n".join(map(finding_text, result.findings)),
-        verdict if count else "The audit passed. It ran nothing; the task `verify` does.",
+        verdict if count else "The audit passed. It does not run the wheels; `verify` does.",
     )
     return "\n\n".join(filter(None, parts))
 
 
-def _wheel(wheel: WheelReport) -> str:
+def _wheel_text(wheel: WheelReport) -> str:
     def targets(kind: str) -> str:
         return " ".join(t.removeprefix(kind) for t in wheel.targets if t.startswith(kind))
 
@@ -122,9 +127,9 @@ def _wheel(wheel: WheelReport) -> str:
         "cuda": f"{wheel.cuda}, by {wheel.cuda_from}" if wheel.cuda else unknown,
         "cudnn": f"{wheel.cudnn}, by {wheel.cudnn_from}" if wheel.cudnn else unknown,
     }
-    return "\n  ".join([shown(wheel.file), *labelled_rows(rows).splitlines()])
+    return "\n  ".join([printable(wheel.file), *labelled_rows(rows).splitlines()])
 
 
-def _gpu(gpu: GpuReport) -> str:
+def _gpu_text(gpu: GpuReport) -> str:
     used = f" ({', '.join(gpu.targets)})" if gpu.targets else ""
     return f"Capability {gpu.compute}: {_RUNS[gpu.runs]}{used}"

@@ -1,4 +1,4 @@
-"""audit: inspecting wheels, with a cache by each wheel's sha256."""
+"""audit: the entry points, and a cache of inspections keyed by each wheel's sha256."""
 
 import json
 import logging
@@ -12,7 +12,7 @@ from packaging.utils import parse_wheel_filename
 
 import jaxkiln
 from jaxkiln.audit.archive import DamagedError
-from jaxkiln.audit.inspection import Audit, Inspection, Subject, shown
+from jaxkiln.audit.inspection import Audit, InspectedWheel, Inspection, printable
 from jaxkiln.audit.report import judge
 from jaxkiln.config import paths, tables
 from jaxkiln.config.formats import MANIFEST, read_manifest
@@ -24,7 +24,14 @@ from jaxkiln.util.files import sha256_of, write_atomically
 log = logging.getLogger(__name__)
 
 __all__ = ["Audit", "audit_failure", "audit_folder", "audit_listed", "audit_set"]
-_READER = f"{jaxkiln.__version__}/1"  # raise the number when the same wheel would be read otherwise
+# Raise the number when a change alters what is read from a wheel: it invalidates the cache.
+_READER_VERSION = f"{jaxkiln.__version__}/1"
+
+
+@dataclass(frozen=True)
+class _CacheEntry:
+    reader: str
+    inspection: Inspection
 
 
 def audit_set(
@@ -34,13 +41,15 @@ def audit_set(
     *,
     remember: bool = False,
 ) -> Audit:
-    """`files` maps each wheel to its sha256, by which `remember` keeps and finds its inspection."""
-    read = {file.name: _read(file, sha256, remember=remember) for file, sha256 in files.items()}
+    """Audit `files`, which maps each wheel to its sha256. `remember` turns on the cache."""
+    read = {
+        file.name: _read_wheel(file, sha256, remember=remember) for file, sha256 in files.items()
+    }
     return judge(read, manifest, compute, tables.manylinux())
 
 
 def audit_folder(folder: Path, compute: Sequence[str] = ()) -> Audit:
-    """Every wheel in the folder, with its manifest if it has one; or a single wheel."""
+    """Audit every wheel in a folder, against its manifest if it has one; or a single wheel."""
     remedy = "run `build` first, or give a folder of wheels, or one wheel, with --wheels=PATH."
     if not folder.exists():
         raise InputError("no-wheels", f"{folder} does not exist.", remedy=remedy)
@@ -48,19 +57,20 @@ def audit_folder(folder: Path, compute: Sequence[str] = ()) -> Audit:
         if folder.suffix != ".whl":
             raise InputError("no-wheels", f"{folder} is not a folder or a wheel.", remedy=remedy)
         return _audit([folder], None, compute)
-    # A name with a leading dot is no wheel to a shell either; macOS leaves such files in copies.
+    # Skip hidden files, as a shell's *.whl does. macOS leaves ._ files in copied folders.
     if not (files := sorted(folder.glob("[!.]*.whl"))):
         raise InputError("no-wheels", f"There is no wheel in {folder}.", remedy=remedy)
     return _audit(files, _manifest_in(folder), compute)
 
 
 def audit_listed(folder: Path, manifest: Manifest) -> Audit:
-    """The manifest's wheels, whatever else lies in the folder."""
+    """Audit only the wheels that the manifest lists."""
     files = (folder / wheel.file for wheel in manifest.wheels)
     return _audit([file for file in files if file.exists()], manifest, ())
 
 
 def audit_failure(audit: Audit) -> KilnError | None:
+    """The error to raise for a failed audit, or None if it passed."""
     if (error := refusal(audit.findings)) is None:
         return None
     details = {"findings": [asdict(finding) for finding in audit.findings]}
@@ -68,11 +78,14 @@ def audit_failure(audit: Audit) -> KilnError | None:
 
 
 def _audit(files: Sequence[Path], manifest: Manifest | None, compute: Sequence[str]) -> Audit:
-    return judge({f.name: _read(f) for f in files}, manifest, compute, tables.manylinux())
+    return judge({f.name: _read_wheel(f) for f in files}, manifest, compute, tables.manylinux())
 
 
 def _manifest_in(folder: Path) -> Manifest | None:
-    """Other tools write a manifest.json too. One that is no JSON at all may be ours, damaged."""
+    """Read the folder's manifest.json, unless another tool wrote it.
+
+    Invalid JSON is an error, since it may be a damaged jaxkiln manifest.
+    """
     if not (folder / MANIFEST).is_file():
         return None
     with suppress(ValueError):
@@ -83,17 +96,19 @@ def _manifest_in(folder: Path) -> Manifest | None:
     return read_manifest(folder)
 
 
-def _read(file: Path, sha256: str | None = None, *, remember: bool = False) -> Subject | Finding:
-    """A file is hashed last, so that a huge one is refused at once."""
+def _read_wheel(
+    file: Path, sha256: str | None = None, *, remember: bool = False
+) -> InspectedWheel | Finding:
+    """Inspect a wheel, or say why it is refused. Hashing comes last, so a huge file fails fast."""
     if not _is_wheel_name(file.name):
-        notice = f"{shown(file.name)} is not a wheel's name, so pip will not install it."
+        notice = f"{printable(file.name)} is not a wheel's name, so pip will not install it."
         return Finding("bad-wheel", "error", notice, "give it back the name it was built with.")
     try:
-        inside = _inspection(file, sha256 if remember else None)
+        inspection = _inspect_cached(file, sha256 if remember else None)
     except DamagedError as error:
-        notice = f"{shown(file.name)} is refused: {str(error)[:500]}."
+        notice = f"{printable(file.name)} is refused: {str(error)[:500]}."
         return Finding(error.cause, "error", notice, error.remedy)
-    return Subject.of(file.name, sha256 or sha256_of(file), inside)
+    return InspectedWheel.of(file.name, sha256 or sha256_of(file), inspection)
 
 
 def _is_wheel_name(name: str) -> bool:
@@ -104,31 +119,27 @@ def _is_wheel_name(name: str) -> bool:
     return name.isprintable()
 
 
-def _inspection(file: Path, key: str | None) -> Inspection:
+def _inspect_cached(file: Path, key: str | None) -> Inspection:
     folder = paths.home().audits
-    if key and (known := recall(folder, key)):
-        return known
-    from jaxkiln.audit.contents import inspect  # a repeated build has no time for it
+    if key and (cached := _read_cache(folder, key)):
+        return cached
+    from jaxkiln.audit.contents import inspect  # slow to import; a cached build skips it
 
-    inside = inspect(file, folder)
+    inspection = inspect(file, folder)
     if key:
-        keep(folder, key, inside)
-    return inside
+        _write_cache(folder, key, inspection)
+    return inspection
 
 
-@dataclass(frozen=True)
-class _Kept:
-    reader: str
-    inspection: Inspection
-
-
-def recall(folder: Path, sha256: str) -> Inspection | None:
+def _read_cache(folder: Path, sha256: str) -> Inspection | None:
     try:
-        kept = msgspec.json.decode((folder / f"{sha256}.json").read_bytes(), type=_Kept)
+        entry = msgspec.json.decode((folder / f"{sha256}.json").read_bytes(), type=_CacheEntry)
     except (OSError, ValueError, msgspec.DecodeError):
         return None
-    return kept.inspection if kept.reader == _READER else None
+    return entry.inspection if entry.reader == _READER_VERSION else None
 
 
-def keep(folder: Path, sha256: str, inspection: Inspection) -> None:
-    write_atomically(folder / f"{sha256}.json", msgspec.json.encode(_Kept(_READER, inspection)))
+def _write_cache(folder: Path, sha256: str, inspection: Inspection) -> None:
+    write_atomically(
+        folder / f"{sha256}.json", msgspec.json.encode(_CacheEntry(_READER_VERSION, inspection))
+    )

@@ -7,20 +7,20 @@ from functools import cache, cached_property, partial
 from itertools import accumulate, chain
 from string import ascii_lowercase
 
-from jaxkiln.diagnose.reading import as_printed, is_echo, quoted
-from jaxkiln.diagnose.rules import Phrases, Rule, Wording, fold
+from jaxkiln.diagnose.reading import is_echo, quoted, without_prefix
+from jaxkiln.diagnose.rules import Pattern, Phrases, Rule, fold
 
 MARGIN = 12
 _LETTERS_ONLY = bytes(byte if chr(byte) in ascii_lowercase else 32 for byte in range(256))
-_NEAR = 8
+_NEAR_LINES = 8
 _BETWEEN_PATHS = bytes.maketrans(b";,=()[]", b" " * 7)
 
 
 class Block:
-    """Lines of a log. `own` numbers those to search; MARGIN more on each side are context."""
+    """A chunk of a log. `own_lines` are searched; MARGIN more lines on each side are context."""
 
     def __init__(self, before: bytes, text: bytes, after: bytes, first: int) -> None:
-        self.own = range(first, first + text.count(b"\n"))
+        self.own_lines = range(first, first + text.count(b"\n"))
         self._first = first - before.count(b"\n")
         self._text = before + text + after
         self._folded = fold(self._text)
@@ -30,7 +30,8 @@ class Block:
         self._count = cache(self._folded.count)
 
     def printed(self, number: int) -> str:
-        return as_printed(self._lines[number - self._first])
+        """The line as its program printed it, without a CI system's prefix."""
+        return without_prefix(self._lines[number - self._first])
 
     def folded(self, number: int) -> bytes:
         index = number - self._first
@@ -41,35 +42,35 @@ class Block:
         return range(max(number - before, self._first), min(number + after + 1, last))
 
     def first(self, phrases: Phrases, lines: range, accept: Callable[[int], bool]) -> int | None:
-        """The first of `lines` that holds one of the phrases and is accepted."""
+        """The first of `lines` that contains one of the phrases and passes `accept`."""
         found = None
-        for wording in phrases.wordings:
-            number = next(filter(accept, self.holding(wording, lines)), None)
+        for pattern in phrases.patterns:
+            number = next(filter(accept, self.lines_with(pattern, lines)), None)
             if number is not None:
                 found, lines = number, range(lines.start, number)
         return found
 
-    def holding(self, wording: Wording, lines: range) -> Iterator[int]:
-        if not (lines and self._may_hold(wording)):
+    def lines_with(self, pattern: Pattern, lines: range) -> Iterator[int]:
+        if not (lines and self._may_contain(pattern)):
             return
-        rarest = min(wording.pieces, key=self._count)
+        rarest = min(pattern.pieces, key=self._count)
         at, end = self._starts[lines.start - self._first], self._starts[lines.stop - self._first]
         while (at := self._folded.find(rarest, at, end)) >= 0:
             following = bisect_right(self._starts, at)
             at = self._starts[following]
-            if wording.is_in(self._folded[self._starts[following - 1] : at]):
+            if pattern.is_in(self._folded[self._starts[following - 1] : at]):
                 yield self._first + following - 1
 
-    def may_hold(self, phrases: Phrases) -> bool:
-        return any(map(self._may_hold, phrases.wordings))
+    def may_contain(self, phrases: Phrases) -> bool:
+        return any(map(self._may_contain, phrases.patterns))
 
     def is_echo(self, number: int) -> bool:
-        """Whether the line shows a command or source code, or a compiler only warns in it."""
+        """Whether the line only shows a command, source code or a compiler's warning."""
         following = self.around(number + 1, 0, 0)
         return is_echo(self.printed(number), self.printed(number + 1) if following else "")
 
-    def _may_hold(self, wording: Wording) -> bool:
-        return all(map(self._has_word, wording.words)) and all(map(self._count, wording.pieces))
+    def _may_contain(self, pattern: Pattern) -> bool:
+        return all(map(self._has_word, pattern.words)) and all(map(self._count, pattern.pieces))
 
     @cached_property
     def _lines(self) -> list[bytes]:
@@ -80,34 +81,17 @@ class Block:
         return [0, *accumulate(map((1).__add__, map(len, self._folded.split(b"\n"))))]
 
 
-def blocks(runs: Iterable[bytes]) -> Iterator[Block]:
-    """Each line is among the own lines of exactly one block."""
-    before, waiting, first = b"", b"", 0
-    for run in chain(runs, [b""]):
-        waiting += run
-        text, after = _split_off(waiting) if run else (waiting, b"")
-        if text:
-            block = Block(before, text, after, first)
-            yield block
-            before, waiting, first = _split_off(before + text)[1], after, block.own.stop
-
-
-def _split_off(text: bytes) -> tuple[bytes, bytes]:
-    """The text before its last MARGIN lines, and those lines."""
-    head, *last = text.rsplit(b"\n", MARGIN + 1)
-    end = len(head) + 1 if len(last) > MARGIN else 0
-    return text[:end], text[end:]
-
-
 @dataclass(frozen=True)
 class Hit:
+    """The first line on which a rule matched."""
+
     rule: Rule
     line: int
     evidence: str
 
 
 class Matcher:
-    """What the rules have found in one stretch of a log. It keeps one line for each rule."""
+    """Collects the first hit of each rule in one section of a log."""
 
     def __init__(self, rules: Sequence[Rule]) -> None:
         self._rules = rules
@@ -116,18 +100,23 @@ class Matcher:
 
     def read(self, block: Block, lines: range) -> None:
         for rule in self._rules:
-            if rule not in self._hits and (rule.near is None or block.may_hold(rule.near)):
-                number = block.first(rule.match, lines, partial(_holds, rule, block))
+            if rule not in self._hits and (rule.near is None or block.may_contain(rule.near)):
+                number = block.first(rule.match, lines, partial(_applies_at, rule, block))
                 if number is not None:
                     self._hits[rule] = Hit(rule, number, _evidence(rule, block, number))
-        self._unseen = {phrases for phrases in self._unseen if not _occur(phrases, block, lines)}
+        self._unseen = {
+            phrases
+            for phrases in self._unseen
+            if not _occur_outside_commands(phrases, block, lines)
+        }
 
     def absorb(self, later: "Matcher") -> None:
+        """Add the results of a later section. Where both have a hit, the earlier one is kept."""
         self._hits = later._hits | self._hits
         self._unseen &= later._unseen
 
     def hits(self) -> list[Hit]:
-        """In the order of the log; on one line, in the order of the rules."""
+        """The hits whose `with` and `without` conditions hold, by line and then by rule order."""
         hits = [
             self._hits[rule]
             for rule in self._rules
@@ -138,9 +127,28 @@ class Matcher:
         return sorted(hits, key=lambda hit: hit.line)
 
 
-def fits(rule: Rule, line: bytes) -> bool:
-    """Whether a folded line is in the rule's wording, whatever stands around it."""
+def blocks(runs: Iterable[bytes]) -> Iterator[Block]:
+    """Group runs of lines into blocks. Each line is in the `own_lines` of exactly one block."""
+    before, waiting, first = b"", b"", 0
+    for run in chain(runs, [b""]):
+        waiting += run
+        text, after = _split_margin(waiting) if run else (waiting, b"")
+        if text:
+            block = Block(before, text, after, first)
+            yield block
+            before, waiting, first = _split_margin(before + text)[1], after, block.own_lines.stop
+
+
+def matches_line(rule: Rule, line: bytes) -> bool:
+    """Whether a folded line matches the rule, ignoring its conditions on other lines."""
     return rule.match.are_in(line) and not _is_excepted(rule, line)
+
+
+def _split_margin(text: bytes) -> tuple[bytes, bytes]:
+    """The text before its last MARGIN lines, and those lines."""
+    head, *last = text.rsplit(b"\n", MARGIN + 1)
+    end = len(head) + 1 if len(last) > MARGIN else 0
+    return text[:end], text[end:]
 
 
 def _is_excepted(rule: Rule, line: bytes) -> bool:
@@ -152,7 +160,7 @@ def _is_excepted(rule: Rule, line: bytes) -> bool:
     return rule.unless.are_in(line)
 
 
-def _holds(rule: Rule, block: Block, number: int) -> bool:
+def _applies_at(rule: Rule, block: Block, number: int) -> bool:
     if _is_excepted(rule, block.folded(number)) or block.is_echo(number):
         return False
     return rule.near is None or _nearby(rule.near, block, number) is not None
@@ -161,10 +169,10 @@ def _holds(rule: Rule, block: Block, number: int) -> bool:
 def _nearby(phrases: Phrases, block: Block, number: int) -> int | None:
     if phrases.are_in(block.folded(number)):
         return number
-    return block.first(phrases, block.around(number, _NEAR, _NEAR), lambda _: True)
+    return block.first(phrases, block.around(number, _NEAR_LINES, _NEAR_LINES), lambda _: True)
 
 
-def _occur(phrases: Phrases, block: Block, lines: range) -> bool:
+def _occur_outside_commands(phrases: Phrases, block: Block, lines: range) -> bool:
     return block.first(phrases, lines, lambda n: not block.printed(n).startswith("$ ")) is not None
 
 
@@ -176,7 +184,7 @@ def _evidence(rule: Rule, block: Block, number: int) -> str:
 
 
 def _quoted(block: Block, number: int, phrases: Phrases) -> str:
-    wording = next(w for w in phrases.wordings if w.is_in(block.folded(number)))
+    pattern = next(w for w in phrases.patterns if w.is_in(block.folded(number)))
     line = block.printed(number).strip()
-    cues = [piece.decode() for piece in sorted((*wording.pieces, *wording.words), key=len)]
+    cues = [piece.decode() for piece in sorted((*pattern.pieces, *pattern.words), key=len)]
     return quoted(line, next((cue for cue in reversed(cues) if cue in line.lower()), ""))

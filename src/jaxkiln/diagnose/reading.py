@@ -1,4 +1,4 @@
-"""Turning a log in any of its forms into plain lines of UTF-8."""
+"""Turning any log (compressed, coloured, UTF-16, from CI) into plain lines, and quoting them."""
 
 import gzip
 import io
@@ -47,23 +47,24 @@ CHUNK_BYTES = 1 << 19
 LONGEST_LINE = 1 << 14
 _OVERLAP = 1 << 10
 _GZIP = b"\x1f\x8b"
-_BROKEN_OFF = b"\njaxkiln: the compressed log breaks off here\n"
+_TRUNCATED_NOTICE = b"\njaxkiln: the compressed log breaks off here\n"
 # Colours and cursor movements, also as a pager or a web page shows them; titles and links.
 _ESCAPES = re.compile(rb"\x1b(?:\[[0-9;:?]{0,40}[ -/]?[@-~]|[\]_][^\x07\x1b\n]{0,999}\x07?|\(B|\\)")
-_SHOWN_ESCAPES = (b"^[[", "\u241b[".encode(), "\ufffd[".encode())
-# As a web page or a word processor leaves them. A byte that is not UTF-8 may have been one too.
+_VISIBLE_ESCAPES = (b"^[[", "\u241b[".encode(), "\ufffd[".encode())
+# Unicode spaces from web pages and word processors. An invalid byte may also have been a space.
 _ODD_SPACES = re.compile(rb"\xc2\xa0|\xe2\x80[\x80-\x8a\xaf]|\xef\xbf\xbd(?!\[)")
 _CONTROLS = bytes(set(range(32)) - set(b"\t\n\r\x07\x1b"))
 
 
-def as_printed(line: bytes) -> str:
-    """The line without what a CI system or a wrapper has put before it."""
+def without_prefix(line: bytes) -> str:
+    """The line without the timestamp or other prefix that a CI system or a wrapper added."""
     text = line.decode(errors="replace").rstrip()
     prefix = _PREFIX.match(text)
     return text[prefix.end() :] if prefix else text
 
 
 def is_echo(line: str, following: str) -> bool:
+    """Whether the line only shows a command, source code or a compiler's warning."""
     remark = _COMPILER_REMARK.search(line)
     if "error:" in line[: remark.start() if remark else None].lower():
         return bool(_ECHO.match(line))
@@ -78,7 +79,7 @@ def without_secrets(text: str) -> str:
 
 
 def quoted(line: str, around: str = "") -> str:
-    """The line as evidence. A long one keeps its start, and the part that holds `around`."""
+    """The line as evidence, without secrets. A long one keeps its start and the text `around`."""
     line = "".join(c for c in without_secrets(line).expandtabs(4) if c.isprintable())
     if len(line) <= _QUOTED_WIDTH:
         return line
@@ -87,12 +88,12 @@ def quoted(line: str, around: str = "") -> str:
     start = len(line) - width if at < 0 else min(at - width // 4, len(line) - width)
     if start <= _START_WIDTH:
         return f"{line[:_QUOTED_WIDTH]} ..."
-    cut_short = start + width < len(line)
-    return f"{line[:_START_WIDTH]} ... {line[start : start + width]}{' ...' * cut_short}"
+    ellipsis = " ..." if start + width < len(line) else ""
+    return f"{line[:_START_WIDTH]} ... {line[start : start + width]}{ellipsis}"
 
 
 def read_lines(stream: IO[bytes]) -> Iterator[bytes]:
-    """Runs of whole lines, each ended by LF. A very long line comes as overlapping pieces."""
+    """Yield runs of complete, LF-ended lines. A very long line is split into overlapping pieces."""
     rest = b""
     for chunk in _decoded(stream):
         text = rest + chunk.translate(None, _CONTROLS)
@@ -100,7 +101,7 @@ def read_lines(stream: IO[bytes]) -> Iterator[bytes]:
         end = max(text.rfind(b"\n"), text.rfind(b"\r", 0, -1)) + 1
         text, rest = text[:end], text[end:]
         if len(rest) > LONGEST_LINE:
-            *pieces, rest = _pieces(_without_escapes(rest))
+            *pieces, rest = _split_long_line(_without_escapes(rest))
             text += b"".join(piece + b"\n" for piece in pieces)
         if text:
             yield _cleaned(text)
@@ -112,16 +113,16 @@ def _decoded(stream: IO[bytes]) -> Iterator[bytes]:
     head = stream.read(len(_GZIP))
     chunks: Iterator[bytes] = chain([head], iter(partial(stream.read, CHUNK_BYTES), b""))
     if head != _GZIP:
-        yield from _as_utf8(_gathered(chunks))
+        yield from _as_utf8(_rebatched(chunks))
         return
-    archive = _Archive(chunks)
-    yield from _as_utf8(_gathered(archive.contents()))
+    archive = _GzipReader(chunks)
+    yield from _as_utf8(_rebatched(archive.contents()))
     if archive.damaged:
-        yield _BROKEN_OFF
+        yield _TRUNCATED_NOTICE
 
 
-class _Archive(io.RawIOBase):
-    """gzip data that has been read in chunks, since a pipe cannot be wound back."""
+class _GzipReader(io.RawIOBase):
+    """Decompresses gzip data from an iterator of chunks, since a pipe cannot be rewound."""
 
     def __init__(self, chunks: Iterator[bytes]) -> None:
         self._chunks = chunks
@@ -142,18 +143,18 @@ class _Archive(io.RawIOBase):
             self.damaged = True
 
 
-def _gathered(chunks: Iterable[bytes]) -> Iterator[bytes]:
-    gathered = bytearray()
+def _rebatched(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    batch = bytearray()
     for chunk in chunks:
-        gathered += chunk
-        if len(gathered) >= CHUNK_BYTES:
-            yield bytes(gathered)
-            gathered.clear()
-    yield bytes(gathered)
+        batch += chunk
+        if len(batch) >= CHUNK_BYTES:
+            yield bytes(batch)
+            batch.clear()
+    yield bytes(batch)
 
 
 def _as_utf8(chunks: Iterator[bytes]) -> Iterator[bytes]:
-    """A log in another encoding still has its ASCII, which is all that a rule needs."""
+    """Convert to UTF-8. An unknown encoding keeps its ASCII, which is all that the rules need."""
     return map(str.encode, decode_stream(chunks, errors="replace"))
 
 
@@ -164,21 +165,21 @@ def _cleaned(text: bytes) -> bytes:
         text = _ODD_SPACES.sub(b" ", text)
     lines = _without_escapes(text).split(b"\n")
     if max(map(len, lines)) > LONGEST_LINE:
-        lines = [piece for line in lines for piece in _pieces(line)]
+        lines = [piece for line in lines for piece in _split_long_line(line)]
     return b"\n".join(lines)
 
 
 def _without_escapes(text: bytes) -> bytes:
-    for shown in _SHOWN_ESCAPES:
+    for shown in _VISIBLE_ESCAPES:
         if shown[:1] in text:
             text = text.replace(shown, b"\x1b[")
     return _ESCAPES.sub(b"", text) if b"\x1b" in text else text
 
 
-def _pieces(line: bytes) -> list[bytes]:
+def _split_long_line(line: bytes) -> list[bytes]:
     if len(line) <= LONGEST_LINE:
         return [line]
-    # First, because a cut could part a password from the text that shows it to be one.
+    # Remove secrets first: a cut could separate a password from the text that identifies it.
     line = without_secrets(line.decode("latin-1")).encode("latin-1")
     starts = range(0, max(len(line) - _OVERLAP, 1), LONGEST_LINE - _OVERLAP)
     return [line[start : start + LONGEST_LINE] for start in starts]

@@ -1,6 +1,6 @@
-"""The rules in configs/data/causes/, as values. docs/diagnose.md describes the format.
+"""Loading the rules in configs/data/causes/. docs/diagnose.md describes the format.
 
-Rules hold phrases and not regular expressions, so none can take more than linear time.
+Rules use phrases instead of regular expressions, so matching always takes linear time.
 """
 
 import re
@@ -24,14 +24,9 @@ _FOLDED = bytes.maketrans(f"{ascii_uppercase}\\\t".encode(), f"{ascii_lowercase}
 _DROPPED = b"'\"`" + bytes(range(128, 256))
 
 
-def fold(text: bytes) -> bytes:
-    """Take out what differs with the locale and the system: case, quotes, slashes, non-ASCII."""
-    return text.translate(_FOLDED, _DROPPED)
-
-
 @dataclass(frozen=True)
-class Wording:
-    """Folded pieces of text that stand on one line, in this order."""
+class Pattern:
+    """Folded pieces of text that must appear on one line, in this order."""
 
     pieces: tuple[bytes, ...]
     words: frozenset[bytes]
@@ -47,17 +42,17 @@ class Wording:
 
 @dataclass(frozen=True, eq=False)
 class Phrases:
-    """Any one of several wordings."""
+    """Alternative patterns. A line matches if it contains any of them."""
 
-    wordings: tuple[Wording, ...]
+    patterns: tuple[Pattern, ...]
 
     @classmethod
     def of(cls, *phrases: str) -> "Phrases":
-        """In a phrase, `*` stands for any text and `{a|b}` for either a or b."""
-        return cls(tuple(wording for phrase in phrases for wording in _wordings(phrase)))
+        """Parse phrases, in which `*` matches any text and `{a|b}` matches a or b."""
+        return cls(tuple(pattern for phrase in phrases for pattern in _patterns(phrase)))
 
     def are_in(self, line: bytes) -> bool:
-        return any(wording.is_in(line) for wording in self.wordings)
+        return any(pattern.is_in(line) for pattern in self.patterns)
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,6 +72,11 @@ class Rule:
     path_length: int = 0
 
 
+def fold(text: bytes) -> bytes:
+    """Normalize what varies with the locale and the system: case, quotes, slashes, non-ASCII."""
+    return text.translate(_FOLDED, _DROPPED)
+
+
 @cache
 def load_rules() -> tuple[Rule, ...]:
     files = sorted(paths.bundled("configs", "data", "causes").glob("*.toml"))
@@ -84,9 +84,9 @@ def load_rules() -> tuple[Rule, ...]:
 
 
 def parse_rules(text: str) -> tuple[Rule, ...]:
-    """A cause's variants come before its own row: on one line, the earlier rule wins."""
+    """Parse one file. A cause's variants come first, since on one line the earlier rule wins."""
     table = tomllib.loads(text)
-    never = table.get("unless", [])
+    file_unless = table.get("unless", [])
     rules = []
     for row in table["cause"]:
         cause, variants = row.pop("id"), row.pop("variant", ())
@@ -94,12 +94,14 @@ def parse_rules(text: str) -> tuple[Rule, ...]:
         for variant in variants:
             shared = ("remedy",) if "match" in variant else ("remedy", "match", "unless")
             inherited = {key: row[key] for key in shared if key in row}
-            rules.append(_rule(cause, symptom_of, never, inherited | variant))
-        rules.append(_rule(cause, symptom_of, never, row))
+            rules.append(_rule(cause, symptom_of, file_unless, inherited | variant))
+        rules.append(_rule(cause, symptom_of, file_unless, row))
     return tuple(rules)
 
 
-def _rule(cause: str, symptom_of: frozenset[str], never: list[str], row: dict[str, Any]) -> Rule:
+def _rule(
+    cause: str, symptom_of: frozenset[str], file_unless: list[str], row: dict[str, Any]
+) -> Rule:
     severity, retry = row.get("severity", "error"), row.get("retry")
     wrong = [
         *(row.keys() - _RULE_KEYS),
@@ -115,7 +117,7 @@ def _rule(cause: str, symptom_of: frozenset[str], never: list[str], row: dict[st
         retry=retry,
         symptom_of=symptom_of,
         match=Phrases.of(*row["match"]),
-        unless=Phrases.of(*never, *row.get("unless", ())),
+        unless=Phrases.of(*file_unless, *row.get("unless", ())),
         near=Phrases.of(*row["near"]) if "near" in row else None,
         required=tuple(Phrases.of(phrase) for phrase in row.get("with", ())),
         forbidden=Phrases.of(*row.get("without", ())),
@@ -123,11 +125,11 @@ def _rule(cause: str, symptom_of: frozenset[str], never: list[str], row: dict[st
     )
 
 
-def _wordings(phrase: str) -> Iterable[Wording]:
+def _patterns(phrase: str) -> Iterable[Pattern]:
     parts = re.split(rb"\{([^{}]*)\}", fold(phrase.encode()))
     choices = (part.split(b"|") if number % 2 else [part] for number, part in enumerate(parts))
     for text in map(b"".join, product(*choices)):
         words = frozenset(re.findall(rb"[a-z]+", text))
         if not words or b"{" in text or b"}" in text:
             raise ValueError(f"The phrase {phrase!r} needs a word, and braces in single pairs")
-        yield Wording(tuple(filter(None, text.split(b"*"))), words)
+        yield Pattern(tuple(filter(None, text.split(b"*"))), words)

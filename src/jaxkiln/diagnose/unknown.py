@@ -1,4 +1,4 @@
-"""Finding the first error by its form alone, for failures that no rule knows."""
+"""Finding the first line that looks like an error, for failures that no rule matches."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -7,7 +7,7 @@ from enum import Enum, auto
 from functools import partial
 from itertools import filterfalse, islice, takewhile
 
-from jaxkiln.diagnose.matching import MARGIN, Block, fits
+from jaxkiln.diagnose.matching import MARGIN, Block, matches_line
 from jaxkiln.diagnose.reading import quoted
 from jaxkiln.diagnose.rules import Phrases, Rule
 
@@ -17,12 +17,12 @@ _GLOG = ".{cc|h|py}:*] "
 
 
 class Kind(Enum):
-    """From the most telling to the least."""
+    """Kinds of error line, from the most informative to the least."""
 
     COMPILE = auto()  # a compiler or linker rejects the source
     STATED = auto()  # a program says what went wrong
     RELAYED = auto()  # a program says only that another one failed
-    LOGGED = auto()  # an entry at the level "error", after which a program goes on
+    LOGGED = auto()  # a log entry at the level "error", after which the program continues
 
 
 _RELAYED = re.compile(
@@ -44,6 +44,7 @@ _STATED = re.compile(
     r"|(?:^|\d )(?:Segmentation fault|Illegal instruction|Bus error|Aborted|Killed)"
     r"(?:$|  |: \d| \(core)"
 )
+# For each kind: phrases that find candidate lines quickly, and the regex that confirms one.
 _FORMS = {
     Kind.COMPILE: (
         Phrases.of(": {|fatal }error", "undefined {reference to|symbol}", "unresolved external"),
@@ -72,11 +73,11 @@ _FORMS = {
         re.compile(r"^E\d{4} |^E \S+:\d+\] |^ERROR:\S"),
     ),
 }
-# Bazel's own talk, which ends the output of an action.
+# Bazel's status lines, which mark the end of an action's output.
 _STATUS = re.compile(
     r"INFO: |Loading:|Analyzing:|\[[\d,]+ / |Target //|Starting local Bazel|FAILED:|ERROR: Build "
 )
-# The command of a failed action, with its environment: long, and apt to hold secrets.
+# The command of a failed action, with its environment: long, and may contain secrets.
 _COMMAND = re.compile(r"\s*(?:$|Use --|[$#] |\(cd |exec env |cd /d |SET \w+=|\w+=.* \\$)")
 
 
@@ -88,7 +89,7 @@ class Error:
 
 
 class ErrorFinder:
-    """The first error of each kind in one stretch of a log."""
+    """Collects the first error of each kind in one section of a log."""
 
     def __init__(self, rules: Sequence[Rule]) -> None:
         self.found: dict[Kind, Error] = {}
@@ -102,20 +103,24 @@ class ErrorFinder:
                 if number is not None:
                     self.found[kind] = Error(number, block.folded(number), _context(block, number))
             if kind in self.found:
-                return  # a less telling error would not be shown
+                return  # a less informative error would not be shown
 
-    def _is_error(self, kind: Kind, block: Block, cleared: set[bytes], number: int) -> bool:
-        """`cleared` spares the work on a message that recurs with other times and numbers."""
+    def _is_error(self, kind: Kind, block: Block, not_errors: set[bytes], number: int) -> bool:
+        """Whether the line is an error of this kind.
+
+        `not_errors` caches rejected lines with their digits zeroed, so that a message that recurs
+        with other times and numbers is checked only once.
+        """
         folded = block.folded(number)
-        if (message := folded.translate(_ZEROS)) in cleared:
+        if (message := folded.translate(_ZEROS)) in not_errors:
             return False
         # MSVC reports a lack of memory in the form of a compile error.
-        excuses = self._transient if kind is Kind.COMPILE else self._harmless
+        exempt_rules = self._transient if kind is Kind.COMPILE else self._harmless
         if _has_form(kind, block.printed(number).strip()) and not any(
-            fits(rule, folded) for rule in excuses
+            matches_line(rule, folded) for rule in exempt_rules
         ):
             return not block.is_echo(number)
-        cleared.add(message)
+        not_errors.add(message)
         return False
 
 
@@ -125,7 +130,8 @@ def _has_form(kind: Kind, line: str) -> bool:
 
 
 def last_lines(block: Block) -> str:
-    lines = _without_commands(block, block.around(block.own.stop, MARGIN, 0))
+    """The block's last few lines as evidence, without echoed commands."""
+    lines = _without_commands(block, block.around(block.own_lines.stop, MARGIN, 0))
     return "\n".join(map(quoted, list(lines)[-_CONTEXT:]))
 
 

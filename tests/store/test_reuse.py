@@ -106,13 +106,13 @@ def test_a_users_wheel_of_the_same_name_is_neither_replaced_nor_adopted(quick):
     assert list(mine.parent.iterdir()) == [mine] and "mine" in mine.read_text()
 
 
-def test_a_git_that_distrusts_bare_repositories(quick):
+def test_pin_works_when_git_requires_explicit_bare_repositories(quick):
     (config := quick.folder / "gitconfig").write_text("[safe]\nbareRepository = explicit\n")
     quick.env["GIT_CONFIG_GLOBAL"] = str(config)
     assert quick.invoke("pin")["version"] == "0.4.38"
 
 
-def test_a_shared_folder_spares_another_machine_its_bazel(quick):
+def test_another_machine_reuses_a_set_from_a_shared_folder(quick):
     shared = quick.folder / "team"
     quick.invoke("build", f"--store={shared}", "--store-read-only")
     assert not shared.exists()

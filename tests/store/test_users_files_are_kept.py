@@ -1,4 +1,4 @@
-"""clean, purge and --out, where the user's own files lie among ours."""
+"""clean, purge and --out keep the user's files in folders that jaxkiln also uses."""
 
 import tarfile
 
@@ -12,7 +12,7 @@ from jaxkiln.util.errors import InputError
 from tests.support.project import snapshot, write_script
 
 
-def test_clean_in_a_home_that_is_also_the_users():
+def test_clean_keeps_the_users_files_in_jaxkiln_home():
     home = paths.home().root
     for name in (
         *("downloads/iso/debian.iso", "downloads/iso/debian.iso.sha256", "tools/bazel-7/bazel"),
@@ -26,7 +26,7 @@ def test_clean_in_a_home_that_is_also_the_users():
     assert not ours.exists() and before.items() <= snapshot(home).items()
 
 
-def test_a_toolkit_neither_overwrites_nor_takes_what_the_user_added(tmp_path):
+def test_a_toolkit_neither_overwrites_nor_removes_what_the_user_added(tmp_path):
     def archive(*names):
         with tarfile.open(tmp_path / "a.tar", "w") as tar:
             for name in names:
@@ -44,6 +44,6 @@ def test_a_toolkit_neither_overwrites_nor_takes_what_the_user_added(tmp_path):
     assert "true" in mine.read_text()
 
 
-def test_a_bundle_takes_the_place_of_no_folder(tmp_path):
+def test_a_bundle_does_not_replace_a_folder(tmp_path):
     with pytest.raises(InputError, match="not a bundle"):
         check_target(tmp_path)

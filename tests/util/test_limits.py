@@ -17,7 +17,7 @@ from jaxkiln.util.errors import InputError, KilnError
 
 
 def pack(file, index, *claims):
-    """After the index come headers alone, each with the size that it claims."""
+    """Write a bundle's index, then a header without data for each size in `claims`."""
     text = json.dumps({"jaxkiln": "1", "profile": "p", "settings": {}, "source": "s"} | index)
     with tarfile.open(file, "w") as tar:
         first = tarfile.TarInfo("bundle.json")
@@ -43,7 +43,7 @@ def test_a_stored_file_is_refused_by_its_size(tmp_path):
         read_manifest(tmp_path)
 
 
-def test_a_file_without_an_end():
+def test_an_endless_file_is_refused_at_the_limit():
     with pytest.raises(limits.TooLargeError):
         limits.read_whole(Path("/dev/zero"), limits.PROFILE)
 

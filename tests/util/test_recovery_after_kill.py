@@ -1,4 +1,4 @@
-"""What a killed process leaves of locks, programs and scratch files, and what becomes of it."""
+"""Recovering from the locks, programs and scratch files that a killed process leaves."""
 
 import os
 import shutil

@@ -45,12 +45,12 @@ def test_no_part_of_a_password_or_a_query_is_shown(scheme, parts, host, rest):
         ("ssh://git@a.test/r git+https://a.test/r@main file:///a@b Why? a?b:c", None),
     ],
 )
-def test_the_address_stays(text, shown):
+def test_a_url_is_kept_apart_from_its_credentials(text, shown):
     assert without_credentials(text) == (shown or text)
 
 
 @pytest.mark.parametrize("password", PASSWORDS)
-def test_a_password_that_is_not_encoded_is_refused_unseen(project, server, password):
+def test_an_unencoded_password_is_refused_without_being_shown(project, server, password):
     url = server.url.replace("//", f"//127.0.0.1:{password}@")
     project.env["PIP_INDEX_URL"] = url
     message = project.refused(2, "bad-setting", "build", "--profile=quick")

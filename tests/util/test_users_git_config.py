@@ -41,7 +41,7 @@ def odd_git(folder):
     return {"GIT_CONFIG_GLOBAL": str(folder / "gitconfig")}
 
 
-def test_pinning_and_authoring_give_the_same_files(upstream, tmp_path):
+def test_odd_paths_and_git_settings_do_not_change_pins_or_patches(upstream, tmp_path):
     def work(project, source, patches):
         flags = (f"--source={source}", "--ref=0.4.38")
         commit = project.invoke("pin", *flags)["commit"]
@@ -66,7 +66,7 @@ def test_pinning_and_authoring_give_the_same_files(upstream, tmp_path):
     assert sizes["clones and work trees"] > clones
 
 
-def test_upstreams_own_calls_of_git(project, fork, tmp_path):
+def test_git_calls_in_upstreams_build_ignore_the_users_config(project, fork, tmp_path):
     plan = dry_run(load_request({"profile": "cpu"}))
 
     def calls(env, name):

@@ -42,7 +42,7 @@ def test_relabelling_keeps_the_wheel_valid_and_ties_it_to_its_siblings(tmp_path)
             assert (digest, int(size)) == (f"sha256={actual.rstrip('=')}", len(wheel.read(name)))
 
     old.write_bytes(old.read_bytes()[:40])
-    with pytest.raises(StepError, match="not a whole wheel"):
+    with pytest.raises(StepError, match="not a valid wheel"):
         relabel(old, PLUGIN, [], tmp_path)
 
 
@@ -64,7 +64,7 @@ def contents(out):
     return {file.name: file.read_text() for file in out.iterdir() if file.is_file()}
 
 
-def test_a_set_that_cannot_be_copied_whole_replaces_nothing(out, monkeypatch):
+def test_a_failed_copy_leaves_the_old_set_in_place(out, monkeypatch):
     put(out, "a1.whl", "b1.whl")
     before, copy = contents(out), shutil.copyfile
 

@@ -10,7 +10,7 @@ def runtime(cuda, cudnn, declared=(), jax="0.10.2"):
     return set(lines), " ".join(finding.evidence for finding in findings)
 
 
-def test_the_packages_of_the_requested_release():
+def test_packages_are_pinned_to_the_requested_release():
     lines, warnings = runtime("12.4.0", "9.5.0", ["nvidia-nccl-cu12>=2.18; extra == 'x'", "scipy"])
     assert {
         "nvidia-cublas-cu12==12.4.2.65",
@@ -21,7 +21,7 @@ def test_the_packages_of_the_requested_release():
     assert not warnings and "scipy" not in lines
 
 
-def test_the_wheels_own_limits_win_and_that_is_said():
+def test_the_wheels_limits_override_a_pin_with_a_warning():
     lines, warnings = runtime("12.4.0", "9.5.0", ["nvidia-cudnn-cu12>=9.8"])
     assert "nvidia-cudnn-cu12>=9.8" in lines and "9.5.0.50 is not used" in warnings
 
@@ -31,7 +31,7 @@ def test_an_nvcc_that_old_jax_cannot_import_is_avoided():
     assert "nvidia-cuda-nvcc-cu12==12.9.86" in runtime("12.9.1", None, jax="0.4.36")[0]
 
 
-def test_other_majors_and_releases_without_a_record():
+def test_pins_for_other_cuda_majors_and_unlisted_releases():
     assert {"nvidia-cublas==13.0.0.19", "nvidia-nvvm==13.0.48"} < runtime("13.0.0", None)[0]
     assert {"nvidia-cuda-runtime-cu11==11.8.*", "nvidia-cufft-cu11"} < runtime("11.8", "8.6")[0]
     assert {"nvidia-cudnn-cu13==9.99.0.*", "nvidia-nvvm==13.9.*"} < runtime("13.9.0", "9.99.0")[0]

@@ -50,7 +50,7 @@ def parts(manifest):
 
 
 @pytest.mark.parametrize("kind", MANIFESTS)
-def test_it_is_valid_and_every_reference_resolves(validator, kind):
+def test_the_sbom_is_valid_and_every_reference_resolves(validator, kind):
     text = sbom_text(MANIFESTS[kind])
     assert validator.validate_str(text) is None
     json.dumps(json.loads(text), ensure_ascii=False).encode()  # no lone surrogates
@@ -66,7 +66,7 @@ def test_it_is_valid_and_every_reference_resolves(validator, kind):
         assert {"name": "jaxkiln:origin", "value": wheel.origin} in component["properties"]
 
 
-def test_the_validator_can_object(validator):
+def test_the_validator_rejects_an_invalid_sbom(validator):
     assert validator.validate_str(sbom_text(SOURCE).replace('"unofficial"', '"mine"')) is not None
 
 

@@ -20,7 +20,7 @@ class StoredWheel:
 
 @dataclass(frozen=True)
 class NewWheel:
-    """A wheel that a build has finished, and the members that it put into the base's wheel."""
+    """A newly built wheel. `replaced` names the members that it changes in the base wheel."""
 
     file: Path
     replaced: tuple[str, ...] = ()
@@ -28,7 +28,7 @@ class NewWheel:
 
 @dataclass(frozen=True, kw_only=True)
 class Entry:
-    """`inputs` is what `key` is the hash of; `tree` is the git tree that was compiled."""
+    """One stored wheel set. `key` is the hash of `inputs`; `tree` is the compiled git tree."""
 
     format: int = STORE_FORMAT
     key: Sha256
@@ -38,17 +38,9 @@ class Entry:
     wheels: tuple[StoredWheel, ...]
 
 
-def entry_name(key: str) -> str:
-    return f"sets/{key}.json"
-
-
-def wheel_name(wheel: StoredWheel) -> str:
-    return f"wheels/{wheel.sha256}/{wheel.file}"
-
-
 @dataclass(frozen=True)
 class Stored:
-    """An entry whose wheels lie under `root`, and have just been verified."""
+    """An entry whose wheels are under `root` and have just been verified."""
 
     entry: Entry
     root: Path
@@ -60,10 +52,10 @@ class Stored:
 
 @dataclass(frozen=True)
 class PackedFile:
-    """A source file that a wheel holds as it is."""
+    """A source file that is copied into a wheel unchanged."""
 
     path: str
-    wheel: str  # its name, such as jaxlib
+    wheel: str  # the package's name, such as jaxlib
     member: str
 
 
@@ -72,10 +64,18 @@ class BaseSet:
     """Published or stored native wheels, and the files in which the patched tree differs."""
 
     record: NativeBase
-    files: Mapping[Path, str]  # each wheel's sha256; empty in a dry run that does not have them
+    files: Mapping[Path, str]  # each wheel's sha256; empty in a dry run that lacks the wheels
     packed: tuple[PackedFile, ...] = ()
     compiled: tuple[str, ...] = ()
 
     @property
     def is_unchanged(self) -> bool:
         return not (self.packed or self.compiled)
+
+
+def entry_name(key: str) -> str:
+    return f"sets/{key}.json"
+
+
+def wheel_name(wheel: StoredWheel) -> str:
+    return f"wheels/{wheel.sha256}/{wheel.file}"

@@ -17,40 +17,32 @@ from jaxkiln.util.files import replacing, sha256_of, write_atomically
 log = logging.getLogger(__name__)
 
 
-def parse_entry(name: Path, text: str | None = None) -> Entry:
-    return read_stored(name, Entry, json.loads, STORE_FORMAT, "bad-store-entry", "", text)
-
-
-def fits(entry: Entry, key: str, names: Sequence[str]) -> bool:
-    shapes = (f"{wheel.name.replace('-', '_')}-*-*-*-*.whl" for wheel in entry.wheels)
-    is_named_well = all(Path(w.file).match(s) for w, s in zip(entry.wheels, shapes, strict=True))
-    return entry.key == key and [wheel.name for wheel in entry.wheels] == names and is_named_well
-
-
 @dataclass(frozen=True)
 class FolderStore:
     root: Path
 
     def get(self, key: str, names: Sequence[str]) -> Stored | None:
-        """A damaged set is as good as none, and `put` will replace it."""
+        """The set with this key, or None if it is absent or damaged. `put` repairs damage."""
         file = self.root / entry_name(key)
         if not file.exists():
             return None
         try:
             stored = Stored(parse_entry(file), self.root)
         except InputError as error:
-            log.warning("A stored set is passed over. %s", error.message)
+            log.warning("Skipping a stored set. %s", error.message)
             return None
         damaged = (f for f, sha256 in stored.files.items() if not _has_hash(f, sha256))
-        if culprit := file if not fits(stored.entry, key, names) else next(damaged, None):
-            log.warning("A stored set is passed over: %s is damaged or missing.", culprit)
+        culprit = next(damaged, None) if entry_matches(stored.entry, key, names) else file
+        if culprit:
+            log.warning("Skipping a stored set: %s is damaged or missing.", culprit)
             return None
         return stored
 
     def put(self, entry: Entry, files: Sequence[Path]) -> Stored:
         for wheel, file in zip(entry.wheels, files, strict=True):
             if not _has_hash(target := self.root / wheel_name(wheel), wheel.sha256):
-                # In the root, where the next set will come by: it may never have this hash.
+                # Put the scratch file in the root, where any later `put` sweeps up after a kill.
+                # This hash's folder may never be written to again.
                 with replacing(target, within=self.root) as scratch:
                     shutil.copyfile(file, scratch)
         return self.put_entry(entry)
@@ -64,18 +56,25 @@ class FolderStore:
             (self.root / entry_name(key)).touch()
 
     def entries(self) -> Iterator[tuple[Path, Entry]]:
-        """The most recently used first."""
+        """Each readable entry with its file, the most recently used first."""
         used = {}
         for file in self.root.glob(entry_name("*")):
-            with suppress(FileNotFoundError):  # a `clean` has just taken it
+            with suppress(FileNotFoundError):  # a `clean` has just removed it
                 used[file] = file.stat().st_mtime_ns
         for file in sorted(used, key=used.__getitem__, reverse=True):
             with suppress(InputError):
                 yield file, parse_entry(file)
 
 
-def _has_hash(file: Path, sha256: str) -> bool:
-    return file.is_file() and sha256_of(file) == sha256
+def parse_entry(name: Path, text: str | None = None) -> Entry:
+    return read_stored(name, Entry, json.loads, STORE_FORMAT, "bad-store-entry", "", text)
+
+
+def entry_matches(entry: Entry, key: str, names: Sequence[str]) -> bool:
+    """Whether the entry has this key and exactly these packages, with matching file names."""
+    patterns = (f"{wheel.name.replace('-', '_')}-*-*-*-*.whl" for wheel in entry.wheels)
+    is_named_well = all(Path(w.file).match(s) for w, s in zip(entry.wheels, patterns, strict=True))
+    return entry.key == key and [wheel.name for wheel in entry.wheels] == names and is_named_well
 
 
 def native_store() -> FolderStore:
@@ -84,3 +83,7 @@ def native_store() -> FolderStore:
 
 def jax_store() -> FolderStore:
     return FolderStore(paths.home().jax_store)
+
+
+def _has_hash(file: Path, sha256: str) -> bool:
+    return file.is_file() and sha256_of(file) == sha256

@@ -1,4 +1,4 @@
-"""Saying why one native key is not another: a stored set's, or a repeated build's."""
+"""Explaining why a native key differs from a stored set's, or from that of a build to repeat."""
 
 from collections.abc import Callable, Mapping, Sequence
 
@@ -7,7 +7,7 @@ from jaxkiln.model.manifest import Manifest
 from jaxkiln.store.entry import Entry
 from jaxkiln.upstream.native import BASE_INPUT, digest
 
-_NAMES = {
+_INPUT_LABELS = {
     "xla": "the XLA pin",
     "python": "Python",
     "platform": "the platform",
@@ -20,7 +20,8 @@ _NAMES = {
     "target": "the target platform",
     "left_out": "what is left out",
 }
-_HASHED = {
+# These inputs are hashes, so their old and new values are not shown.
+_HASHED_INPUT_LABELS = {
     "xla_patches": "the XLA patches",
     "options": "Bazel's options",
     "bazelrc": "your .bazelrc files",
@@ -36,10 +37,10 @@ def explain_miss(
     entries: Sequence[Entry],
     changed_files: Callable[[Entry], Sequence[str]],
 ) -> Finding:
-    """Against the stored set that differs least; among those, the first of `entries`."""
+    """Say what changed since the most similar stored set. In a tie, the first entry is used."""
     others = [entry for entry in entries if entry.inputs != inputs]
     if not others:
-        return Finding("cache-miss", "note", "The store has no earlier set to take.", "")
+        return Finding("cache-miss", "note", "The store has no earlier set to reuse.", "")
     nearest = min(others, key=lambda entry: len(_differing(entry.inputs, inputs)))
     changes = describe_changes(nearest.inputs, inputs, lambda: changed_files(nearest))
     notice = f"Changed since the nearest stored set, k{nearest.key[:10]}: {changes}."
@@ -47,15 +48,17 @@ def explain_miss(
 
 
 def check_repeat(original: Manifest | None, inputs: Mapping[str, str]) -> list[Finding]:
+    """Warn if the native inputs differ from those of the build that is being repeated."""
     if original is None or digest(inputs) == original.native_key:
         return []
-    # The manifest settles the sources. Their digest differs only if we count other files as native.
+    # Ignore the sources, which the manifest pins. Their digest differs only if this version of
+    # jaxkiln counts other files as native.
     recorded = {**original.native_inputs, "sources": inputs["sources"]}
     changes = describe_changes(recorded, inputs) if original.native_inputs else "the native key"
     if not changes:
         return []
-    notice = f"This is not the very build of the manifest. What differs: {changes}."
-    remedy = "--compiler, --python, --cuda-path and --bazel-options bring it closer."
+    notice = f"This build is not identical to the manifest's. What differs: {changes}."
+    remedy = "match the original with --compiler, --python, --cuda-path and --bazel-options."
     return [Finding("not-the-same-build", "warning", notice, remedy)]
 
 
@@ -71,11 +74,11 @@ def describe_changes(
             more = f" and {len(files) - _FILES_SHOWN} more" if len(files) > _FILES_SHOWN else ""
             listed = f" ({', '.join(files[:_FILES_SHOWN])}{more})" if files else ""
             changes.append(f"the native sources{listed}")
-        elif name in _HASHED:
-            changes.append(_HASHED[name])
+        elif name in _HASHED_INPUT_LABELS:
+            changes.append(_HASHED_INPUT_LABELS[name])
         else:
             old, new = (values.get(name, "none") for values in (before, after))
-            changes.append(f"{_NAMES.get(name, name)} ({old} to {new})")
+            changes.append(f"{_INPUT_LABELS.get(name, name)} ({old} to {new})")
     return "; ".join(changes)
 
 

@@ -1,6 +1,6 @@
-"""A team's store: the same layout in a shared folder, or behind HTTP's GET and PUT.
+"""A team's store: the local store's layout, in a shared folder or behind HTTP GET and PUT.
 
-It only saves time, so whatever goes wrong with it is a warning.
+A build can do without it, so every failure here is only a warning.
 """
 
 import logging
@@ -11,7 +11,7 @@ from typing import Literal
 
 from jaxkiln.model.findings import Finding
 from jaxkiln.store.entry import Stored, entry_name, wheel_name
-from jaxkiln.store.folder import FolderStore, fits, parse_entry
+from jaxkiln.store.folder import FolderStore, entry_matches, parse_entry
 from jaxkiln.util import http
 from jaxkiln.util.download import Expected, download
 from jaxkiln.util.errors import KilnError
@@ -46,7 +46,7 @@ class SharedStore:
             return Lookup("unreachable", findings=(warning,))
         try:
             entry = parse_entry(Path(entry_name(key)), page.text)
-            if not fits(entry, key, names):
+            if not entry_matches(entry, key, names):
                 raise ValueError("its entry is for other wheels")
             with locked(local.root / key):
                 for wheel in entry.wheels:
@@ -58,7 +58,7 @@ class SharedStore:
             return Lookup("damaged", findings=(warning,))
 
     def upload(self, stored: Stored, earlier: Lookup | None) -> tuple[Finding, ...]:
-        """Add the set if it is absent, or was damaged in this build's `earlier` lookup."""
+        """Upload the set if it is absent, or if this build's `earlier` lookup found it damaged."""
         entry, name = stored.entry, entry_name(stored.entry.key)
         outcome = earlier.outcome if earlier else None
         if outcome == "unreachable":
@@ -73,7 +73,7 @@ class SharedStore:
                 for member in (*map(wheel_name, entry.wheels), name):
                     http.put(self._url(member), stored.root / member)
         except (KilnError, OSError) as error:
-            return (self._warning("store-unreachable", "did not take the set", error),)
+            return (self._warning("store-unreachable", "did not accept the upload", error),)
         return ()
 
     def _url(self, name: str) -> str:

@@ -7,9 +7,11 @@ from pathlib import Path
 
 @dataclass(frozen=True)
 class Command:
-    """An argv list. `env` adds to our environment, from which `unset` takes variables out.
+    """An argv list, with its folder and environment.
 
-    With `keep`, only those variables are inherited. Both hold glob patterns; `keep` ignores case.
+    `env` is added to the inherited environment, and `unset` removes variables from it. With `keep`,
+    only the matching variables are inherited. `unset` and `keep` hold glob patterns; `keep` ignores
+    case.
     """
 
     argv: tuple[str, ...]

@@ -1,4 +1,4 @@
-"""Downloads: streamed, resumed, hashed, and only then given their final name."""
+"""Downloading with resume and hash checks. A file gets its final name only once it is verified."""
 
 import hashlib
 import logging
@@ -17,18 +17,21 @@ from jaxkiln.util.errors import StepError
 from jaxkiln.util.files import in_units, move_over, require_space
 from jaxkiln.util.secrets import without_credentials
 
+if TYPE_CHECKING:
+    import requests
+
 log = logging.getLogger(__name__)
 
 CHUNK = 1 << 20
-_BACKLOG = 32  # chunks that may wait, over all the hashes
+_BACKLOG = 32  # the most chunks that may be queued, over all the hashes
 _HTML = re.compile(
     rb"(\xef\xbb\xbf)?\s*(<\?xml[^>]*>\s*)?<(!doctype\s+html|html|head|body)\b", re.I
 )
-OnProgress = Callable[[str, int, int | None], None]  # the name, the bytes so far, and in all
+OnProgress = Callable[[str, int, int | None], None]  # file name, bytes so far, total bytes
 
 
 class Digests:
-    """Each hash has a thread of its own, so that two cost no more time than the slower one."""
+    """Computes several hashes in parallel, so that they take only as long as the slowest."""
 
     def __init__(self, names: Iterable[str]) -> None:
         self._hashes = {name: hashlib.new(name, usedforsecurity=False) for name in names}
@@ -59,18 +62,14 @@ class Digests:
         return {name: digest.hexdigest() for name, digest in self._hashes.items()}
 
 
-if TYPE_CHECKING:
-    import requests
-
-
 @dataclass(frozen=True)
 class Expected:
-    """`fault` says what is wrong with a finished file, if anything is."""
+    """The checks for a download. `fault` returns what is wrong with the finished file, or None."""
 
     sha256: str | None = None
     md5: str | None = None
     fault: Callable[[Path], str | None] | None = None
-    others: Mapping[str, str] = field(default_factory=dict)  # by hashlib's names
+    others: Mapping[str, str] = field(default_factory=dict)  # other hashes, by hashlib's names
 
     @property
     def hashes(self) -> dict[str, str]:
@@ -86,26 +85,26 @@ def download(
     connection: http.Connection = http.DEFAULT,
     on_progress: OnProgress | None = None,
 ) -> str:
-    """Save `url` as `target`, and return its sha256. The caller keeps other processes away.
+    """Save `url` as `target`, and return its sha256. The caller must lock out other processes.
 
-    What has arrived stays in a hidden file beside the target, where the next call finds it.
+    A partial download stays in a hidden file beside the target, and the next call resumes it.
     """
     target.parent.mkdir(parents=True, exist_ok=True)
     while True:
         with ExitStack() as stack:
             transfer = _Transfer(url, target, expected, connection, on_progress, stack)
             hashes = transfer.run()
-        if (error := _judge(url, transfer.part, hashes, expected)) is None:
+        if (error := _verify(url, transfer.part, hashes, expected)) is None:
             move_over(transfer.part, target)
             transfer.discard()
             return hashes["sha256"]
         transfer.discard()
-        if not transfer.inherited:
+        if not transfer.resumed:
             raise error
-        log.info("The part from an earlier run was damaged; starting again")
+        log.info("The partial download from an earlier run was damaged; starting again")
 
 
-def _judge(url: str, file: Path, hashes: dict[str, str], expected: Expected) -> StepError | None:
+def _verify(url: str, file: Path, hashes: dict[str, str], expected: Expected) -> StepError | None:
     for name, wanted in expected.hashes.items():
         if hashes[name] != wanted:
             return StepError(
@@ -114,19 +113,19 @@ def _judge(url: str, file: Path, hashes: dict[str, str], expected: Expected) -> 
                 remedy="try again. If it still differs, find out why the file changed.",
             )
     fault = expected.fault and expected.fault(file)
-    return _not_the_file(url, fault) if fault else None
+    return _bad_download(url, fault) if fault else None
 
 
-def _not_the_file(url: str, fault: str) -> StepError:
+def _bad_download(url: str, fault: str) -> StepError:
     return StepError(
         "bad-download",
-        f"What came from {without_credentials(url)} is not that file: {fault}.",
+        f"What came from {without_credentials(url)} is not the expected file: {fault}.",
         remedy="open the address in a browser; a proxy or a login page may be in the way.",
     )
 
 
 class _Transfer:
-    """Brings the part file to its full length."""
+    """Completes the .part file, resuming an earlier download if there is one."""
 
     def __init__(
         self,
@@ -144,15 +143,15 @@ class _Transfer:
         self._name = unquote(urlsplit(url).path.rpartition("/")[2])
         self._hash_names = {"sha256", *expected.hashes}
         self.part = target.with_name(f".{target.name}.part")
-        self._stamp = target.with_name(f".{target.name}.from")  # which version the part is of
+        self._stamp = target.with_name(f".{target.name}.from")  # the remote size and ETag
         self._size = self.part.stat().st_size if self.part.exists() and self._stamp.exists() else 0
         self._furthest = self._size
-        self.inherited = self._size > 0
+        self.resumed = self._size > 0
         self._digests = stack.enter_context(Digests(self._hash_names))
 
     def run(self) -> dict[str, str]:
         if (source := http.local_path(self._url)) is None:
-            if self.inherited:
+            if self.resumed:
                 log.info("Resuming %s after %s", self._name, in_units(self._size))
                 self._digests.add_file(self.part)
             else:
@@ -180,7 +179,8 @@ class _Transfer:
             with http.get(self._url, headers, self._connection) as response:
                 self._receive(response)
         except http.TransientError as error:
-            # A server that ignores Range and always breaks off would otherwise be tried for ever.
+            # Only new bytes count as progress. Otherwise a server that ignores Range and always
+            # disconnects would be retried for ever.
             error.made_progress = self._size > self._furthest
             self._furthest = max(self._furthest, self._size)
             raise
@@ -197,7 +197,7 @@ class _Transfer:
 
         if response.status_code == 416 and total == self._size:
             return
-        # Some servers call a .tar.gz "Content-Encoding: gzip". It is the file, and stays packed.
+        # Some servers send a .tar.gz with "Content-Encoding: gzip". It must stay compressed.
         decode = not self._name.endswith((".gz", ".tgz"))
         chunks = iter(lambda: response.raw.read1(CHUNK, decode_content=decode), b"")
         if response.status_code in (206, 416):
@@ -209,11 +209,13 @@ class _Transfer:
                 or known[1] not in (etag, "")
             ):
                 self._restart(stamp)
-                raise http.TransientError("the file has changed, or the server misplaces a range")
+                raise http.TransientError(
+                    "the file has changed, or the server sent the wrong range"
+                )
         else:
             first = next(chunks, b"")
             if _HTML.match(first):
-                raise _not_the_file(self._url, "it is a web page")
+                raise _bad_download(self._url, "it is a web page")
             self._restart(stamp)
             self._append([first], total)
         self._append(chunks, total)
@@ -223,7 +225,7 @@ class _Transfer:
     def _restart(self, stamp: str) -> None:
         self.part.write_bytes(b"")
         self._stamp.write_text(stamp, "utf-8")
-        self._size, self.inherited = 0, False
+        self._size, self.resumed = 0, False
         self._digests = self._stack.enter_context(Digests(self._hash_names))
 
     def _append(self, chunks: Iterable[bytes], total: int | None) -> None:

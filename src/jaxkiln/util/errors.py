@@ -1,16 +1,16 @@
-"""Every error that a user can meet. The class decides the exit code."""
+"""The errors that a user can see. The class decides the exit code."""
 
 import errno
 from collections.abc import Collection, Mapping
 from enum import StrEnum
 
 CAUSE = "source-lacks-files"
-REMEDY = (
+_MISSING_FILES_REMEDY = (
     "fetch what is missing into the source (in a partial clone, check out that commit while "
     "online), or give --source (for XLA, --xla-source) a full clone or a URL."
 )
-_WHY = "It is a partial clone, or it is damaged."
-_MOST_NAMED = 10
+_MISSING_FILES_REASON = "It is a partial clone, or it is damaged."
+_MAX_LISTED = 10
 
 
 class Stage(StrEnum):
@@ -23,7 +23,7 @@ class Stage(StrEnum):
 
 
 class KilnError(Exception):
-    """A failure with a stable cause id, a description and a way out."""
+    """A failure with a stable cause id, a message and a remedy."""
 
     exit_code = 1
     stage: Stage | None = None  # set by the build in which it was raised
@@ -70,6 +70,16 @@ class InterruptError(KilnError):
         )
 
 
+class MissingFilesError(InputError):
+    """The source repository lacks files. `reader` is what needs them, such as "the jax wheel"."""
+
+    def __init__(self, files: Collection[str], reader: str) -> None:
+        message = f"The source lacks {listed(files)}, which {reader} reads. {_MISSING_FILES_REASON}"
+        super().__init__(
+            CAUSE, message, remedy=_MISSING_FILES_REMEDY, details={"missing": sorted(files)}
+        )
+
+
 def from_os_error(error: OSError) -> HostError:
     message = f"{error.filename or 'A file'}: {error.strerror or error}."
     if error.errno in (errno.ENOSPC, errno.EDQUOT):
@@ -79,20 +89,14 @@ def from_os_error(error: OSError) -> HostError:
     return HostError("file-error", message, remedy=remedy)
 
 
-class MissingFilesError(InputError):
-    """`reader` is what needs the files, such as "the jax wheel"."""
-
-    def __init__(self, files: Collection[str], reader: str) -> None:
-        message = f"The source lacks {listed(files)}, which {reader} reads. {_WHY}"
-        super().__init__(CAUSE, message, remedy=REMEDY, details={"missing": sorted(files)})
-
-
 def missing_folders(revision: str) -> InputError:
-    message = f"The source lacks folders (git trees) of {revision}. {_WHY}"
-    return InputError(CAUSE, message, remedy=REMEDY)
+    """The error for a source repository that lacks git trees of `revision`."""
+    message = f"The source lacks folders (git trees) of {revision}. {_MISSING_FILES_REASON}"
+    return InputError(CAUSE, message, remedy=_MISSING_FILES_REMEDY)
 
 
 def listed(files: Collection[str]) -> str:
-    names = ", ".join(sorted(files)[:_MOST_NAMED])
-    more = len(files) - _MOST_NAMED
+    """The first few file names in sorted order, and how many more there are."""
+    names = ", ".join(sorted(files)[:_MAX_LISTED])
+    more = len(files) - _MAX_LISTED
     return f"{names} and {more} more" if more > 0 else names

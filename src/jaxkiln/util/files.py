@@ -1,4 +1,4 @@
-"""File operations that leave nothing half done."""
+"""Atomic file operations, scratch files and locks, all of which recover from a killed run."""
 
 import hashlib
 import itertools
@@ -21,42 +21,24 @@ from jaxkiln.util.process_group import is_running
 
 log = logging.getLogger(__name__)
 
-_SHAPE = re.compile(r"\.jaxkiln-([0-9a-f]{8})-(\d{1,9})-\d+\.part")
-_FOREIGN_SECONDS = 7 * 24 * 3600  # nobody here can ask whether another host's process still runs
-_numbers = itertools.count()
+_SCRATCH_NAME = re.compile(r"\.jaxkiln-([0-9a-f]{8})-(\d{1,9})-\d+\.part")
+# We cannot tell whether another host's process is alive, so its scratch files expire by age.
+_OTHER_HOST_MAX_AGE = 7 * 24 * 3600
+_scratch_counter = itertools.count()
 _JUNCTION = 0xA0000003
 _IN_USE = (5, 32)  # Windows's codes for "access is denied" and "used by another process"
 _IN_USE_PAUSES = (0.01, 0.05, 0.2, 0.5, 1, 2)
 
 
-def new_name() -> str:
-    return f".jaxkiln-{_place()}-{os.getpid()}-{next(_numbers)}.part"
+class BusyError(Exception):
+    """Another process holds the lock, and the caller chose not to wait."""
 
 
 def abandoned_in(folder: Path) -> list[Path]:
+    """The scratch files and folders that dead runs have left in `folder`."""
     with suppress(OSError), os.scandir(folder) as entries:
         return [Path(entry) for entry in entries if _is_abandoned(entry)]
     return []
-
-
-def _is_abandoned(entry: os.DirEntry[str]) -> bool:
-    if (name := _SHAPE.fullmatch(entry.name)) is None:
-        return False
-    if name[1] == _place():
-        return int(name[2]) != os.getpid() and not is_running(int(name[2]))
-    with suppress(OSError):
-        # Not the time of its content, which a hard link or a renamed folder brings along.
-        return time.time() - entry.stat(follow_symlinks=False).st_ctime > _FOREIGN_SECONDS
-    return False
-
-
-@cache
-def _place() -> str:
-    """Within which a process id means one process: a user, on a host, in a container."""
-    parts = [socket.gethostname(), str(os.getuid()) if hasattr(os, "getuid") else ""]
-    with suppress(OSError):
-        parts.append(str(Path("/proc/self/ns/pid").readlink()))
-    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:8]
 
 
 def sha256_of(path: Path) -> str:
@@ -65,6 +47,7 @@ def sha256_of(path: Path) -> str:
 
 
 def existing_parent(path: Path) -> Path:
+    """`path` if it exists, or else its nearest ancestor that does."""
     return next(folder for folder in (path, *path.parents) if folder.exists())
 
 
@@ -79,6 +62,7 @@ def require_space(path: Path, size: int, purpose: str, remedy: str = "") -> None
 
 
 def in_units(size: float) -> str:
+    """A number of bytes as text, such as "1.5 GB"."""
     for unit in ("bytes", "kB", "MB", "GB"):
         if size < 1000:
             return f"{size:.3g} {unit}"
@@ -87,7 +71,7 @@ def in_units(size: float) -> str:
 
 
 def move_over(source: Path, target: Path) -> None:
-    """An atomic rename. Windows refuses it while a reader or a virus scanner has either open."""
+    """Rename atomically. Retries on Windows while a reader or virus scanner has a file open."""
     for pause in (*_IN_USE_PAUSES, None):
         try:
             source.replace(target)
@@ -99,32 +83,27 @@ def move_over(source: Path, target: Path) -> None:
 
 
 def scratch_name(folder: Path) -> Path:
-    """If we are killed before it is gone, the next run that asks for one there removes it."""
+    """A unique temporary path in `folder`. Also removes those that killed runs left there."""
     _sweep_once(folder, os.getpid())
-    return folder / new_name()
+    return folder / _new_scratch_name()
 
 
 @contextmanager
 def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
-    """By default among the system's temporary files."""
+    """Yield a temporary folder in `parent`, by default in the system's temporary folder."""
     folder = scratch_name(parent or Path(tempfile.gettempdir()))
     folder.mkdir(mode=0o700)
     try:
         yield folder
     finally:
-        _delete(folder)
+        _force_remove(folder)
 
 
 def sweep(folder: Path) -> None:
     """Remove the scratch files and folders that dead runs have left there."""
     for path in abandoned_in(folder):
-        with suppress(OSError):  # another run may be at it too
-            _delete(path.rename(folder / new_name()))
-
-
-@cache
-def _sweep_once(folder: Path, process: int) -> None:
-    sweep(folder)
+        with suppress(OSError):  # another run may be removing it too
+            _force_remove(path.rename(folder / _new_scratch_name()))
 
 
 @contextmanager
@@ -145,7 +124,7 @@ def write_atomically(path: Path, content: str | bytes) -> None:
 
 
 def link_or_copy(source: Path, target: Path) -> None:
-    """For files that are never changed in place."""
+    """Hard-link a file, or else copy it. Only for files that are never changed in place."""
     with replacing(target) as scratch:
         try:
             scratch.hardlink_to(source)
@@ -154,59 +133,25 @@ def link_or_copy(source: Path, target: Path) -> None:
 
 
 def remove(path: Path) -> None:
-    """A file or a folder of ours. A folder loses its name first, so none is seen half empty."""
+    """Remove a file or folder that jaxkiln made.
+
+    A folder is renamed first, so that nobody sees it half empty.
+    """
     aside = scratch_name(path.parent)
     if path.is_dir():
         with suppress(OSError):  # a mount point, or on Windows a folder that is in use
             path = path.rename(aside)
-    _delete(path)
-
-
-def _delete(path: Path) -> None:
-    """Bazel makes its folders read-only, and git its files."""
-    try:
-        _remove(path)
-    except PermissionError:
-        _unprotect(path)
-        _remove(path)
-
-
-def _remove(path: Path) -> None:
-    if path.is_dir() and not _is_link(path.lstat()):
-        shutil.rmtree(path)
-    else:
-        path.unlink(missing_ok=True)
-
-
-def _unprotect(path: Path) -> None:
-    status = path.lstat()
-    if _is_link(status):
-        return
-    if stat.S_ISDIR(status.st_mode):
-        path.chmod(0o700)
-        for entry in path.iterdir():
-            _unprotect(entry)
-    elif getattr(status, "st_file_attributes", 0) & stat.FILE_ATTRIBUTE_READONLY:
-        path.chmod(stat.S_IWRITE)  # only on Windows does a file's own mode keep it there
-
-
-def _is_link(status: os.stat_result) -> bool:
-    """A symbolic link, or a junction, which is what Bazel makes on Windows."""
-    return stat.S_ISLNK(status.st_mode) or getattr(status, "st_reparse_tag", 0) == _JUNCTION
+    _force_remove(path)
 
 
 def empty_folder(path: Path) -> None:
-    """Make `path` an empty folder. Only for folders that are ours."""
+    """Make `path` an empty folder. Only for folders that jaxkiln owns."""
     remove(path)
     path.mkdir(parents=True)
 
 
-class BusyError(Exception):
-    """Another process holds a lock that we were not to wait for."""
-
-
 def has_holder(path: Path) -> bool:
-    """Whether a run has taken the lock and not given it back. It may be dead."""
+    """Whether a run has taken the lock and not released it. That run may be dead."""
     return _holder_file(path).exists()
 
 
@@ -219,9 +164,10 @@ def locked(
     stop_orphans: bool = True,
     repair: Callable[[], None] | None = None,
 ) -> Iterator[None]:
-    """Keep other jaxkiln processes away from `path`. One that must wait is told our `purpose`.
+    """Lock `path` against other jaxkiln processes. A process that must wait prints `purpose`.
 
-    If the last holder was killed, its programs and scratch files go, and then `repair` runs.
+    If the last holder was killed, its programs are stopped, its scratch files are removed, and then
+    `repair` runs.
     """
     import filelock  # slow to import, and a dry run has no use for it
 
@@ -235,8 +181,8 @@ def locked(
         who = _read_holder(holder)[1] or "another jaxkiln run"
         log.info("Waiting for %s, which is using %s", who, path)
         lock.acquire()
-    with ExitStack() as afterwards:
-        afterwards.callback(lock.release)
+    with ExitStack() as cleanup:
+        cleanup.callback(lock.release)
         if holder.exists():
             if stop_orphans and process_group.stop_orphans_of(_read_holder(holder)[0]):
                 log.info("Stopped what an earlier run had left running")
@@ -244,7 +190,7 @@ def locked(
                 sweep(folder)
             if repair:
                 repair()
-        afterwards.callback(_drop_holder, holder)
+        cleanup.callback(_drop_holder, holder)
         with suppress(OSError):
             who = purpose or "another jaxkiln run"
             who += f" (process {os.getpid()}, since {time.strftime('%X')})"
@@ -252,12 +198,74 @@ def locked(
         yield
 
 
+def _new_scratch_name() -> str:
+    return f".jaxkiln-{_pid_namespace()}-{os.getpid()}-{next(_scratch_counter)}.part"
+
+
+def _is_abandoned(entry: os.DirEntry[str]) -> bool:
+    if (name := _SCRATCH_NAME.fullmatch(entry.name)) is None:
+        return False
+    if name[1] == _pid_namespace():
+        return int(name[2]) != os.getpid() and not is_running(int(name[2]))
+    with suppress(OSError):
+        # ctime, because a hard link or a renamed folder keeps its old mtime.
+        return time.time() - entry.stat(follow_symlinks=False).st_ctime > _OTHER_HOST_MAX_AGE
+    return False
+
+
+@cache
+def _pid_namespace() -> str:
+    """A hash of the user, host and container, within which a process id is unique."""
+    parts = [socket.gethostname(), str(os.getuid()) if hasattr(os, "getuid") else ""]
+    with suppress(OSError):
+        parts.append(str(Path("/proc/self/ns/pid").readlink()))
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:8]
+
+
+@cache
+def _sweep_once(folder: Path, process: int) -> None:
+    sweep(folder)
+
+
+def _force_remove(path: Path) -> None:
+    """Remove a path even if it is read-only, as Bazel's folders and git's files are."""
+    try:
+        _remove(path)
+    except PermissionError:
+        _make_writable(path)
+        _remove(path)
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir() and not _is_link(path.lstat()):
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def _make_writable(path: Path) -> None:
+    status = path.lstat()
+    if _is_link(status):
+        return
+    if stat.S_ISDIR(status.st_mode):
+        path.chmod(0o700)
+        for entry in path.iterdir():
+            _make_writable(entry)
+    elif getattr(status, "st_file_attributes", 0) & stat.FILE_ATTRIBUTE_READONLY:
+        path.chmod(stat.S_IWRITE)  # only Windows refuses to delete a read-only file
+
+
+def _is_link(status: os.stat_result) -> bool:
+    """A symbolic link, or a junction, which is what Bazel makes on Windows."""
+    return stat.S_ISLNK(status.st_mode) or getattr(status, "st_reparse_tag", 0) == _JUNCTION
+
+
 def _holder_file(path: Path) -> Path:
     return path.with_name(f"{path.name}.busy-by")
 
 
 def _read_holder(file: Path) -> tuple[str, str]:
-    """The run's name, and words for whoever waits for it."""
+    """The holder's run id, and its description for a process that waits."""
     with suppress(OSError):
         run, _, who = file.read_text("utf-8", "replace").partition("\n")
         return run, who
@@ -265,7 +273,10 @@ def _read_holder(file: Path) -> tuple[str, str]:
 
 
 def _drop_holder(file: Path) -> None:
-    """On Windows, one who waits may be reading it. Left whole, it would pass for a dead run's."""
+    """Delete the holder file, or else empty it so that it is not taken for a dead run's.
+
+    On Windows, it cannot be deleted while a waiting process reads it.
+    """
     try:
         file.unlink(missing_ok=True)
     except OSError:

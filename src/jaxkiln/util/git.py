@@ -1,4 +1,4 @@
-"""Running git on our own repositories, whatever the user's git configuration says."""
+"""Running git on jaxkiln's repositories, isolated from the user's git configuration."""
 
 import os
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -23,24 +23,29 @@ REPOSITORY_VARIABLES = (
     "GIT_NAMESPACE",
     "GIT_PREFIX",
 )
-# A folder with no settings and no hooks. On Windows, the null device cannot stand for a folder.
-_NOWHERE = str(Path(__file__).parent)
-_NO_USER_CONFIG = {"HOME": _NOWHERE, "XDG_CONFIG_HOME": _NOWHERE, "GIT_CONFIG_NOSYSTEM": "1"}
-_LONG_PATHS = "core.longpaths=true"  # or Git for Windows stops at 260 characters
-# A partial clone would download into itself. Before 2.39.4, git knows only the second of these.
+# A folder with no settings and no hooks. On Windows, the null device does not work as a folder.
+_NO_CONFIG_FOLDER = str(Path(__file__).parent)
+_NO_USER_CONFIG = {
+    "HOME": _NO_CONFIG_FOLDER,
+    "XDG_CONFIG_HOME": _NO_CONFIG_FOLDER,
+    "GIT_CONFIG_NOSYSTEM": "1",
+}
+_LONG_PATHS = "core.longpaths=true"  # without it, Git for Windows stops at 260 characters
+# Stop a partial clone from fetching missing objects. Before 2.39.4, git knows only the second.
 _NO_DOWNLOADS = {"GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": "none"}
-# What a killed git leaves. It never takes its own locks back, and fails at each until they go.
-_DEBRIS = ("*.lock", "refs/**/*.lock", "objects/pack/*.keep", "objects/pack/tmp_*")
+# What a killed git leaves. git never removes stale locks, and fails until they are gone.
+_STALE_FILES = ("*.lock", "refs/**/*.lock", "objects/pack/*.keep", "objects/pack/tmp_*")
 
 
 @dataclass(frozen=True)
 class Git:
-    """A bare repository or one of its work trees, and optionally an index other than its own."""
+    """A bare repository or one of its work trees, optionally with a separate index file."""
 
     folder: Path
     index: Path | None = None
 
     def attempt(self, *args: str, stdin: bytes | IO[bytes] = b"") -> process.Result:
+        """Run git without the user's configuration or the network. A failure does not raise."""
         env = {**_NO_USER_CONFIG, "GIT_CONFIG_PARAMETERS": f"'{_LONG_PATHS}'", "LC_ALL": "C"}
         env |= _NO_DOWNLOADS
         if self.index:
@@ -51,6 +56,7 @@ class Git:
         return self.require(self.attempt(*args, stdin=stdin), args[0])
 
     def require(self, result: process.Result, subcommand: str) -> bytes:
+        """The result's stdout, or a StepError if git failed."""
         if not result.ok:
             raise StepError(
                 "git-failed",
@@ -68,13 +74,13 @@ class Git:
         return [os.fsdecode(name) for name in listing.split(b"\0") if name]
 
     def as_user(self, *args: str, timeout: float | None = None) -> process.Result:
-        """For reaching a source: with the user's proxies and credentials, but no prompts."""
-        guards = ("-c", f"core.hooksPath={_NOWHERE}", "-c", "protocol.ext.allow=never")
+        """Run git with the user's proxies and credentials, but no prompts, to reach a source."""
+        guards = ("-c", f"core.hooksPath={_NO_CONFIG_FOLDER}", "-c", "protocol.ext.allow=never")
         stall = ("-c", "http.lowSpeedLimit=100", "-c", "http.lowSpeedTime=120")
-        # A partial clone would otherwise download into itself, and a source is only to be read.
+        # Never write to a source: a partial clone would otherwise fetch missing objects.
         read_only = {"GIT_NO_LAZY_FETCH": "1", "GIT_OPTIONAL_LOCKS": "0"}
         env = {**read_only, "GIT_TERMINAL_PROMPT": "0", "LC_ALL": "C"}
-        # A bare repository is named here on purpose, never stumbled into.
+        # Allowing bare repositories is safe, since we only use those that were named explicitly.
         options = (*guards, *stall, "-c", _LONG_PATHS, "-c", "safe.bareRepository=all")
         command = self._command((*options, *args), env, unset=REPOSITORY_VARIABLES)
         return process.run(command, timeout=timeout)
@@ -84,18 +90,18 @@ class Git:
         return result.text if result.ok else None
 
     def read(self, tree: str, path: str) -> bytes | None:
-        """None if the tree has no such file. If only its content is missing, that is an error."""
+        """A file's content, or None if the tree has no such path. A missing blob raises."""
         result = self.attempt("cat-file", "blob", f"{tree}:{path}")
         if not result.ok and path in self.missing_files(tree):
             raise MissingFilesError([path], "this task")
         return result.stdout if result.ok else None
 
     def write_tree(self) -> str:
-        """The index as a tree, which may name files that a partial clone lacked."""
+        """Write the index as a tree. It may refer to blobs that a partial clone lacks."""
         return self.text("write-tree", "--missing-ok")
 
     def absent(self, ids: Collection[str], *, opening: bool = False) -> list[str]:
-        """The objects that are not here. `opening` is slower, and adds those that do not open."""
+        """The ids that the repository lacks. `opening` is slower, and adds unreadable objects."""
         if not ids:
             return []
         field = "objecttype" if opening else "objectname"
@@ -104,19 +110,19 @@ class Git:
         return [row.removesuffix(" missing") for row in rows if row.endswith(" missing")]
 
     def missing_objects(self, revision: str) -> set[str]:
-        """The ids of the files and folders of one commit or tree that are not here."""
+        """The ids of the blobs and trees of one commit or tree that the repository lacks."""
         options = ("--objects", "--no-walk", "--no-object-names", "--missing=print")
         rows = self.text("rev-list", *options, revision, "--").splitlines()
         return {row[1:] for row in rows if row.startswith("?")}
 
     def missing_files(self, tree: str) -> dict[str, str]:
-        """Each path whose content is not here, with its mode and content id."""
+        """Each path whose blob is missing, with its mode and blob id."""
         if not (ids := self.missing_objects(tree)):
             return {}
         return {path: entry for path, entry in self.entries(tree).items() if entry[-40:] in ids}
 
     def entries(self, tree: str) -> dict[str, str]:
-        """Each path, with its mode and content id."""
+        """Each path in the tree, with its mode and blob id."""
         result = self.attempt("ls-tree", "-z", "-r", tree)
         if not result.ok and self.missing_objects(tree):
             raise missing_folders(tree)
@@ -124,7 +130,7 @@ class Git:
         return {path: entry for entry, _, path in (row.partition("\t") for row in rows)}
 
     def update_index(self, rows: Iterable[str], *options: str) -> None:
-        """The last option says what the rows are: --index-info, or --stdin for paths."""
+        """Pass `rows` to update-index. The last option is --index-info, or --stdin for paths."""
         listing = os.fsencode("".join(f"{row}\0" for row in rows))
         self.output("update-index", "-z", *options, stdin=listing)
 
@@ -153,16 +159,16 @@ class Git:
 
     @contextmanager
     def exclusive(self, *, wait: bool = True) -> Iterator[None]:
-        """For a bare repository. Whoever writes its refs or packs does so in here."""
-        with locked(self.folder, wait=wait, repair=self._clear_debris):
+        """Lock a bare repository. Hold this lock to write its refs or packs."""
+        with locked(self.folder, wait=wait, repair=self._remove_stale_files):
             try:
                 yield
-            except BaseException:  # git alone may have been killed, as for want of memory
-                self._clear_debris()
+            except BaseException:  # git itself may have been killed, such as by the OOM killer
+                self._remove_stale_files()
                 raise
 
-    def _clear_debris(self) -> None:
-        for file in [file for pattern in _DEBRIS for file in self.folder.glob(pattern)]:
+    def _remove_stale_files(self) -> None:
+        for file in [file for pattern in _STALE_FILES for file in self.folder.glob(pattern)]:
             remove(file)
 
     def _command(

@@ -1,4 +1,4 @@
-"""One HTTP request, and trying again when it fails in a way that may pass."""
+"""HTTP requests, with retries after transient failures."""
 
 import logging
 import re
@@ -26,6 +26,8 @@ _T = TypeVar("_T")
 
 
 class RefusedError(HostError):
+    """The server answered 401 or 403."""
+
     def __init__(self, url: str, status: int, reason: str) -> None:
         message = f"Cannot download {without_credentials(url)}: {reason}."
         remedy = "check the address, and the user name and password for that server."
@@ -34,7 +36,10 @@ class RefusedError(HostError):
 
 
 class TransientError(Exception):
-    """`made_progress` restarts the count of attempts; `pause` is what the server asked for."""
+    """A failure that is worth retrying.
+
+    `made_progress` resets the count of attempts. `pause` is the server's Retry-After, in seconds.
+    """
 
     def __init__(self, reason: str, *, made_progress: bool = False, pause: float = 0) -> None:
         super().__init__(reason)
@@ -49,7 +54,7 @@ class NotFoundError(HostError):
 
 @dataclass(frozen=True)
 class Connection:
-    """How to reach a server, beyond what the usual variables say."""
+    """Connection settings, in addition to the standard proxy and CA environment variables."""
 
     cert: str | None = None
     client_cert: str | None = None
@@ -74,18 +79,6 @@ def local_path(url: str) -> Path | None:
         parts = urlsplit(url)
         return _file_path(parts.netloc, parts.path)
     return None if re.match(r"[A-Za-z][\w+.-]+://", url) else Path(url).expanduser()
-
-
-def _file_path(server: str, path: str) -> Path:
-    path = unquote(path)
-    if sys.platform == "win32":
-        if server[1:] == ":":  # file://C:/folder, as people write it
-            path = server + path
-        elif server not in ("", "localhost"):
-            path = f"//{server}{path}"
-        elif path[2:3] == ":":
-            path = path[1:]
-    return Path(path)
 
 
 def read_page(url: str, *, accept: str = "*/*", connection: Connection = DEFAULT) -> Page | None:
@@ -129,15 +122,27 @@ def with_retries(url: str, attempt: Callable[[], _T], connection: Connection) ->
 def get(
     url: str, headers: Mapping[str, str], connection: Connection
 ) -> AbstractContextManager["requests.Response"]:
-    """A response that is a success, or 416. Faults while it is being read are mapped too."""
+    """Open a response whose status is a success or 416. Errors in reading it are converted too."""
     return _request("GET", url, headers, connection, None)
 
 
 def require_well_formed(url: str) -> None:
-    """A parser's own error would quote a part of the password."""
+    """Reject a malformed URL before a parser does, whose error could quote the password."""
     if not is_well_formed(url):
         message = f"The address {without_credentials(url)} is malformed."
         raise HostError("download-failed", message, remedy=f"correct it, and {ENCODE_REMEDY}")
+
+
+def _file_path(server: str, path: str) -> Path:
+    path = unquote(path)
+    if sys.platform == "win32":
+        if server[1:] == ":":  # file://C:/folder, as people write it
+            path = server + path
+        elif server not in ("", "localhost"):
+            path = f"//{server}{path}"
+        elif path[2:3] == ":":
+            path = path[1:]
+    return Path(path)
 
 
 @contextmanager
@@ -148,17 +153,18 @@ def _request(
     connection: Connection,
     body: IO[bytes] | None,
 ) -> Iterator["requests.Response"]:
-    import requests  # slow to import, and a warm cache needs none of it
+    import requests  # slow to import, and not needed when everything is cached
     import urllib3
 
     from jaxkiln.util import tls
 
     require_well_formed(url)
     proxies = dict.fromkeys(("http", "https"), connection.proxy) if connection.proxy else {}
-    usual = requests.utils.get_environ_proxies(url)
-    if proxy := requests.utils.select_proxy(url, usual | proxies):
+    from_environment = requests.utils.get_environ_proxies(url)
+    if proxy := requests.utils.select_proxy(url, from_environment | proxies):
         require_well_formed(proxy if "://" in proxy else f"http://{proxy}")
-    parts = urlsplit(url)  # requests would prefer netrc's login to the URL's
+    # Pass the URL's login explicitly, since requests would prefer the one in netrc.
+    parts = urlsplit(url)
     login = (unquote(parts.username or ""), unquote(parts.password or ""))
     try:
         with (
@@ -179,7 +185,7 @@ def _request(
             _check_status(url, response)
             yield response
     except requests.TooManyRedirects as error:
-        raise _failure(url, "the server redirects in a circle") from error
+        raise _failure(url, "the server redirects in a loop") from error
     except (requests.RequestException, urllib3.exceptions.HTTPError) as error:
         reason = _root_cause(error)
         if "CERTIFICATE_VERIFY_FAILED" in reason:

@@ -1,4 +1,4 @@
-"""How large a file may be, and reading that stops there. docs/limits.md lists the limits."""
+"""Size limits for input files, and readers that enforce them. docs/limits.md lists the limits."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from jaxkiln.util.files import in_units
 if TYPE_CHECKING:
     import tarfile
 
-PROFILE = 10**6  # also a lock
+PROFILE = 10**6  # also for a lock file
 PATCH = 32 * 10**6
 SERIES = 64 * 10**6
 STORED = 400 * 10**6  # a manifest holds the series, at up to six characters for a byte
@@ -29,14 +29,14 @@ BUNDLE = ArchiveLimit(256 * 10**9, 1_000_000)
 
 
 class TooLargeError(ValueError):
-    """The text goes on from the file's name."""
+    """A file is over its limit. The message is written to follow the file's name."""
 
     def __init__(self, limit: str) -> None:
         super().__init__(f"it is over the limit of {limit}")
 
 
 def read_whole(path: Path, limit: int) -> bytes:
-    """A pipe or a device has no size to go by, so it is read up to the limit."""
+    """Read a file of at most `limit` bytes. Bytes are counted too, since a pipe has no size."""
     if path.stat().st_size > limit:
         raise TooLargeError(in_units(limit))
     content = bytearray()
@@ -49,7 +49,7 @@ def read_whole(path: Path, limit: int) -> bytes:
 
 
 def members(archive: "tarfile.TarFile", limit: ArchiveLimit) -> Iterator["tarfile.TarInfo"]:
-    """A member that would pass the limit is refused by its header, before it is unpacked."""
+    """Yield the members, and raise at the header that exceeds the limit, before it is unpacked."""
     size = 0
     for count, member in enumerate(archive, 1):
         size += max(member.size, 0)

@@ -20,16 +20,16 @@ from jaxkiln.util.process_group import RUN_VARIABLE, Group, this_run
 from jaxkiln.util.secrets import scrubbed
 
 _GRACE_SECONDS = 20  # Bazel needs a while to stop its compilers
-_KILL_SECONDS = 2  # a process that is stuck in a driver does not die even of SIGKILL
+_KILL_SECONDS = 2  # a process that is stuck in a driver survives even SIGKILL
 _POLL_SECONDS = 0.1
 _CHUNK = 1 << 20
-_WINDOWS_CRASH = 0xC0000000  # and above; they are looked up in hexadecimal
+_WINDOWS_CRASH = 0xC0000000  # codes from here up are crashes, usually written in hexadecimal
 _Stream = IO[bytes] | int | None
 
 
 @dataclass(frozen=True)
 class Result:
-    """`code` is None if the time ran out, and minus the signal's number after a signal."""
+    """A finished command. `code` is None after a timeout, and minus N after signal N."""
 
     code: int | None
     stdout: bytes = b""
@@ -53,7 +53,7 @@ class Result:
 def run(
     command: Command, *, stdin: bytes | IO[bytes] = b"", timeout: float | None = None
 ) -> Result:
-    """Run a command whose output is small enough to hold."""
+    """Run a command and capture its output, which must fit in memory."""
     source, data = (subprocess.PIPE, stdin) if isinstance(stdin, bytes) else (stdin, None)
     with started(command, source, subprocess.PIPE, subprocess.PIPE) as group:
         try:
@@ -82,10 +82,10 @@ def run_logged(
     timeout: float | None = None,
     secrets: Sequence[str] = (),
 ) -> Result:
-    """Run a command with its output appended to `log`, less `secrets` and passwords in URLs.
+    """Run a command and append its output to `log`, without `secrets` and passwords in URLs.
 
-    `on_line` gets each line as it comes, with nothing blanked, and `on_tick` is called ten times
-    a second. If either raises, the command is stopped as by Ctrl-C.
+    `on_line` gets each line as it comes, with nothing masked, and `on_tick` is called ten times a
+    second. If either raises, the command is stopped as by Ctrl-C.
     """
     deadline = None if timeout is None else time.monotonic() + timeout
     log.parent.mkdir(parents=True, exist_ok=True)
@@ -93,17 +93,16 @@ def run_logged(
         sink.write(os.fsencode(scrubbed(f"$ {shlex.join(command.argv)}\n", secrets)))
         partial = b""
 
-        def pass_on(*, to_the_end: bool) -> None:
+        def copy_output(*, to_the_end: bool) -> None:
             nonlocal partial
             while (chunk := tail.read(_CHUNK)) or (to_the_end and partial):
-                whole, newline, partial = (partial + chunk).rpartition(b"\n")
+                complete, newline, partial = (partial + chunk).rpartition(b"\n")
                 if not chunk or len(partial) > _CHUNK:
-                    whole, newline, partial = (
-                        whole + newline + partial,
-                        b"" if chunk else b"\n",
-                        b"",
-                    )
-                raw = whole + newline
+                    # Flush an unfinished line at the end of the output, or when it gets too long.
+                    complete += newline + partial
+                    newline = b"" if chunk else b"\n"
+                    partial = b""
+                raw = complete + newline
                 text = scrubbed(raw.decode(errors="surrogateescape"), secrets)
                 sink.write(text.encode(errors="surrogateescape"))
                 if on_line:
@@ -113,7 +112,7 @@ def run_logged(
         try:
             with started(command, subprocess.DEVNULL, spool, spool) as group:
                 while group.child.poll() is None:
-                    pass_on(to_the_end=False)
+                    copy_output(to_the_end=False)
                     if on_tick:
                         on_tick()
                     if deadline and time.monotonic() > deadline:
@@ -123,9 +122,9 @@ def run_logged(
                         group.child.wait(_POLL_SECONDS)
         except BaseException:
             with suppress(OSError):
-                pass_on(to_the_end=True)
+                copy_output(to_the_end=True)
             raise
-        pass_on(to_the_end=True)
+        copy_output(to_the_end=True)
     return Result(group.child.returncode)
 
 
@@ -147,30 +146,8 @@ def describe_exit(code: int) -> str:
 
 
 @contextmanager
-def _spool(log: Path) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
-    """Both ends of a nameless file. A pipe would be held open by any daemon that inherits it."""
-    file = scratch_name(log.parent)
-
-    def opener(name: str, flags: int) -> int:
-        # Windows keeps an open file's name, and with this flag drops it when the last user goes.
-        return os.open(name, flags | getattr(os, "O_TEMPORARY", 0), 0o600)
-
-    with (
-        open(file, "ab", buffering=0, opener=opener) as writer,
-        open(file, "rb", buffering=0, opener=opener) as reader,
-    ):
-        with suppress(PermissionError):
-            file.unlink()
-        yield writer, reader
-
-
-def _matches(name: str, pattern: str) -> bool:
-    return fnmatchcase(name.upper(), pattern.upper())
-
-
-@contextmanager
 def started(command: Command, stdin: _Stream, stdout: _Stream, stderr: _Stream) -> Iterator[Group]:
-    """Start a command, and end it with all that it has started if we are interrupted."""
+    """Start a command. If the block is interrupted, stop the command and all its descendants."""
     inherited = {
         name: value
         for name, value in os.environ.items()
@@ -212,3 +189,28 @@ def started(command: Command, stdin: _Stream, stdout: _Stream, stderr: _Stream) 
                 pipe.close()
         with suppress(subprocess.TimeoutExpired):
             child.wait(_KILL_SECONDS)
+
+
+@contextmanager
+def _spool(log: Path) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
+    """Yield a writer and a reader of one anonymous file.
+
+    A pipe would not do: any daemon that inherited it would hold it open.
+    """
+    file = scratch_name(log.parent)
+
+    def opener(name: str, flags: int) -> int:
+        # Windows cannot unlink an open file. O_TEMPORARY deletes it when the last handle closes.
+        return os.open(name, flags | getattr(os, "O_TEMPORARY", 0), 0o600)
+
+    with (
+        open(file, "ab", buffering=0, opener=opener) as writer,
+        open(file, "rb", buffering=0, opener=opener) as reader,
+    ):
+        with suppress(PermissionError):
+            file.unlink()
+        yield writer, reader
+
+
+def _matches(name: str, pattern: str) -> bool:
+    return fnmatchcase(name.upper(), pattern.upper())

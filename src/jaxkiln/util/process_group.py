@@ -1,4 +1,4 @@
-"""A child process with all that it starts, and finding those that outlive a killed run."""
+"""Controlling a child process with its descendants, and stopping the orphans of a killed run."""
 
 import os
 import shutil
@@ -11,69 +11,11 @@ from contextlib import suppress
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-RUN_VARIABLE = "STARTED_BY_JAXKILN_RUN"  # every program that we start inherits it
-_GRACE_SECONDS = 10
-
-
 if TYPE_CHECKING:
     import psutil
 
-
-def this_run() -> str:
-    """A name that no other process has had, which its id alone is not."""
-    return _name_of(os.getpid())
-
-
-@cache
-def _name_of(pid: int) -> str:
-    return f"{pid}-{os.urandom(6).hex()}"
-
-
-def stop_orphans_of(run: str) -> bool:
-    """Whether there were any. The run may be alive, if its folders have been copied meanwhile."""
-    pid = run.partition("-")[0]
-    return pid.isdecimal() and not is_running(int(pid)) and stop_marked(RUN_VARIABLE, run)
-
-
-def stop_marked(variable: str, value: str) -> bool:
-    """Stop each process that has that variable, with its children. Whether there was any."""
-    import psutil  # slow to import, and only a run after a kill needs it
-
-    marked = set()
-    for process in psutil.process_iter(["environ"]):
-        if (process.info["environ"] or {}).get(variable) == value:
-            marked.add(process)
-            with suppress(psutil.Error, OSError):
-                marked.update(process.children(recursive=True))
-    # SIGINT lets git drop its locks, and Bazel save what it knows of its finished actions.
-    gently = signal.SIGTERM if sys.platform == "win32" else signal.SIGINT
-    alive = [process for process in marked if process.pid != os.getpid()]
-    for number, seconds in ((gently, 2), (signal.SIGTERM, _GRACE_SECONDS), (None, 2)):
-        for process in alive:
-            with suppress(psutil.Error):
-                process.send_signal(number) if number else process.kill()
-        deadline = time.monotonic() + seconds
-        while (alive := list(filter(_runs, alive))) and time.monotonic() < deadline:
-            time.sleep(0.01)
-    return bool(marked)
-
-
-def is_running(pid: int) -> bool:
-    import psutil
-
-    try:
-        return _runs(psutil.Process(pid))
-    except psutil.NoSuchProcess:
-        return False
-
-
-def _runs(process: "psutil.Process") -> bool:
-    """In a container, nobody may reap an orphan."""
-    import psutil
-
-    with suppress(psutil.Error):
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    return False
+RUN_VARIABLE = "STARTED_BY_JAXKILN_RUN"  # every program that we start inherits it
+_GRACE_SECONDS = 10
 
 
 if sys.platform == "win32":
@@ -87,7 +29,7 @@ if sys.platform == "win32":
     _WAIT_SECONDS = 0.2
 
     class Group:
-        """Its members share our console, which gives each of them the user's Ctrl-C."""
+        """A child and its descendants, in a job. They share our console, so each gets Ctrl-C."""
 
         def __init__(
             self, argv: Sequence[str], env: Mapping[str, str], needs_terminal: bool, **options: Any
@@ -108,7 +50,7 @@ if sys.platform == "win32":
                 _kernel.CloseHandle(child)
 
         def communicate(self, data: bytes | None, timeout: float | None) -> tuple[bytes, bytes]:
-            """In short waits, because Ctrl-C does not end one."""
+            """Wait in short steps, because Ctrl-C does not interrupt a wait on Windows."""
             start = time.monotonic()
             while True:
                 try:
@@ -119,7 +61,7 @@ if sys.platform == "win32":
                         raise
 
         def ask_to_stop(self, reason: BaseException) -> bool:
-            """Whether it has been asked. Only the console can, and only with all its processes."""
+            """Whether the group got a Ctrl-C. Only the console can send one, to all on it."""
             return isinstance(reason, KeyboardInterrupt) and bool(_kernel.GetConsoleCP())
 
         def kill(self) -> None:
@@ -128,13 +70,16 @@ if sys.platform == "win32":
                 self.child.kill()  # in case it could not be put into the job
 
         def release(self) -> None:
-            """What still runs, such as Bazel's server, goes on."""
+            """Close the job. Processes that still run, such as Bazel's server, continue."""
             _kernel.CloseHandle(self._job)
 
 else:
 
     class Group:
-        """One that needs the terminal shares our own group, and only its leader is signalled."""
+        """A child and its descendants, in a new process group.
+
+        A child that needs the terminal stays in our group, and then only the child is signalled.
+        """
 
         def __init__(
             self, argv: Sequence[str], env: Mapping[str, str], needs_terminal: bool, **options: Any
@@ -154,7 +99,7 @@ else:
             self._send(signal.SIGKILL)
 
         def release(self) -> None:
-            """The system forgets a process group with its last member."""
+            """Nothing to do: a process group ends with its last member."""
 
         def _send(self, number: int) -> None:
             with suppress(PermissionError):
@@ -162,3 +107,63 @@ else:
                     os.killpg(self.child.pid, number)
                 except ProcessLookupError:
                     self.child.send_signal(number)
+
+
+def this_run() -> str:
+    """A unique id for this process. The pid alone is not enough, since pids are reused."""
+    return _run_id(os.getpid())
+
+
+def stop_orphans_of(run: str) -> bool:
+    """Stop the programs that a dead run left, and return whether there were any.
+
+    A live run is left alone: its id can turn up in a copy of its folders.
+    """
+    pid = run.partition("-")[0]
+    return pid.isdecimal() and not is_running(int(pid)) and stop_marked(RUN_VARIABLE, run)
+
+
+def stop_marked(variable: str, value: str) -> bool:
+    """Stop each process with `variable=value`, and its children. Return whether there was any."""
+    import psutil  # slow to import, and only a run after a kill needs it
+
+    marked = set()
+    for process in psutil.process_iter(["environ"]):
+        if (process.info["environ"] or {}).get(variable) == value:
+            marked.add(process)
+            with suppress(psutil.Error, OSError):
+                marked.update(process.children(recursive=True))
+    # SIGINT lets git drop its locks, and Bazel save what it knows of its finished actions.
+    first_signal = signal.SIGTERM if sys.platform == "win32" else signal.SIGINT
+    alive = [process for process in marked if process.pid != os.getpid()]
+    for number, seconds in ((first_signal, 2), (signal.SIGTERM, _GRACE_SECONDS), (None, 2)):
+        for process in alive:
+            with suppress(psutil.Error):
+                process.send_signal(number) if number else process.kill()
+        deadline = time.monotonic() + seconds
+        while (alive := list(filter(_is_alive, alive))) and time.monotonic() < deadline:
+            time.sleep(0.01)
+    return bool(marked)
+
+
+def is_running(pid: int) -> bool:
+    import psutil
+
+    try:
+        return _is_alive(psutil.Process(pid))
+    except psutil.NoSuchProcess:
+        return False
+
+
+@cache
+def _run_id(pid: int) -> str:
+    return f"{pid}-{os.urandom(6).hex()}"
+
+
+def _is_alive(process: "psutil.Process") -> bool:
+    """A zombie counts as dead, since a container may have no init process to reap it."""
+    import psutil
+
+    with suppress(psutil.Error):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False

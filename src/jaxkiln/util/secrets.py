@@ -16,8 +16,10 @@ _ADDRESS = re.compile(
     r"(?:(?!://)\S){1,4096}+"
 )
 _HOST = r"(?:[\w-]+(?:\.[\w-]+)+|localhost|\[[\da-fA-F:.]+\])(?::\d+)?"
-# The usual form. In any other, a / or ? or # before the last @ may be part of a password.
-_PLAIN = re.compile(rf"(?![^/:]*:[^/]*/[^?]*@(?:{_HOST}|[\w-]+[:/]))(?:([^/?#]*)@)?(?:{_HOST})?/")
+# An unambiguous address. In any other, a / or ? or # before the last @ may be part of a password.
+_PLAIN_ADDRESS = re.compile(
+    rf"(?![^/:]*:[^/]*/[^?]*@(?:{_HOST}|[\w-]+[:/]))(?:([^/?#]*)@)?(?:{_HOST})?/"
+)
 _PARAMETER = r"\?[\w.%-]+="
 _QUERIES = (
     re.compile(r"(://[^\s?]{0,4096}+)\?(\S++)"),
@@ -57,8 +59,8 @@ _HARMLESS = re.compile(
     re.VERBOSE | re.ASCII,
 )
 # The option's name, and that of the variable, macro or header that it sets.
-_NAMES = re.compile(rf"[^= ]*[= ](?:(?:-D)?{_NAME}=(?=[^=]))?", re.ASCII)
-# Blanking these wherever they stand would take ordinary words and numbers out of a log.
+_OPTION_NAMES = re.compile(rf"[^= ]*[= ](?:(?:-D)?{_NAME}=(?=[^=]))?", re.ASCII)
+# Values too common to mask everywhere: that would remove ordinary words and numbers from a log.
 _COMMON_TEXT = re.compile(r".{0,3}|-{0,2}(?:[A-Z]?[a-z]{1,8}|[\d.]{1,5}|\d+(?:\.\d+)+)", re.DOTALL)
 _SYSTEM_PATH = re.compile(
     r"(?:/usr|/bin|/opt/(?:cuda|rocm|homebrew|llvm)|[A-Z]:[/\\]Program Files)[\w ()./\\+-]*"
@@ -79,25 +81,27 @@ def without_credentials(text: str) -> str:
 
 
 def without_logins(text: str) -> str:
+    """Remove the login of each URL, but keep its query. Only an ssh user name stays."""
     if "@" not in text:
         return text
     logins: set[str] = set()
 
-    def shown(match: re.Match[str]) -> str:
-        plain = _PLAIN.match(address := match[0])
+    def strip_login(match: re.Match[str]) -> str:
+        plain = _PLAIN_ADDRESS.match(address := match[0])
         login = (plain[1] or "") if plain else address.rpartition("@")[0]
         if not login:
             return address
-        if re.search(_PARAMETER, login):  # the @ may as well be in a query
+        if re.search(_PARAMETER, login):  # the @ could also be part of a query
             return "***"
         user, colon, _ = login.partition(":")
         if colon:
             logins.add(login)
         is_ssh = text.endswith("ssh://", 0, match.start())
-        return f"{user}@" * is_ssh + address[len(login) + 1 :]
+        rest = address[len(login) + 1 :]
+        return f"{user}@{rest}" if is_ssh else rest
 
-    text = _ADDRESS.sub(shown, text)
-    # ssh and curl repeat a login with no scheme, or the part that they took for a host.
+    text = _ADDRESS.sub(strip_login, text)
+    # ssh and curl print a login again without the scheme, or the part that they took for a host.
     for login in logins:
         user, _, password = login.partition(":")
         for repeated in (password, re.split(r"[/?#@]", password)[0]):
@@ -120,7 +124,7 @@ def masked(option: str) -> str:
     """The option, with MASK in place of a value that is not known to be harmless."""
     if not is_secret(option):
         return option
-    names = _NAMES.match(option)
+    names = _OPTION_NAMES.match(option)
     return (names[0] if names else "--") + MASK
 
 
@@ -148,8 +152,8 @@ def login_of(url: str) -> str | None:
 
 
 def secret_values(options: Iterable[str]) -> tuple[str, ...]:
-    """A pattern for each text that must not be repeated of those options, the longest first."""
-    found = {pair for option in filter(is_secret, options) for pair in _spellings(option)}
+    """Regexes for the secret values in those options, the longest first, for `scrubbed`."""
+    found = {pair for option in filter(is_secret, options) for pair in _texts_to_mask(option)}
     return tuple(
         f"{re.escape(text)}(?<={re.escape(before + text)})" if before else re.escape(text)
         for before, text in sorted(found, key=lambda pair: (-len(pair[1]), pair))
@@ -157,13 +161,23 @@ def secret_values(options: Iterable[str]) -> tuple[str, ...]:
 
 
 def scrubbed(text: str, secrets: Iterable[str] = ()) -> str:
+    """Mask each match of the `secrets` regexes, and remove the credentials from URLs."""
     for pattern in secrets:
         text = re.sub(pattern, MASK, text)
     return without_credentials(text)
 
 
-def _spellings(option: str) -> Iterator[tuple[str, str]]:
-    """Each text to blank, after the text that must precede it."""
+def to_json(data: Mapping[str, object]) -> str:
+    """The data as JSON, with the credentials removed from every URL in it."""
+    return json.dumps(
+        _without_credentials_in(data),
+        indent=2,
+        default=lambda value: _without_credentials_in(str(value)),
+    )
+
+
+def _texts_to_mask(option: str) -> Iterator[tuple[str, str]]:
+    """Yield (prefix, text) pairs. The text is masked wherever it follows the prefix."""
     names = masked(option).removesuffix(MASK)
     if not (value := option.removeprefix(names)):
         return
@@ -178,13 +192,12 @@ def _spellings(option: str) -> Iterator[tuple[str, str]]:
             yield "", text
 
 
-def to_json(data: Mapping[str, object]) -> str:
-    return json.dumps(_cleaned(data), indent=2, default=lambda value: _cleaned(str(value)))
-
-
-def _cleaned(value: object) -> object:
+def _without_credentials_in(value: object) -> object:
     if isinstance(value, Mapping):
-        return {_cleaned(key): _cleaned(item) for key, item in value.items()}
+        return {
+            _without_credentials_in(key): _without_credentials_in(item)
+            for key, item in value.items()
+        }
     if isinstance(value, list | tuple):
-        return list(map(_cleaned, value))
+        return list(map(_without_credentials_in, value))
     return without_credentials(value) if isinstance(value, str) else value

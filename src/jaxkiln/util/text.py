@@ -1,4 +1,4 @@
-"""Text as people type and save it, and as tables and Markdown."""
+"""Text helpers: decoding, spelling suggestions, Markdown and aligned rows."""
 
 import codecs
 import difflib
@@ -9,10 +9,10 @@ from typing import cast
 
 import webencodings
 
-# What starts markup anywhere in a line, with GitHub's maths, and what does so only at its start.
+# Characters that start markup (including GitHub's maths), anywhere or at the start of a line.
 _MARKUP = re.compile(r"[\\`*\[\]|~$#!]|(?<![^\W_])_|_(?![^\W_])|^[-+=]")
 _LIST_NUMBER = re.compile(r"^(\d+)([.)])(?= |$)")
-# GitHub makes links of addresses, @names, #numbers and :emoji: after it has undone any escapes.
+# GitHub links URLs, @names, #numbers and :emoji: even if escaped, so a word joiner breaks them up.
 _LINK = re.compile(r"(?<=[@#])(?=\w)|(?<=:)(?=//|[\w+-]+:)|(?<=www)(?=\.)", re.IGNORECASE)
 _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 _WORD_JOINER = "&#8288;"  # invisible
@@ -31,7 +31,7 @@ def decoded(content: bytes, *, encoding: str = "utf-8", errors: str = "strict") 
 
 
 def composed(name: str) -> str:
-    """With each accent in its letter. macOS stores the two apart."""
+    """The name in Unicode's NFC form. macOS stores a letter and its accent separately."""
     return unicodedata.normalize("NFC", name)
 
 
@@ -41,7 +41,7 @@ def did_you_mean(word: str, known: Iterable[str]) -> str:
 
 
 def markdown_escape(text: str) -> str:
-    """One line that shows as `text`, in a paragraph, a heading, a list or a table's cell."""
+    """Escape `text` as one line, for a paragraph, a heading, a list or a table cell."""
     line = "".join(c if c.isprintable() else "\ufffd" for c in " ".join(text.split()))
     line = _LINK.sub("\0", line).translate(_ENTITIES)
     line = _LIST_NUMBER.sub(r"\1\\\2", _MARKUP.sub(r"\\\g<0>", line))
@@ -49,7 +49,7 @@ def markdown_escape(text: str) -> str:
 
 
 def markdown_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    """Of plain text, which is escaped here."""
+    """A Markdown table. The cells are plain text, and are escaped here."""
     lines = [
         map(markdown_escape, header),
         ["---"] * len(header),
@@ -59,4 +59,5 @@ def markdown_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 
 def labelled_rows(rows: Mapping[str, object]) -> str:
+    """One aligned "name value" line for each row that has a value."""
     return "\n".join(f"{name:<10} {value}" for name, value in rows.items() if value)

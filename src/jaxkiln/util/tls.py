@@ -1,4 +1,4 @@
-"""Which servers to trust: those that the system's CAs, certifi's or the user's vouch for."""
+"""TLS verification against the system's CAs, certifi's, or a CA bundle that the user names."""
 
 import os
 import ssl
@@ -15,14 +15,14 @@ from jaxkiln.util.errors import HostError
 
 
 def session(trusted_hosts: Collection[str]) -> requests.Session:
-    """`trusted_hosts`, each with or without a port, need no valid certificate."""
-    made = requests.Session()
-    made.mount("https://", _Adapter(trusted_hosts))
-    return made
+    """A session that skips certificate checks for `trusted_hosts` (host or host:port)."""
+    new_session = requests.Session()
+    new_session.mount("https://", _Adapter(trusted_hosts))
+    return new_session
 
 
 def named_bundle() -> str | None:
-    """requests reads the first two variables itself, but not OpenSSL's."""
+    """The CA bundle that the environment names. requests alone would ignore SSL_CERT_FILE."""
     for name in ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE"):
         if bundle := os.environ.get(name):
             if Path(bundle).exists():

@@ -1,7 +1,7 @@
-"""Run as a script by the wheels' Python: prints which of the given sources do not compile.
+"""A script for the wheels' Python: prints which of the given sources do not compile.
 
-It reads a JSON object from names to texts, each character of which stands for one byte. This file
-keeps to the Python versions that the oldest JAX runs on.
+It reads a JSON object that maps file names to their bytes, decoded as Latin-1. This file must run
+on every Python version that the oldest supported JAX runs on.
 """
 
 import json

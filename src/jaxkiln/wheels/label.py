@@ -1,7 +1,8 @@
-"""Picking the wheels that upstream's build made, and giving them a local version and stable bytes.
+"""Finding the wheels that upstream's build made, and rewriting them with a local version label.
 
-Only the metadata changes. Upstream's own ways differ by era, and most of them corrupt
-`jax.__version_info__`, which other libraries compare.
+The rewritten wheels are reproducible, and only their metadata changes. Upstream's own ways to set a
+version differ by era, and most of them corrupt `jax.__version_info__`, which other libraries
+compare.
 """
 
 import base64
@@ -44,15 +45,15 @@ def relabel(
     folder: Path,
     replacements: Mapping[str, Path] | None = None,
 ) -> Path:
-    """Write `wheel` anew in `folder`. Where it pins one of `siblings`, the pin gets its label.
+    """Copy `wheel` into `folder` with its label, and add the label to its pins of `siblings`.
 
-    `replacements` has new contents for some members. The wheel is then a finished one, whose
+    `replacements` has new contents for some members. The wheel must then be a finished one, whose
     other members are copied without compressing them again.
     """
     name, _, tags = wheel.name.split("-", 2)
     target = folder / f"{name}-{full_version(spec)}-{tags}"
     record_name = f"{name}-{full_version(spec)}.dist-info/RECORD"
-    with _opened(wheel) as old, zipfile.ZipFile(target, "w") as new:
+    with _open_wheel(wheel) as old, zipfile.ZipFile(target, "w") as new:
         info_folder = _info_folder(old)
         old_stem = info_folder.removesuffix(".dist-info")
         recorded = {} if replacements is None else _record_rows(old, info_folder)
@@ -83,7 +84,7 @@ def relabel(
 
 
 def declared_requirements(wheel: Path) -> list[str]:
-    with _opened(wheel) as archive:
+    with _open_wheel(wheel) as archive:
         metadata = archive.read(f"{_info_folder(archive)}/METADATA")
     return [
         str(line) for line in BytesHeaderParser().parsebytes(metadata).get_all("Requires-Dist", [])
@@ -91,29 +92,60 @@ def declared_requirements(wheel: Path) -> list[str]:
 
 
 def member_names(wheel: Path) -> set[str]:
-    with _opened(wheel) as archive:
+    with _open_wheel(wheel) as archive:
         return set(archive.namelist())
 
 
 def python_files(wheel: Path) -> dict[str, bytes]:
-    with _opened(wheel) as archive:
+    with _open_wheel(wheel) as archive:
         return {name: archive.read(name) for name in archive.namelist() if name.endswith(".py")}
 
 
 def read_member(wheel: Path, member: str) -> bytes:
-    with _opened(wheel) as archive:
+    with _open_wheel(wheel) as archive:
         return archive.read(member)
 
 
+def clear_the_way(tree: Path) -> None:
+    """Keep old wheels out of this build: refuse those in dist/, and delete Bazel's stale ones."""
+    if strays := sorted(tree.glob("dist/*.whl")):
+        raise InputError(
+            "wheels-in-work-tree",
+            f"Bazel would use {strays[0]} as a dependency of the build.",
+            remedy=f"move the wheels out of {tree / 'dist'}.",
+        )
+    # build.py copies wheels from here with a glob. Bazel rebuilds any that are missing.
+    for stale in tree.glob("bazel-bin/jaxlib/tools/dist/*.whl"):
+        with suppress(PermissionError):
+            stale.unlink()
+
+
+def pick(folder: Path, spec: WheelSpec, python: Python, log: Path) -> Path:
+    """The one wheel in `folder` that matches `spec`. build.py can exit with 0 and make none."""
+    present = sorted(folder.glob("*.whl"))
+    matching = [wheel for wheel in present if _matches(wheel, spec, python)]
+    if len(matching) != 1:
+        raise StepError(
+            "wheel-missing",
+            f"The build ended without an error, but made {'more than one' if matching else 'no'} "
+            f"{spec.name} {spec.version} wheel for Python {python.version}. "
+            f"It left: {', '.join(wheel.name for wheel in present) or 'nothing'}.",
+            remedy=f"read the end of {log}, and look for a patch or a .bazelrc of yours that "
+            "changes the wheel's version.",
+            details={"log": str(log)},
+        )
+    return matching[0]
+
+
 @contextmanager
-def _opened(wheel: Path) -> Iterator[zipfile.ZipFile]:
+def _open_wheel(wheel: Path) -> Iterator[zipfile.ZipFile]:
     try:
         with zipfile.ZipFile(wheel) as archive:
             yield archive
     except (zipfile.BadZipFile, zlib.error) as error:
         raise StepError(
             "bad-wheel",
-            f"{wheel} is not a whole wheel: {error}.",
+            f"{wheel} is not a valid wheel: {error}.",
             remedy="check the disk's free space, delete that file and build again.",
         ) from error
 
@@ -137,7 +169,10 @@ def _record_rows(archive: zipfile.ZipFile, info_folder: str) -> dict[str, str]:
 
 
 def _copy_compressed(wheel: Path, member: zipfile.ZipInfo, archive: zipfile.ZipFile) -> None:
-    """zipfile has no call for this, and jaxlib would take half a minute to compress again."""
+    """Copy a member's compressed bytes as they are.
+
+    zipfile has no API for this, and jaxlib would take half a minute to compress again.
+    """
     assert archive.fp
     info = copy.copy(member)
     info.header_offset, info.extra = archive.fp.tell(), b""
@@ -159,8 +194,10 @@ def _with_versions(metadata: bytes, spec: WheelSpec, siblings: Sequence[WheelSpe
         version = versions.get(canonicalize_name(match[2].decode()))
         return match[1] + version if version else match[0]
 
-    own = f"Version: {full_version(spec)}".encode()
-    return _EXACT_REQUIREMENT.sub(pin, re.sub(rb"(?m)^Version: \S+", own, metadata, count=1))
+    version_line = f"Version: {full_version(spec)}".encode()
+    return _EXACT_REQUIREMENT.sub(
+        pin, re.sub(rb"(?m)^Version: \S+", version_line, metadata, count=1)
+    )
 
 
 def _write(
@@ -181,44 +218,13 @@ def _write(
     return path, f"sha256={encoded}", info.file_size
 
 
-def clear_the_way(tree: Path) -> None:
-    """See that no wheel from an earlier build can find its way into this one."""
-    if strays := sorted(tree.glob("dist/*.whl")):
-        raise InputError(
-            "wheels-in-work-tree",
-            f"Bazel would take {strays[0]} for a dependency of the build.",
-            remedy=f"move the wheels out of {tree / 'dist'}.",
-        )
-    # build.py copies from here by a glob. Bazel packs again whatever is missing.
-    for stale in tree.glob("bazel-bin/jaxlib/tools/dist/*.whl"):
-        with suppress(PermissionError):
-            stale.unlink()
-
-
-def pick(folder: Path, spec: WheelSpec, python: Python, log: Path) -> Path:
-    """An exit code of 0 from build.py does not mean that there is a wheel."""
-    present = sorted(folder.glob("*.whl"))
-    matching = [wheel for wheel in present if _matches(wheel, spec, python)]
-    if len(matching) != 1:
-        raise StepError(
-            "wheel-missing",
-            f"The build ended without an error, but made {'more than one' if matching else 'no'} "
-            f"{spec.name} {spec.version} wheel for Python {python.version}. "
-            f"It left: {', '.join(wheel.name for wheel in present) or 'nothing'}.",
-            remedy=f"read the end of {log}, and look for a patch or a .bazelrc of yours that "
-            "changes the wheel's version.",
-            details={"log": str(log)},
-        )
-    return matching[0]
-
-
 def _matches(wheel: Path, spec: WheelSpec, python: Python) -> bool:
     try:
         name, version, _, tags = parse_wheel_filename(wheel.name)
     except InvalidWheelFilename:
         return False
     interpreters = ("py3", "cp{}{}".format(*python.numbers))
-    fits = any(
+    is_for_python = any(
         t.interpreter in interpreters and t.abi in ("none", "abi3", python.abi) for t in tags
     )
-    return name == spec.name and Version(version.public) == Version(spec.version) and fits
+    return name == spec.name and Version(version.public) == Version(spec.version) and is_for_python

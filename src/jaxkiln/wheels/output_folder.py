@@ -1,6 +1,6 @@
 """The output folder: replacing its wheel set, reading it, and marking it stale.
 
-Files that are not ours are never touched.
+Files that jaxkiln did not write are never touched.
 """
 
 import hashlib
@@ -37,63 +37,115 @@ _TEXTS = (MANIFEST, REQUIREMENTS, SBOM)
 
 
 def check_output(out: Path) -> None:
-    """Before hours of work: could a set be put here?"""
+    """Check that a set can be written to `out`, before a build spends hours on it."""
     nearest = next(folder for folder in (out, *out.parents) if folder.exists())
     if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
-        raise _refusal(f"{nearest} is not a folder that can be written to.")
+        raise _bad_folder_error(f"{nearest} is not a folder that can be written to.")
     if out.exists():
         with _folder_lock(out):
-            _check_texts(out)
-
-
-def _check_texts(out: Path) -> None:
-    for name in _TEXTS:
-        if (out / name).exists() and name not in _our_files(out):
-            raise _in_the_way(out / name)
+            _check_no_foreign_texts(out)
 
 
 def publish(out: Path, wheels: Mapping[Path, str], texts: Mapping[str, str]) -> None:
-    """`wheels` maps each file to its sha256."""
+    """Replace the set in `out`. `wheels` maps files to their sha256, `texts` names to content."""
     incoming = out / _INCOMING
     check_output(out)
     out.mkdir(parents=True, exist_ok=True)
     with _folder_lock(out):
-        _check_texts(out)
-        old, was_cut_short = _our_files(out), incoming.exists()
+        _check_no_foreign_texts(out)
+        old, was_cut_short = _files_we_wrote(out), incoming.exists()
         new = [wheel.name for wheel in wheels] + sorted(texts, key=lambda name: name != MANIFEST)
         for name in (name for name in new if name not in old and os.path.lexists(out / name)):
-            raise _in_the_way(out / name)
-        # Should we be killed among the renames, the next run knows from this what to tidy.
+            raise _overwrite_error(out / name)
+        # If we are killed during the renames, the journal tells the next run what to remove.
         write_atomically(incoming / _JOURNAL, json.dumps(sorted({*old, *new})))
         try:
-            arriving = _bring_in(out, wheels, texts)
+            staged = _stage_files(out, wheels, texts)
         except BaseException:
             for name in new:
                 (incoming / name).unlink(missing_ok=True)
             raise
         is_same_set = old == set(new) and not was_cut_short
         with _uninterrupted():
-            for name in _outdated_texts(out, arriving, is_same_set=is_same_set):
+            for name in _outdated_texts(out, staged, is_same_set=is_same_set):
                 (out / name).unlink(missing_ok=True)
-            for name in (name for name in new if name in arriving):
+            for name in (name for name in new if name in staged):
                 move_over(incoming / name, out / name)
             for name in old - set(new):
                 (out / name).unlink(missing_ok=True)
             shutil.rmtree(incoming)
 
 
-def _outdated_texts(out: Path, arriving: Sequence[str], *, is_same_set: bool) -> list[str]:
-    """Those that must go first, so that at no instant is one wrong or at odds with another.
+def with_times(manifest: Manifest, steps: Sequence[Timed], out: Path) -> Manifest:
+    """Add the step times to the manifest. If only times differ, keep the manifest in `out`."""
+    with suppress(InputError):
+        earlier = read_manifest(out)
+        if replace(manifest, created=earlier.created, steps=earlier.steps) == earlier:
+            return earlier
+    return replace(manifest, steps=tuple(steps))
 
-    The manifest stays until the new one replaces it, unless a wheel's name is to get other bytes.
+
+def publish_set(out: Path, manifest: Manifest, files: Mapping[Path, str]) -> None:
+    """Write the wheels to `out`, with their manifest, requirements.txt and SBOM."""
+    pins = [(requirements.exact_pin(w.name, w.version), w.file) for w in manifest.wheels]
+    others = [*manifest.constraints, *manifest.cuda_runtime]
+    publish(
+        out,
+        files,
+        {
+            REQUIREMENTS: requirements.requirements_text(pins, others),
+            SBOM: sbom_text(manifest),
+            MANIFEST: manifest_text(manifest),
+        },
+    )
+    _attempt_file(out).unlink(missing_ok=True)
+
+
+def note_attempt(out: Path) -> None:
+    """Mark the set in `out` as stale, until this build replaces it."""
+    if (out / MANIFEST).is_file():
+        write_atomically(_attempt_file(out), sha256_of(out / MANIFEST))
+
+
+def require_latest(out: Path) -> None:
+    """Raise if the set in `out` is stale, so a test after a failed build cannot pass on it."""
+    attempt, manifest = _attempt_file(out), out / MANIFEST
+    with suppress(OSError):
+        if attempt.read_text("ascii", "replace") == sha256_of(manifest):
+            raise StepError(
+                "stale-set",
+                f"The last build into {out} has failed or is still running, so the set there is "
+                "an earlier one.",
+                remedy=f"build again, or name that set with --wheels={shlex.quote(str(out))}.",
+            )
+
+
+def describe_set(folder: Path) -> Manifest:
+    """Read the folder's manifest, or make one for a single published TensorFlow wheel."""
+    wheels = [] if (folder / MANIFEST).exists() else list(folder.glob("tensorflow*.whl"))
+    return _published_tensorflow_manifest(wheels[0]) if len(wheels) == 1 else read_manifest(folder)
+
+
+def _check_no_foreign_texts(out: Path) -> None:
+    for name in _TEXTS:
+        if (out / name).exists() and name not in _files_we_wrote(out):
+            raise _overwrite_error(out / name)
+
+
+def _outdated_texts(out: Path, staged: Sequence[str], *, is_same_set: bool) -> list[str]:
+    """The text files to delete first, so that the folder is consistent at every moment.
+
+    The manifest stays until the new one replaces it, unless a wheel is overwritten under the same
+    name.
     """
-    wheels = [name for name in arriving if name not in _TEXTS]
+    wheels = [name for name in staged if name not in _TEXTS]
     if any((out / name).exists() for name in wheels):
         return [REQUIREMENTS, SBOM, MANIFEST]
     return [] if is_same_set and not wheels else [REQUIREMENTS, SBOM]
 
 
-def _bring_in(out: Path, wheels: Mapping[Path, str], texts: Mapping[str, str]) -> Sequence[str]:
+def _stage_files(out: Path, wheels: Mapping[Path, str], texts: Mapping[str, str]) -> Sequence[str]:
+    """Write the changed wheels and the texts into the incoming folder, and return their names."""
     # A wheel that is there already stays untouched, which keeps uv's unpacked copy of it valid.
     changed = [
         wheel
@@ -107,7 +159,8 @@ def _bring_in(out: Path, wheels: Mapping[Path, str], texts: Mapping[str, str]) -
     return [*(wheel.name for wheel in changed), *texts]
 
 
-def _our_files(out: Path) -> set[str]:
+def _files_we_wrote(out: Path) -> set[str]:
+    """jaxkiln's files in `out`, according to the manifest and an interrupted run's journal."""
     names = []
     with suppress(OSError, ValueError, LookupError, TypeError):
         manifest = json.loads((out / MANIFEST).read_bytes())
@@ -119,7 +172,7 @@ def _our_files(out: Path) -> set[str]:
     return {name for name in plain if name in _TEXTS or name.endswith(".whl")}
 
 
-if sys.platform == "win32":  # which cannot lock a folder
+if sys.platform == "win32":  # Windows cannot lock a folder
 
     def _folder_lock(out: Path) -> AbstractContextManager[None]:
         return locked(out / ".jaxkiln", "a build")
@@ -129,7 +182,7 @@ else:
 
     @contextmanager
     def _folder_lock(out: Path) -> Iterator[None]:
-        """On the folder itself, since builds with different homes may share it."""
+        """Lock the folder itself, since builds with different JAXKILN_HOMEs may share it."""
         descriptor = os.open(out, os.O_RDONLY)
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX)
@@ -152,57 +205,14 @@ def _uninterrupted() -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
-def _in_the_way(file: Path) -> InputError:
-    return _refusal(f"{file} was not written by jaxkiln, and would be overwritten.")
+def _overwrite_error(file: Path) -> InputError:
+    return _bad_folder_error(f"{file} was not written by jaxkiln, and would be overwritten.")
 
 
-def _refusal(problem: str) -> InputError:
+def _bad_folder_error(problem: str) -> InputError:
     return InputError(
         "bad-output-folder", problem, remedy="move it, or choose another folder with --out=DIR."
     )
-
-
-def with_times(manifest: Manifest, steps: Sequence[Timed], out: Path) -> Manifest:
-    """A repeated build that has made nothing leaves the manifest in `out` as it is."""
-    with suppress(InputError):
-        earlier = read_manifest(out)
-        if replace(manifest, created=earlier.created, steps=earlier.steps) == earlier:
-            return earlier
-    return replace(manifest, steps=tuple(steps))
-
-
-def publish_set(out: Path, manifest: Manifest, files: Mapping[Path, str]) -> None:
-    pins = [(requirements.exact_pin(w.name, w.version), w.file) for w in manifest.wheels]
-    others = [*manifest.constraints, *manifest.cuda_runtime]
-    publish(
-        out,
-        files,
-        {
-            REQUIREMENTS: requirements.requirements_text(pins, others),
-            SBOM: sbom_text(manifest),
-            MANIFEST: manifest_text(manifest),
-        },
-    )
-    _attempt_file(out).unlink(missing_ok=True)
-
-
-def note_attempt(out: Path) -> None:
-    """Until a build has put its set there, the one in `out` is from before that build."""
-    if (out / MANIFEST).is_file():
-        write_atomically(_attempt_file(out), sha256_of(out / MANIFEST))
-
-
-def require_latest(out: Path) -> None:
-    """Or a test that follows a failed build would pass on the set of an earlier one."""
-    attempt, manifest = _attempt_file(out), out / MANIFEST
-    with suppress(OSError):
-        if attempt.read_text("ascii", "replace") == sha256_of(manifest):
-            raise StepError(
-                "stale-set",
-                f"The last build into {out} has failed or is still running, so the set there is "
-                "an earlier one.",
-                remedy=f"build again, or name that set with --wheels={shlex.quote(str(out))}.",
-            )
 
 
 def _attempt_file(out: Path) -> Path:
@@ -210,19 +220,14 @@ def _attempt_file(out: Path) -> Path:
     return paths.home().build_attempts / f"{name}.attempt"
 
 
-def describe_set(folder: Path) -> Manifest:
-    wheels = [] if (folder / MANIFEST).exists() else list(folder.glob("tensorflow*.whl"))
-    return _of_published(wheels[0]) if len(wheels) == 1 else read_manifest(folder)
-
-
-def _of_published(file: Path) -> Manifest:
+def _published_tensorflow_manifest(file: Path) -> Manifest:
     try:
         name, version, _, tags = parse_wheel_filename(file.name)
         tag = next(tag for tag in tags if tag.interpreter.startswith("cp3"))
     except (InvalidWheelFilename, StopIteration):
-        problem = f"{file} is not named as a wheel of TensorFlow is."
-        raise InputError("bad-wheel", problem, remedy="give it back its own name.") from None
-    # The CPU wheel has the extra too, with nothing in it to use those packages.
+        problem = f"{file} does not have the name of a TensorFlow wheel."
+        raise InputError("bad-wheel", problem, remedy="restore its original name.") from None
+    # The CPU wheel also declares NVIDIA's packages in an extra, but never uses them.
     lines = [] if name.endswith("-cpu") else declared_requirements(file)
     runtime = [
         f"{r.name}{r.specifier}" for r in map(Requirement, lines) if r.name.startswith("nvidia")

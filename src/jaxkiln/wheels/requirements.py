@@ -18,8 +18,11 @@ _NUMBERED_LIKE_CUDA = ("cuda-cupti", "cuda-nvcc", "cuda-nvrtc", "cuda-runtime")
 
 
 def caps_for(checkout: Checkout, caps: Iterable[Cap]) -> tuple[str, ...]:
-    own = (cap for cap in caps if cap.project == checkout.project)
-    return tuple(cap.requirement for cap in own if checkout.version in SpecifierSet(cap.versions))
+    """The version limits on dependencies that apply to this project and version."""
+    of_project = (cap for cap in caps if cap.project == checkout.project)
+    return tuple(
+        cap.requirement for cap in of_project if checkout.version in SpecifierSet(cap.versions)
+    )
 
 
 def without_nvidia(caps: Iterable[str]) -> tuple[str, ...]:
@@ -50,7 +53,7 @@ def cuda_runtime(
     lines, findings = [], []
     for package, pin in sorted(pins.items()):
         limit = limits.get(package, SpecifierSet())
-        # A pin such as 13.1.* fits if the newest version that it could stand for does.
+        # A pin such as 13.1.* is within the limit if the newest version that it matches is.
         if pin and pin.replace("*", "999") in limit:
             lines.append(f"{package}=={pin}")
             continue
@@ -63,22 +66,26 @@ def cuda_runtime(
 
 
 def nvidia_named_in(setup_py: str, cuda: Cuda) -> list[str]:
-    """What the plugin will declare, read from its setup file before there is a wheel to ask."""
+    """The plugin's NVIDIA requirements, read from its setup.py before the wheel exists."""
     pattern = r"[\"'](nvidia-[a-z-]+?)(-cu(?:\d+|\{\w+\})|\{\w+\})(\{\w+\})?([<>=!\d., ]*)[\"']"
     lines = []
     for name, suffix, _, limits in re.findall(pattern, setup_py):
         has_suffix = cuda.major < 13 or suffix.startswith("-cu")
-        lines.append(f"{name}{f'-cu{cuda.major}' * has_suffix}{limits}")
+        package = f"{name}-cu{cuda.major}" if has_suffix else name
+        lines.append(package + limits)
     return lines
 
 
 def exact_pin(name: str, version: str) -> str:
-    """`==1.0` would accept a patched 1.0+p1 that is installed already; `===1.0` does not."""
+    """Pin exactly this version. `==1.0` would accept an installed 1.0+p1; `===1.0` does not."""
     return f"{name}{'==' if '+' in version else '==='}{version}"
 
 
 def requirements_text(wheels: Sequence[tuple[str, str]], others: Sequence[str]) -> str:
-    """`wheels` pairs each exact pin with its file. pip reads `.` as this file's folder."""
+    """The set's requirements.txt. `wheels` pairs each exact pin with its file.
+
+    pip resolves `--find-links .` relative to the requirements file.
+    """
     lines = ["# Install this set with: pip install -r requirements.txt", "--find-links ."]
     lines += [f"{pin}  # {file}" for pin, file in wheels]
     return "\n".join([*lines, *others, ""])

@@ -1,4 +1,4 @@
-"""A manifest as a CycloneDX 1.6 bill of materials. Plain dicts: the library is slow to import."""
+"""A manifest as a CycloneDX 1.6 SBOM. Built from plain dicts, as the library is slow to import."""
 
 import json
 import re
@@ -23,12 +23,12 @@ _GITHUB = re.compile(r"(?:https://|ssh://git@|git@)github\.com[/:]([\w.-]+/[\w.-
 
 
 def sbom_text(manifest: Manifest) -> str:
-    """The same manifest always gives the same text, and so the same serial number."""
+    """The SBOM as JSON. The same manifest always gives the same text and serial number."""
     components = [
         *(_wheel(wheel, manifest) for wheel in manifest.wheels),
         *_sources(manifest),
         *_nvidia(manifest),
-        *(_component("library", "amd:rocm", "ROCm", r.version) for r in [manifest.rocm] if r),
+        *_rocm(manifest),
         *map(_package, dict.fromkeys((*manifest.cuda_runtime, *manifest.constraints))),
         *_toolchain(manifest),
     ]
@@ -40,7 +40,7 @@ def sbom_text(manifest: Manifest) -> str:
                 "timestamp": manifest.created,
                 "lifecycles": [{"phase": "build"}],
                 "tools": {"components": [tool]},
-                "component": _whole_set(manifest),
+                "component": _set_component(manifest),
             },
             "components": components,
             "dependencies": list(_dependencies(manifest, [c["bom-ref"] for c in components])),
@@ -56,7 +56,7 @@ def sbom_text(manifest: Manifest) -> str:
     return json.dumps(header | content, indent=2) + "\n"
 
 
-def _whole_set(manifest: Manifest) -> _Json:
+def _set_component(manifest: Manifest) -> _Json:
     facts = {
         "profile": manifest.profile,
         "python": manifest.python,
@@ -72,7 +72,7 @@ def _whole_set(manifest: Manifest) -> _Json:
 
 
 def _wheel(wheel: Wheel, manifest: Manifest) -> _Json:
-    """Of a published wheel we know the bytes, and not the commit that they came from."""
+    """A wheel's component. An unchanged published wheel has no pedigree: its commit is unknown."""
     pedigree = None
     if wheel.name == "jax":
         pedigree = _pedigree(_jax_commit(manifest), _patches_of("jax", manifest))
@@ -148,8 +148,13 @@ def _nvidia(manifest: Manifest) -> Iterator[_Json]:
             )
 
 
+def _rocm(manifest: Manifest) -> Iterator[_Json]:
+    if manifest.rocm:
+        yield _component("library", "amd:rocm", "ROCm", manifest.rocm.version)
+
+
 def _package(line: str) -> _Json:
-    """A range or a wildcard is no version: such a line is given only as a property."""
+    """A requirement's component. A range or a wildcard gives no version, only a property."""
     requirement = Requirement(line)
     name = canonicalize_name(requirement.name)
     exact = (s.version for s in requirement.specifier if s.operator in ("==", "==="))
@@ -175,22 +180,22 @@ def _toolchain(manifest: Manifest) -> Iterator[_Json]:
 
 
 def _dependencies(manifest: Manifest, refs: Sequence[str]) -> Iterator[_Json]:
-    def starting(*prefixes: str) -> list[str]:
+    def with_prefix(*prefixes: str) -> list[str]:
         return [ref for ref in refs if ref.startswith(prefixes)]
 
-    plugins = [ref for ref in starting("wheel:") if ref.endswith("-plugin")]
-    pjrts = [ref for ref in starting("wheel:") if ref.endswith("-pjrt")]
+    plugins = [ref for ref in with_prefix("wheel:") if ref.endswith("-plugin")]
+    pjrts = [ref for ref in with_prefix("wheel:") if ref.endswith("-pjrt")]
     runtime = [f"package:{line}" for line in manifest.cuda_runtime]
-    graph = {_SET: starting("wheel:", "package:", "python")}
+    graph = {_SET: with_prefix("wheel:", "package:", "python")}
     for wheel in manifest.wheels:
         ref = f"wheel:{wheel.name}"
         if wheel.name == "jax":
-            graph[ref] = starting("source:jax", "wheel:jaxlib")
+            graph[ref] = with_prefix("source:jax", "wheel:jaxlib")
             continue
-        graph[ref] = [] if wheel.origin == "prebuilt" else starting("source:", "tool:")
+        graph[ref] = [] if wheel.origin == "prebuilt" else with_prefix("source:", "tool:")
         if ref in (plugins + pjrts or [ref]):  # with no plugin, CUDA is inside jaxlib
             graph[ref] += [
-                *starting("nvidia:", "amd:"),
+                *with_prefix("nvidia:", "amd:"),
                 *runtime,
                 *(pjrts if ref in plugins else ()),
             ]
@@ -203,7 +208,7 @@ def _is_compiled(manifest: Manifest) -> bool:
 
 
 def _jax_commit(manifest: Manifest) -> str | None:
-    """A release's archive can differ from its tag."""
+    """The commit, or None for a build from a release archive, which can differ from its tag."""
     return None if manifest.source_archive else manifest.commit
 
 
@@ -212,7 +217,7 @@ def _patches_of(project: str, manifest: Manifest) -> list[PatchResult]:
 
 
 def _pedigree(commit: str | None, patches: Sequence[PatchResult]) -> _Json:
-    """CycloneDX has no field for a patch's hash, so the notes hold those."""
+    """The commit and the patches. CycloneDX has no field for patch hashes, so they go in notes."""
     urls = (f"{p.project}/{quote(p.name, errors='surrogateescape')}" for p in patches)
     return {
         "commits": commit and [{"uid": commit}],
@@ -239,7 +244,7 @@ def _properties(facts: Mapping[str, object]) -> list[_Json]:
 
 
 def _tidy(value: Any) -> Any:
-    """Without empty fields, and without the stray bytes that a file's name may have."""
+    """Drop empty fields, and escape the bytes in file names that are not valid UTF-8."""
     if isinstance(value, dict):
         return {key: tidied for key, item in value.items() if (tidied := _tidy(item))}
     if isinstance(value, list):

@@ -1,4 +1,4 @@
-"""Compiling Python files, each content only once for each version of Python."""
+"""Checking the syntax of Python files. Passes are cached by content and Python version."""
 
 import hashlib
 import json
@@ -13,17 +13,17 @@ from jaxkiln.util.command import Command
 from jaxkiln.util.errors import HostError
 from jaxkiln.wheels import compile_check
 
-_PROCESSES = 4
-_FEWEST_FOR_A_PROCESS = 50
+_MAX_PROCESSES = 4
+_FILES_PER_PROCESS = 50
 
 
 def syntax_errors(
     sources: Mapping[str, bytes], version: str, interpreter: Callable[[], Path]
 ) -> dict[str, str]:
-    """Why each file fails to compile. `interpreter` is not called if all are known to be good."""
-    memo, known = paths.home().syntax_checks / f"{version}.txt", set()
+    """The error of each file that does not compile. Calls `interpreter` only on a cache miss."""
+    cache_file, known = paths.home().syntax_checks / f"{version}.txt", set()
     with suppress(FileNotFoundError):
-        known = set(memo.read_text("ascii", "replace").split())
+        known = set(cache_file.read_text("ascii", "replace").split())
     hashes = {name: hashlib.sha256(text).hexdigest()[:32] for name, text in sources.items()}
     if not (new := [name for name in sources if hashes[name] not in known]):
         return {}
@@ -38,11 +38,11 @@ def syntax_errors(
         found: dict[str, str] = json.loads(result.stdout)
         return found
 
-    count = min(_PROCESSES, len(new) // _FEWEST_FOR_A_PROCESS + 1)
+    count = min(_MAX_PROCESSES, len(new) // _FILES_PER_PROCESS + 1)
     with ThreadPoolExecutor(count) as pool:
         parts = pool.map(check, (new[start::count] for start in range(count)))
         errors = {name: error for part in parts for name, error in part.items()}
-    memo.parent.mkdir(parents=True, exist_ok=True)
-    with memo.open("a", encoding="ascii") as file:
+    cache_file.parent.mkdir(parents=True, exist_ok=True)
+    with cache_file.open("a", encoding="ascii") as file:
         file.write("".join(f"\n{hashes[name]}" for name in new if name not in errors))
     return errors

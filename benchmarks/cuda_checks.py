@@ -1,7 +1,7 @@
-"""The smoke checks for the CUDA libraries that those of smoke.py do not reach.
+"""The smoke checks for the CUDA libraries that the checks in smoke.py do not use.
 
-Whether a set has a feature is told from its version and its GPU, never from an error: a patch may
-have caused the error. This file keeps to the Python versions that the oldest JAX runs on.
+Whether a set has a feature is decided by its version and the GPU, never by an error, since a patch
+may have caused the error. This file must run on the Pythons that the oldest JAX supports.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ PALLAS_PACKAGES = str(Path(sys.prefix, "for-pallas"))  # absl-py, which older Pa
 
 
 def release() -> tuple[int, ...]:
-    """That of jaxlib, which is never newer than jax."""
+    """The version of jaxlib, which is never newer than jax."""
     return tuple(map(int, re.findall(r"\d+", jaxlib.version.__version__)[:3]))
 
 
@@ -69,7 +69,7 @@ def tridiagonal() -> Comparison:
 
 
 def hybrid_solver() -> Comparison:
-    """The plugin's solver that works on the host: pivoted QR, or eig before there was that."""
+    """The plugin's solver that runs on the host: pivoted QR, or eig in versions without it."""
     a = random(8, 8)
     if release() < (0, 5, 3):
         sizes = jax.jit(lambda a: jnp.sort(jnp.abs(jnp.linalg.eigvals(a))))(a)
@@ -114,7 +114,7 @@ CHECKS = (matmul_complex, rnn, tridiagonal, hybrid_solver, callback, pallas)
 
 
 def lacking(device: Any) -> dict[str, str]:
-    """The checks that this JAX or this GPU cannot take, each with the reason."""
+    """The checks to skip for this JAX or this GPU, each with the reason."""
     reasons = {}
     if release() < (0, 4, 37):
         reasons["hybrid_solver"] = "it is checked from jaxlib 0.4.37"

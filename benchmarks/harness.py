@@ -1,7 +1,7 @@
-"""What a workload is written with. docs/benchmarks.md has an example.
+"""The API for writing a workload. docs/benchmarks.md has an example.
 
-A workload is a function `bench_NAME` that returns a Case, in any file of this folder. Like all that
-runs inside the venv under test, it keeps to the Python versions that the oldest JAX runs on.
+A workload is a function `bench_NAME` that returns a Case, in any file of this folder. Like all code
+in the venv under test, it must run on the Pythons that the oldest JAX supports.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ _Workload = TypeVar("_Workload")
 class Case(NamedTuple):
     run: Callable[..., Any]  # what is timed, until its result is ready
     expected: Any  # the right result, worked out without JAX
-    tolerance: float = 1e-4  # of the largest expected value
+    tolerance: float = 1e-4  # relative to the largest expected value
     flops: float | None = None  # of one call
     prepare: Callable[[], Any] | None = None  # untimed, before each call; `run` gets its result
     value: Callable[[Any], Any] | None = None  # from the result of `run` to the array to check

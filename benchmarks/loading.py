@@ -4,7 +4,7 @@
 
 REQUEST is a JSON file with the arguments of `main`. Each outcome is written at once, so after a
 crash the first name without one is the culprit.
-This file keeps to the Python versions that the oldest JAX runs on.
+This file must run on the Pythons that the oldest JAX supports.
 """
 
 from __future__ import annotations
@@ -27,7 +27,7 @@ SITE = sysconfig.get_path("platlib")
 
 
 class FailedModules:
-    """A finder that repeats a module's error. Run twice, JAX's modules fail in other ways."""
+    """A finder that re-raises a module's first error, since JAX's fail differently when rerun."""
 
     def __init__(self) -> None:
         self.errors: dict[str, Any] = {}
@@ -60,8 +60,8 @@ class Anything(type):
         return cls
 
 
-class StandIns:
-    """A finder of empty modules for absent packages, so that the code after their import runs."""
+class StubFinder:
+    """A finder that stubs missing packages, so that the code after their import runs."""
 
     def __init__(self, packages: list[str]) -> None:
         self.packages = packages
@@ -81,7 +81,7 @@ class StandIns:
 def watch_for_cycles(target: str) -> set[str]:
     """Collects the modules that `target` imports and that import it back."""
     cycle: set[str] = set()
-    plain = builtins.__import__
+    original_import = builtins.__import__
 
     def watching(
         name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0
@@ -89,14 +89,14 @@ def watch_for_cycles(target: str) -> set[str]:
         if target in sys.modules and target in (name, *(f"{name}.{x}" for x in fromlist or ())):
             frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
             cycle.update(f.f_globals["__name__"] for f in frames if f.f_code.co_name == "<module>")
-        return plain(name, globals, locals, fromlist, level)
+        return original_import(name, globals, locals, fromlist, level)
 
     builtins.__import__ = watching
     return cycle
 
 
 def describe(error: BaseException, roots: list[str]) -> dict[str, object]:
-    """With paths relative to `roots`, so that the errors of two trees can be compared."""
+    """Describe an error, with paths relative to `roots` so that two trees can be compared."""
 
     def relative(text: str) -> str:
         for root in roots:
@@ -125,7 +125,11 @@ def main(
     stand_ins: list[str] | None = None,
     watch: bool = False,
 ) -> None:
-    """`overlay` is a folder whose packages take the place of the installed ones."""
+    """Load each of `names`, and append its outcome to `events_file`.
+
+    Packages in the folder `overlay` replace the installed ones. Those in `stand_ins` are stubbed if
+    they are missing. `watch` records the import cycles of the first name.
+    """
     roots = [overlay, SITE] if overlay else [SITE]
     sys.path[:0] = roots[:-1]
     failed: Any = FailedModules()
@@ -133,7 +137,7 @@ def main(
     if not libraries:
         with suppress(BaseException):  # each module then fails with this error
             importlib.import_module("jax")
-    absent: Any = StandIns(stand_ins or [])
+    absent: Any = StubFinder(stand_ins or [])
     sys.meta_path.append(absent)
     with_jax, cycle = set(sys.modules), watch_for_cycles(names[0]) if watch else set()
 

@@ -2,7 +2,7 @@
 
 Each check compares JAX's result with a known value or with NumPy's in float64, and asserts the
 device that the result is on. Each outcome is written at once, so that a crash loses none.
-This file keeps to the Python versions that the oldest JAX runs on.
+This file must run on the Pythons that the oldest JAX supports.
 """
 
 from __future__ import annotations
@@ -18,9 +18,10 @@ import types
 from pathlib import Path
 from typing import Any, NamedTuple
 
+NO_NCCL = re.compile(r"NCCL support is not available|without (NCCL|GPU collectives) support")
+
 jax: Any = None  # imported by the first check, so that a failure to import is an outcome too
 jnp: Any = None
-NO_NCCL = re.compile(r"NCCL support is not available|without (NCCL|GPU collectives) support")
 np: Any = None
 
 
@@ -33,6 +34,7 @@ class WrongResultError(AssertionError):
 
 
 def fault_of(error: Exception) -> str | None:
+    """Classify an error as python-error, wrong-device or wrong-value, if it is one of these."""
     if isinstance(error, (AttributeError, ImportError, NameError, TypeError)):
         return "python-error"
     return getattr(error, "fault", None) if isinstance(error, AssertionError) else None
@@ -41,7 +43,7 @@ def fault_of(error: Exception) -> str | None:
 class Comparison(NamedTuple):
     actual: Any
     expected: Any
-    tolerance: float = 1e-4  # of the largest expected value
+    tolerance: float = 1e-4  # relative to the largest expected value
 
 
 def random(*shape: int) -> Any:
@@ -110,15 +112,15 @@ def fft() -> Comparison:
 
 def collective() -> Comparison:
     """NCCL, on GPUs. Every device must get the sum of all their rows."""
-    devices = like_devices()
+    devices = same_kind_devices()
     rows = random(len(devices), 64)
     sums = jax.pmap(lambda row: jax.lax.psum(row, "i"), "i", devices=devices)(rows)
     expected = np.tile(rows.astype(np.float64).sum(0), (len(devices), 1))
     return Comparison(jax.device_put(np.asarray(sums), devices[0]), expected)
 
 
-def like_devices() -> Any:
-    """One program runs only on devices of one kind."""
+def same_kind_devices() -> Any:
+    """The devices of the same kind as the first, since one program cannot mix kinds."""
     devices = jax.local_devices()
     return [device for device in devices if device.device_kind == devices[0].device_kind]
 
@@ -127,16 +129,16 @@ CHECKS = (matmul_2x2, matmul_large, jit, grad, convolution, solve, svd, fft)
 
 
 def further_checks(backend: str) -> tuple[list[Any], dict[str, str]]:
-    """The checks that depend on the devices; and those that cannot run, each with the reason."""
+    """The device-dependent checks to run, and those to skip, each with the reason."""
     if backend == "cpu":
         is_split = "xla_force_host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
-        return [collective] if is_split and len(like_devices()) > 1 else [], {}
+        return [collective] if is_split and len(same_kind_devices()) > 1 else [], {}
     cuda = sibling("cuda_checks")
     checks = [*cuda.CHECKS, collective]
     if "cuda" not in os.environ["JAX_PLATFORMS"]:
         return [], {check.__name__: "it is checked only with CUDA" for check in checks}
-    lacking = cuda.lacking(like_devices()[0])
-    if len(like_devices()) == 1:
+    lacking = cuda.lacking(same_kind_devices()[0])
+    if len(same_kind_devices()) == 1:
         lacking["collective"] = "it needs several GPUs of one kind"
     return [check for check in checks if check.__name__ not in lacking], lacking
 
@@ -172,7 +174,7 @@ def start_checks() -> None:
 
 
 def wait(result: Any) -> None:
-    if hasattr(result, "block_until_ready"):  # spares a short call the walk over a pytree
+    if hasattr(result, "block_until_ready"):  # skip the pytree walk, which slows short calls
         result.block_until_ready()
     else:
         jax.block_until_ready(result)
@@ -206,6 +208,7 @@ def judge_value(comparison: Comparison) -> None:
 
 
 def sibling(name: str) -> Any:
+    """Import another module of this folder, which `python -I` leaves off sys.path."""
     if "benchmarks" not in sys.modules:  # this file is the script
         package = sys.modules["benchmarks"] = types.ModuleType("benchmarks")
         package.__path__ = [str(Path(__file__).parent)]
@@ -245,7 +248,7 @@ def main(backend: str, events_file: str) -> None:
         )
         return not message
 
-    def take(checks: Any) -> list[bool]:
+    def run_all(checks: Any) -> list[bool]:
         planned.extend(check.__name__ for check in checks)
         record(planned=planned, lacking=lacking)
         return [
@@ -259,9 +262,9 @@ def main(backend: str, events_file: str) -> None:
     record(planned=[*planned, *(check.__name__ for check in tested.CHECKS)])
     if not attempt("import", tested.start_checks):
         return
-    if any(take(tested.CHECKS)) and tested is sys.modules[__name__]:
+    if any(run_all(tested.CHECKS)) and tested is sys.modules[__name__]:
         further, lacking = further_checks(backend)
-        take(further)
+        run_all(further)
     compiler_folder = getattr(sys.modules.get("jax._src.lib"), "cuda_path", None)
     record(mapped=mapped_files(), compiler_folder=compiler_folder)
 

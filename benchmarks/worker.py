@@ -1,6 +1,6 @@
 """Times workloads on request, inside the venv under test: worker.py cpu|gpu [FOLDER]
 
-It answers each JSON line of its input with one of its own, and ends with its input. Between
+It answers each JSON line on stdin with a JSON line on stdout, and exits when stdin closes. Between
 requests it is idle, so that the workers of several wheel sets can take turns. FOLDER has the user's
 own workloads.
 """
@@ -19,7 +19,7 @@ from pathlib import Path
 from time import perf_counter
 from typing import Any
 
-TICK = 1e-9  # a coarse clock may read 0 for a call, and a ratio needs more
+TICK = 1e-9  # the shortest time reported: a coarse clock may read 0, which breaks ratios
 
 
 class Worker:
@@ -33,7 +33,7 @@ class Worker:
 
     def start(self) -> dict[str, object]:
         self.framework.import_from_venv()
-        gc.freeze()  # or one call in a few would pay for a walk over all that jax has imported
+        gc.freeze()  # otherwise some calls would pay for collecting over all of jax's objects
         return {"numpy": self.smoke.np.__version__}
 
     def load(self, module: str, function: str, arguments: dict[str, object]) -> dict[str, object]:
@@ -47,7 +47,7 @@ class Worker:
         return {"device": self._check(), "flops": flops, "reference": bool(case.reference)}
 
     def sample(self, seconds: float) -> dict[str, object]:
-        """The median call of a short turn: one that the scheduler cut into does not count."""
+        """Time calls for about `seconds`. The median ignores calls that were preempted."""
         end = perf_counter() + seconds
         times = [self._call()]
         while perf_counter() < end:
@@ -90,14 +90,14 @@ def yardstick() -> float:
 
 
 def main(backend: str, *own_folder: str) -> None:
-    # The answers keep the pipe to themselves: whatever JAX or a workload prints goes to the log.
+    # Reserve stdout for the answers: whatever JAX or a workload prints goes to the log.
     answers = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)
     package = sys.modules["benchmarks"] = types.ModuleType("benchmarks")
     package.__path__ = [str(Path(__file__).parent)]
     worker = Worker(backend)
     folders = [*own_folder, *package.__path__]
-    if worker.framework is not worker.smoke:  # whose workloads are in a folder of its name
+    if worker.framework is not worker.smoke:  # TensorFlow's workloads are in a subfolder
         folders = [str(Path(folder, os.environ["JAXKILN_PROJECT"])) for folder in folders]
     package.__path__ = folders
 

@@ -1,6 +1,6 @@
 """TensorFlow's smoke checks, and how its results are judged. smoke.py and worker.py load this.
 
-Soft placement is off, so an operation that has no kernel for the device fails and does not move.
+Soft placement is off, so an operation with no kernel for the device fails instead of falling back.
 """
 
 import os
@@ -84,7 +84,7 @@ def allow_tf32(allowed: bool) -> None:
 
 
 def wait(result: Any) -> None:
-    """A GPU's kernels run behind the program's back, until something is read."""
+    """Wait for a GPU result by reading one element, since kernels run asynchronously."""
     if "GPU" in result.backing_device:
         tf.reshape(result, [-1])[0].numpy()
 

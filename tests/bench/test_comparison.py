@@ -38,11 +38,11 @@ def apart(base, new, base_load=0.0, new_load=0.0):
     return compare(run_of(*base, session="earlier", load=base_load), run_of(*new, load=new_load))
 
 
-def test_the_looks_share_the_error_rate_between_them():
-    assert 0.999 < sum(map(comparison.share_of_look, range(3, 100_000))) <= 1
+def test_the_interim_tests_share_the_error_rate():
+    assert 0.999 < sum(map(comparison.alpha_share, range(3, 100_000))) <= 1
 
 
-def test_all_intervals_on_the_way_hold_at_once():
+def test_all_interim_intervals_hold_at_once():
     rng = Random(1)
     runs = [looks(interleaved(rng, 1.2, 12, luck=0.2)) for _ in range(300)]
     wrong = sum(any(not r.change.low <= 1.2 <= r.change.high for r in run) for run in runs)
@@ -50,7 +50,7 @@ def test_all_intervals_on_the_way_hold_at_once():
 
 
 @pytest.mark.parametrize("luck", [0.02, 0.3])
-def test_no_false_alarm_and_no_false_comfort_at_any_noise(luck):
+def test_no_false_regression_and_no_false_pass_at_any_noise(luck):
     assert {*verdicts(1.0, luck)} <= {"no-change", "inconclusive"}
     assert {*verdicts(1.2, luck)} <= {"regression", "inconclusive"}
 
@@ -66,7 +66,7 @@ def test_no_false_alarm_and_no_false_comfort_at_any_noise(luck):
         (1.0, 0.3, "inconclusive"),
     ],
 )
-def test_the_usual_verdict(factor, luck, verdict):
+def test_the_usual_verdict_matches_the_true_change(factor, luck, verdict):
     assert verdicts(factor, luck)[verdict] >= 54
 
 
@@ -80,7 +80,7 @@ def test_more_workloads_widen_each_interval_and_references_do_not():
     assert high(0) == high(20, reference=True) < high(1) < high(20)
 
 
-def test_many_turns_do_not_stand_in_for_processes():
+def test_many_turns_do_not_replace_processes():
     base, new = interleaved(Random(3), 3.0, 2)
     (row,) = compare(*pair([base], [new])).rows
     assert (row.verdict, row.change.low) == ("inconclusive", None) and "processes" in row.note
@@ -149,7 +149,7 @@ def test_what_cannot_be_judged_is_named(base, new, row, whole):
     assert (found.named(row), found.verdict) == (["x"], whole)
 
 
-def test_what_else_differs_is_warned_of():
+def test_other_differences_between_the_runs_give_warnings():
     base = run_of(steady("work", 1), session="earlier")
     assert compare(base, run_of(steady("work", 1))).warnings == ()
     new = run_of(

@@ -113,7 +113,7 @@ def test_compare_fails_on_a_regression_and_says_why(project):
         (replace(TEMPLATE, backend="gpu"), "not-comparable"),
     ],
 )
-def test_compare_refuses(project, other, cause):
+def test_compare_refuses_results_that_it_cannot_compare(project, other, cause):
     if hasattr(other, "workloads"):
         write_run(file := project.root / "other.json", other)
         other = file

@@ -25,13 +25,13 @@ A_TIME = str(TEMPLATE.by_name["tanh"].processes[0][0])
         pytest.param("{", "[" * 100_000, "nested", id="deep"),
     ],
 )
-def test_a_damaged_result(tmp_path, old, new, says):
+def test_a_damaged_result_is_refused(tmp_path, old, new, says):
     replace_in(file := Path(shutil.copy(A_RESULT, tmp_path)), old, new)
     with pytest.raises(InputError, match=says):
         read_run(file)
 
 
-def test_a_damaged_file_is_left_out_of_the_history_aloud(tmp_path, caplog):
+def test_a_damaged_history_file_is_skipped_with_a_warning(tmp_path, caplog):
     add_to_history(tmp_path, TEMPLATE)
     (tmp_path / "cut-cpu_bench.json").write_bytes(A_RESULT.read_bytes()[:200])
     assert read_history(tmp_path, "cpu") == [TEMPLATE] and read_history(tmp_path, "gpu") == []

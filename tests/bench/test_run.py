@@ -1,4 +1,4 @@
-"""bench: its mechanics on a stand-in for JAX, and every workload once on the real thing."""
+"""bench: its mechanics on a fake JAX, and every workload once on real JAX."""
 
 import json
 import time
@@ -102,7 +102,7 @@ def test_a_base_that_cannot_be_imported_is_no_pass(own):
 
 
 def test_a_workload_that_hangs_is_stopped(own, monkeypatch):
-    monkeypatch.setattr(sampling, "sample", partial(sampling.sample, patience=2))
+    monkeypatch.setattr(sampling, "sample", partial(sampling.sample, timeout=2))
     measured = benchmark(BenchRequest(stand_in_set(own.dist), "cpu", only=("hang",)))
     assert measured.error.cause == "bench-hung" and not own.leftovers()
 
@@ -122,7 +122,7 @@ def test_an_interrupted_run_leaves_no_pass_and_no_process(own):
     assert workers and not any(worker.is_running() for worker in workers)
 
 
-def test_what_is_refused_before_any_venv(own):
+def test_bad_input_is_refused_before_a_venv_is_made(own):
     stand_in_set(own.dist)
     assert "good/same" in own.refused(2, "unknown-workload", "bench", "--only=good,matmull")
     assert "nowhere" in own.refused(2, "bad-manifest", "bench", "--against=nowhere")
@@ -132,7 +132,7 @@ def test_what_is_refused_before_any_venv(own):
     assert not (own.home / "venvs").exists()
 
 
-def test_an_unpublished_version_is_held_against_the_release_before_it(tmp_path, caplog):
+def test_an_unpublished_version_is_compared_with_the_release_before_it(tmp_path, caplog):
     for version in ("0.4.9", "0.4.35", "0.5.0"):
         (tmp_path / f"jax-{version}.tar.gz").touch()
     choose = partial(release_for, python=Python("3.11"), settings=IndexSettings.only(tmp_path))

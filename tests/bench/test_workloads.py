@@ -28,7 +28,7 @@ def test_names_come_from_functions_and_their_variants(folder):
     assert names(folder, backend="gpu") == ["mul/a/1000", "jit/first_call"]
 
 
-def test_selecting(folder):
+def test_workloads_are_selected_by_name_prefix_or_glob(folder):
     assert names(folder, "mul/a/1") == ["mul/a/1"]
     assert names(folder, "jit", "*/10") == ["mul/a/10", "mul/b/10", "jit/first_call"]
     with pytest.raises(InputError, match=r"'mull'.*mul/a/1, .*jit/first_call"):
@@ -54,7 +54,7 @@ def test_a_later_folder_adds_files_and_replaces_those_of_its_names(folder):
         ("x.v2.py", "def bench_x(): ...", "rename the file"),
     ],
 )
-def test_a_bad_workload(folder, file, source, says):
+def test_a_bad_workload_is_refused(folder, file, source, says):
     (folder / file).write_text(source)
     with pytest.raises(InputError, match=says):
         names(folder)

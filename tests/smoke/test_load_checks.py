@@ -1,4 +1,4 @@
-"""The smoke test of every module and library, its venv, and its GPU, on a jax made of NumPy."""
+"""The smoke test's load checks, venv and GPU handling, on a fake jax that wraps NumPy."""
 
 import difflib
 import os
@@ -98,7 +98,7 @@ def compiled(file, source, *options):
 
 
 @pytest.mark.parametrize("fields", [{}, {"series": None}], ids=["built", "published"])
-def test_what_fails_without_the_patches_too_is_reported_apart(kiln, fields):
+def test_a_module_that_also_fails_unpatched_is_reported_separately(kiln, fields):
     changes = {"jax/base.py": "ONE = 1\n", "jax/to_tf.py": STOCK["jax/to_tf.py"] + "MINE = 1\n"}
     make_set(kiln, changes, **fields)
     assert kiln.invoke("verify")["modules"] == {
@@ -138,7 +138,7 @@ def test_a_module_that_a_patch_breaks_fails_the_set(kiln, changes, module, error
     assert error in message and "mine.patch" in message
 
 
-def test_an_earlier_sets_failure_excuses_none_that_a_patch_brings(kiln):
+def test_a_failure_of_an_earlier_set_does_not_excuse_one_from_a_patch(kiln):
     broken = {"jax/user.py": "from jax.base import THREE\n"}
     make_set(kiln, {"jax/late.py": "LATE = 2\n"}, stock=STOCK | broken)
     assert "jax.user" in kiln.invoke("verify")["modules"]["fail_unpatched"]
@@ -174,7 +174,7 @@ def test_every_library_that_does_not_load_is_named(kiln):
     assert list(report["modules"]["failed"]) == ["jaxlib._no_init"]
 
 
-def test_an_edit_in_a_venv_reaches_no_other_and_none_reaches_it(kiln):
+def test_edits_do_not_leak_between_venvs(kiln):
     def mend(venv):
         (file,) = Path(venv).glob("lib/*/site-packages/jax/__init__.py")
         assert "1 / 0" in file.read_text()

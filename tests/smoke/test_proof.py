@@ -95,7 +95,7 @@ def test_publish_runs_what_the_sets_profile_requires(tested, fork):
     assert [w["sha256"] for w in published] == [w["sha256"] for w in manifest["wheels"]]
 
 
-def test_a_night_without_patches_is_proven_by_core_and_never_without_it(tested):
+def test_a_night_without_patches_must_pass_the_core_tests(tested):
     profile = tested.root / "configs/nightly.toml"
     replace_in(profile, '["patched", "core"]', '["patched"]')
     tested.refused(2, "bad-setting", "nightly", "--skip=tests", "--index=index")

@@ -41,7 +41,7 @@ _STYLE = matplotlib.RcParams(
 
 @matplotlib.rc_context(_STYLE)
 def ratios(comparison: Comparison) -> bytes | None:
-    """Each ratio with its interval, over the band of no change."""
+    """Plot each workload's ratio and interval over the band that counts as no change."""
     rows = [(row, row.change) for row in comparison.rows if row.change]
     if not rows:
         return None
@@ -67,7 +67,7 @@ def ratios(comparison: Comparison) -> bytes | None:
 
 @matplotlib.rc_context(_STYLE)
 def processes(new: BenchRun, base: BenchRun | None) -> bytes | None:
-    """Each process's time against its workload's median, which shows the noise."""
+    """Plot each process's time relative to its workload's median, to show the noise."""
     timings = [(timing, seconds) for timing in new.workloads if (seconds := timing.seconds)]
     if not timings:
         return None
@@ -77,7 +77,7 @@ def processes(new: BenchRun, base: BenchRun | None) -> bytes | None:
         old = base.by_name.get(timing.name) if base else None
         for side, label, colour, shift in ((timing, "new", _NEW, -1), (old, "base", _GREY, 1)):
             if side and side.seconds:
-                heights = [place + shift * 0.15 * bool(base)] * len(side.processes)
+                heights = [place + shift * 0.15 if base else place] * len(side.processes)
                 shares = [median / seconds for median in side.medians]
                 axes.plot(shares, heights, "o", color=colour, ms=4, alpha=0.7, label=label)
     low, high = axes.get_xlim()
@@ -85,13 +85,14 @@ def processes(new: BenchRun, base: BenchRun | None) -> bytes | None:
         ticks = [r for r in _RATIOS if high / low < 9 or r not in (0.9, 1.1)]
         axes.set_xticks(ticks, [f"{ratio:g}" for ratio in ticks])
     axes.set_xlim(min(low, 0.88), max(high, 1.13))
-    axes.set_xlabel(f"one process's time / the median{' of the new set' * bool(base)}")
+    divisor = "the median of the new set" if base else "the median"
+    axes.set_xlabel(f"one process's time / {divisor}")
     return _svg(figure, axes if base else None)
 
 
 @matplotlib.rc_context(_STYLE)
 def trend(runs: Sequence[BenchRun], names: Sequence[str], current: BenchRun) -> bytes:
-    """A panel for each workload: its median in each run, over the range of its processes."""
+    """Plot a panel for each workload, with its median and its range of processes in each run."""
     columns = 3
     lines = math.ceil(len(names) / columns)
     figure = Figure(figsize=(_WIDTH, 1.75 * lines + 0.1))
@@ -121,6 +122,7 @@ def trend(runs: Sequence[BenchRun], names: Sequence[str], current: BenchRun) -> 
 
 
 def _by_workload(names: Sequence[str]) -> tuple[Figure, Axes]:
+    """A figure with a row for each workload and a logarithmic x axis."""
     figure = Figure(figsize=(_WIDTH, 0.28 * len(names) + 1.1), layout="constrained")
     axes = figure.add_subplot(xscale="log", ylim=(len(names) - 0.4, -0.6))
     axes.set_yticks(range(len(names)), list(map(_label, names)))

@@ -1,4 +1,4 @@
-"""The published set that `--against=pypi` stands for."""
+"""Getting the published wheel set that `--against=pypi` compares with."""
 
 import logging
 from collections.abc import Iterator
@@ -29,7 +29,10 @@ log = logging.getLogger(__name__)
 
 @contextmanager
 def published_set(like: Manifest, backend: str, python: str | None) -> Iterator[Path]:
-    """A prebuilt build without patches, for the same Python and CUDA. Its parts stay cached."""
+    """Yield a temporary folder with the unpatched, published set that corresponds to `like`.
+
+    For JAX, this is a prebuilt build for the same Python and CUDA. Its parts stay cached.
+    """
     cuda = like.cuda if backend == "gpu" else None
     paths.home().caches.mkdir(parents=True, exist_ok=True)
     with scratch_folder(paths.home().caches) as folder:
@@ -60,7 +63,7 @@ def published_set(like: Manifest, backend: str, python: str | None) -> Iterator[
 
 
 def _published_tensorflow(like: Manifest, folder: Path) -> Path:
-    """That release, or else the newest before it."""
+    """Put the published wheel of `like`'s version, or of the newest before it, into `folder`."""
     name, wanted = like.wheels[0].name, Checkout(like.version, like.version, "0")
     (file,) = published.native_wheels(Index(read_settings()), [name], wanted, Python(like.python))
     log.info("The base is the published %s", file.name)
@@ -69,7 +72,7 @@ def _published_tensorflow(like: Manifest, folder: Path) -> Path:
 
 
 def release_for(version: str, python: Python, settings: IndexSettings) -> str:
-    """That release, or else the newest before it."""
+    """`version` if it is published, or else the newest release before it."""
     index = _IndexUpTo(settings, Version(version))
     if not published.cached_archive(index, version):
         try:
@@ -77,7 +80,7 @@ def release_for(version: str, python: Python, settings: IndexSettings) -> str:
         except InputError:
             earlier = published.newest_release(index, python)
             log.warning(
-                "jax %s is not published; the base is %s, the last before.", version, earlier
+                "jax %s is not published; the base is the previous release, %s.", version, earlier
             )
             return earlier
     log.info("The base is the published jax %s", version)
@@ -86,7 +89,7 @@ def release_for(version: str, python: Python, settings: IndexSettings) -> str:
 
 @dataclass(frozen=True)
 class _IndexUpTo(Index):
-    """Only the source archives, and none that is newer than `newest`."""
+    """An index that lists only source archives, and none that is newer than `newest`."""
 
     newest: Version
 

@@ -18,11 +18,13 @@ from jaxkiln.util.secrets import to_json
 log = logging.getLogger(__name__)
 
 COMPARISON_FORMAT = 1
-_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+_CONTENT_SECURITY_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 
 
 @dataclass(frozen=True)
 class Written:
+    """The reports that were written: their JSON data, text, Markdown and files."""
+
     data: dict[str, object]
     text: str
     markdown: str
@@ -41,13 +43,13 @@ def compare_files_in(folder: Path) -> dict[str, Path]:
 
 
 def clear(files: dict[str, Path]) -> None:
-    """A run that is killed must not leave the last run's pass behind."""
+    """Delete the last run's reports, so that a killed run does not leave an old pass behind."""
     for file in files.values():
         file.unlink(missing_ok=True)
 
 
 def write_and_record(measured: Measured, folder: Path, history: Path) -> Written:
-    """The report shows the trend of the runs in `history`, and the new run is added there."""
+    """Write the reports, with the trend of the runs in `history`, and add the new run there."""
     backend = measured.new.backend
     past = read_history(history, backend)
     clear(files := bench_files_in(folder, backend))
@@ -57,6 +59,7 @@ def write_and_record(measured: Measured, folder: Path, history: Path) -> Written
 
 
 def regression_error(measured: Measured) -> StepError | None:
+    """The error that names the slower workloads, or None if there are none."""
     rows = measured.comparison.rows if measured.comparison else ()
     slower = [
         f"{printable(row.name)} takes {row.change.ratio:.2f} times as long"
@@ -65,12 +68,12 @@ def regression_error(measured: Measured) -> StepError | None:
     ]
     if not slower:
         return None
-    remedy = "look at your patches first; `bisect --benchmark=NAME` finds a commit of JAX's."
+    remedy = "look at your patches first; `bisect --benchmark=NAME` finds the JAX commit."
     return StepError("regression", f"The new set is slower: {'; '.join(slower)}.", remedy=remedy)
 
 
 def write(measured: Measured, files: dict[str, Path], past: Sequence[BenchRun]) -> Written:
-    """The results first: minutes of sampling must not depend on a plot."""
+    """Write the reports. The raw results come first, so that a failing plot cannot lose them."""
     if measured.base is None:
         files = {kind: file for kind, file in files.items() if kind not in ("base", "comparison")}
     for kind, run in (("base", measured.base), ("new", measured.new)):
@@ -83,15 +86,44 @@ def write(measured: Measured, files: dict[str, Path], past: Sequence[BenchRun]) 
     if "comparison" in files:
         write_atomically(files["comparison"], to_json(data) + "\n")
     write_atomically(files["markdown"], markdown := as_markdown(summary))
-
-    pass  # matplotlib is slow to import
-
     write_atomically(files["html"], as_html(measured, summary, past))
     return Written(data, f"{as_text(summary)}\nReport: {files['html']}", markdown, files)
 
 
+def as_html(measured: Measured, summary: Summary, past: Sequence[BenchRun]) -> str:
+    new, base, comparison = measured.new, measured.base, measured.comparison
+    style = Path(__file__).with_name("page.css").read_text(encoding="utf-8")
+    title = f"{summary.title}: {summary.verdict}"
+    notes = "".join(_tag("li", note) for note in summary.notes)
+    parts = [
+        '<!doctype html>\n<html lang="en">\n<meta charset="utf-8">',
+        f'<meta http-equiv="Content-Security-Policy" content="{_CONTENT_SECURITY_POLICY}">',
+        '<meta name="viewport" content="width=device-width, initial-scale=1">',
+        _tag("title", title),
+        f"<style>\n{style}</style>",
+        f"<h1>{_text(summary.title)} {_verdict(summary.verdict)}</h1>",
+        _tag("p", summary.headline, "headline"),
+        *(_tag("p", warning, "warning") for warning in summary.warnings),
+        _definitions(summary.facts),
+        _table(summary),
+        f"<ul>{notes}</ul>" if notes else "",
+        _tag("p", summary.legend, "aside"),
+        _plot("Ratios", plots.ratios(comparison) if comparison else None),
+        _plot("Spread between processes", plots.processes(new, base)),
+        _trend(new, [*past, base] if base and base.session != new.session else past),
+        "<h2>Wheels</h2>",
+        _definitions(
+            (run_name, f"{file}, sha256 {sha256[:16]}")
+            for run_name, run in (("new", new), ("base", base))
+            for file, sha256 in (run.subject.wheels.items() if run else ())
+        ),
+        "</html>\n",
+    ]
+    return "\n".join(filter(None, parts))
+
+
 def _data(measured: Measured, files: dict[str, Path]) -> dict[str, object]:
-    """A lone run is told as it is stored; a comparison leaves the single times to its runs."""
+    """The JSON report: a single run as it is stored, or a comparison without the raw times."""
     new, base, comparison = measured.new, measured.base, measured.comparison
     regressed = comparison is not None and comparison.verdict == "regression"
     ending = {
@@ -128,39 +160,11 @@ def _data(measured: Measured, files: dict[str, Path]) -> dict[str, object]:
     }
 
 
-def as_html(measured: Measured, summary: Summary, past: Sequence[BenchRun]) -> str:
-    new, base, comparison = measured.new, measured.base, measured.comparison
-    style = Path(__file__).with_name("page.css").read_text(encoding="utf-8")
-    title = f"{summary.title}: {summary.verdict}"
-    parts = [
-        '<!doctype html>\n<html lang="en">\n<meta charset="utf-8">',
-        f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">',
-        '<meta name="viewport" content="width=device-width, initial-scale=1">',
-        _tag("title", title),
-        f"<style>\n{style}</style>",
-        f"<h1>{_text(summary.title)} {_verdict(summary.verdict)}</h1>",
-        _tag("p", summary.headline, "headline"),
-        *(_tag("p", warning, "warning") for warning in summary.warnings),
-        _definitions(summary.facts),
-        _table(summary),
-        f"<ul>{''.join(_tag('li', note) for note in summary.notes)}</ul>" * bool(summary.notes),
-        _tag("p", summary.legend, "aside"),
-        _plot("Ratios", plots.ratios(comparison) if comparison else None),
-        _plot("Spread between processes", plots.processes(new, base)),
-        _trend(new, [*past, base] if base and base.session != new.session else past),
-        "<h2>Wheels</h2>",
-        _definitions(
-            (run_name, f"{file}, sha256 {sha256[:16]}")
-            for run_name, run in (("new", new), ("base", base))
-            for file, sha256 in (run.subject.wheels.items() if run else ())
-        ),
-        "</html>\n",
-    ]
-    return "\n".join(filter(None, parts))
-
-
 def _trend(new: BenchRun, past: Sequence[BenchRun]) -> str:
-    """Times from other hardware would read as changes. A CI runner's name changes each time."""
+    """The trend section, from runs on the same hardware only: others would look like changes.
+
+    The host's name is ignored, since a CI runner's name changes each time.
+    """
 
     def hardware(run: BenchRun) -> object:
         return run.backend, run.host.cpu, run.host.cores, run.host.gpu
@@ -171,13 +175,13 @@ def _trend(new: BenchRun, past: Sequence[BenchRun]) -> str:
     names = [timing.name for timing in new.workloads if timing.name in earlier]
     runs = [run for run in runs if run is new or not run.by_name.keys().isdisjoint(names)]
     others = sum(hardware(run) != hardware(new) for run in every)
-    left_out = f" Left out for their other hardware: {others}." if others else ""
+    left_out = f" Runs left out because of other hardware: {others}." if others else ""
     if not names:
         none = "The history has no other run of these workloads on this hardware."
         return "<h2>Trend</h2>\n" + _tag("p", none + left_out, "aside")
     caption = (
         f"The time of one call in {len(runs)} runs, oldest first, with the range of each run's "
-        "processes. The new run is ringed. The machine's load moves these lines too."
+        "processes. The new run is circled. The machine's load also affects these times."
     )
     return _plot("Trend", plots.trend(runs, names, new)) + _tag("p", caption + left_out, "aside")
 
@@ -192,7 +196,7 @@ def _table(summary: Summary) -> str:
 
 
 def _plot(heading: str, svg: bytes | None) -> str:
-    """As an image, in which a browser runs nothing."""
+    """Embed the plot as an <img>, in which a browser runs no script."""
     if svg is None:
         return ""
     source = f"data:image/svg+xml;base64,{b64encode(svg).decode()}"

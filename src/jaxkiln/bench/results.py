@@ -26,7 +26,7 @@ _TREND_LENGTH = 60
 
 @dataclass(frozen=True, kw_only=True)
 class Timing:
-    """One workload. In runs that were interleaved, equal positions were measured side by side."""
+    """The times of one workload. In interleaved runs, turns at the same index are paired."""
 
     name: str
     status: Status = "passed"
@@ -50,7 +50,7 @@ class Timing:
 
     @property
     def seconds(self) -> float | None:
-        """A typical call. A wrong result has no speed."""
+        """The median time of one call, or None if the workload did not pass."""
         return statistics.median(self.medians) if self.status == "passed" else None
 
     @property
@@ -114,19 +114,12 @@ def read_run(path: Path) -> BenchRun:
 
 
 def run_data(run: BenchRun) -> dict[str, object]:
-    """As it is stored. What is derived from the times is there for other readers than us."""
+    """The run as JSON data. `seconds` and `flops_per_second` are added for other programs."""
     workloads = [
         {"name": t.name, "seconds": t.seconds, "flops_per_second": t.flops_per_second, **asdict(t)}
         for t in run.workloads
     ]
     return {**asdict(run), "started": run.started.isoformat(), "workloads": workloads}
-
-
-def _parse(text: str) -> Any:
-    try:
-        return json.loads(text)
-    except RecursionError:
-        raise ValueError("it is nested too deeply") from None
 
 
 def write_run(path: Path, run: BenchRun) -> None:
@@ -139,7 +132,7 @@ def add_to_history(folder: Path, run: BenchRun) -> None:
 
 
 def read_history(folder: Path, backend: str) -> list[BenchRun]:
-    """The latest runs. One bad file must not cost every later run its report."""
+    """Read the latest runs. A damaged file is skipped, so that it cannot break later reports."""
     runs = []
     for file in sorted(folder.glob(f"*{backend}_bench.json"))[-_TREND_LENGTH:]:
         try:
@@ -147,3 +140,10 @@ def read_history(folder: Path, backend: str) -> list[BenchRun]:
         except InputError as error:
             log.warning("%s It is left out of the trend.", error.message)
     return runs
+
+
+def _parse(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None

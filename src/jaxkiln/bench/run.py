@@ -36,9 +36,9 @@ from jaxkiln.wheels.output_folder import describe_set
 log = logging.getLogger(__name__)
 
 DEFAULT_BUDGET = 600
-# Of one length, since the length of a path can move what lies behind it in memory.
+# The venvs' names have equal lengths, since a path's length can change the memory layout.
 _VENVS = {"new": "a", "base": "b", "control": "c"}
-_SETTINGS = ("XLA_FLAGS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "CUDA_VISIBLE_DEVICES")
+_SPEED_VARIABLES = ("XLA_FLAGS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "CUDA_VISIBLE_DEVICES")
 _NOT_WORK = ("idle", "iowait", "guest", "guest_nice")  # a guest's time is in `user` as well
 
 
@@ -56,7 +56,7 @@ class BenchRequest:
 
 @dataclass(frozen=True)
 class Measured:
-    """`error` is about workloads that failed. A regression is only in the comparison."""
+    """A benchmark's result. `error` is for failed workloads; a regression is in `comparison`."""
 
     new: BenchRun
     base: BenchRun | None = None
@@ -65,17 +65,40 @@ class Measured:
     log: Path | None = None
 
 
+class LoadMeter:
+    """Measures the CPU load from other work. A child process counts as such until it has ended."""
+
+    def __init__(self) -> None:
+        self._start = self._read()
+
+    def load(self) -> float:
+        """The share of this process's cores that went to other work or other virtual machines."""
+        others, total = (now - then for now, then in zip(self._read(), self._start, strict=True))
+        return round(min(max(others / total, 0), 0.99), 3) if total > 0 else 0.0
+
+    @staticmethod
+    def _read() -> tuple[float, float]:
+        every = psutil.cpu_times(percpu=True)
+        cores = [every[number]._asdict() for number in _usable_cores() if number < len(every)]
+        work = sum(time for core in cores for kind, time in core.items() if kind not in _NOT_WORK)
+        idle = sum(core["idle"] + core.get("iowait", 0) for core in cores)
+        return work - sum(os.times()[:4]), work + idle
+
+
 def check_names(
     only: Sequence[str], backend: Backend, project: MainProject
 ) -> list[workloads.Workload]:
-    """The workloads that `only` selects. It needs no venv, and refuses an unknown name."""
-    below = "" if project == "jax" else project
-    folders = (paths.bundled("benchmarks") / below, paths.find("benchmarks") / below)
+    """Return the workloads that `only` selects, or raise for an unknown name. Needs no venv."""
+    subfolder = "" if project == "jax" else project
+    folders = (paths.bundled("benchmarks") / subfolder, paths.find("benchmarks") / subfolder)
     return workloads.select(workloads.find_workloads(folders, backend), only)
 
 
 def benchmark(request: BenchRequest) -> Measured:
-    """Raises if it cannot get as far as the workloads: bad input, no GPU, a failed install."""
+    """Install the sets and time the workloads.
+
+    A failed workload is part of the result. Bad input, a missing GPU or a failed install raises.
+    """
     manifest = describe_set(request.wheels)
     workloads = check_names(request.only, request.backend, manifest.project)
     log_file = paths.new_log(f"{request.backend}_bench")
@@ -86,7 +109,8 @@ def benchmark(request: BenchRequest) -> Measured:
         pythons = {side: install_set(*sets[side], log_file) for side in sets}
         empty = stack.enter_context(scratch_folder())
         commands = {
-            side: _worker(pythons[side], sets[side][1], request.backend, empty) for side in sets
+            side: _worker_command(pythons[side], sets[side][1], request.backend, empty)
+            for side in sets
         }
         runs = _measure(request, sets, commands, workloads, log_file)
         for python in pythons.values():
@@ -95,7 +119,10 @@ def benchmark(request: BenchRequest) -> Measured:
 
 
 def judged(new: BenchRun, base: BenchRun | None, log_file: Path | None = None) -> Measured:
-    """What fails only in the base is not the new set's fault, unless it leaves nothing to judge."""
+    """Compare the runs, and make an error of failed workloads.
+
+    A failure in the base run is an error only if all of its workloads failed.
+    """
     error = None
     if new.failures:
         error = _failure(new, "new", log_file)
@@ -104,9 +131,25 @@ def judged(new: BenchRun, base: BenchRun | None, log_file: Path | None = None) -
     return Measured(new, base, compare(base, new) if base else None, error, log_file)
 
 
+def describe_host(driver: Driver | None) -> BenchHost:
+    gpus = ", ".join(gpu.name for gpu in driver.gpus) if driver else ""
+    return BenchHost(
+        name=platform.node(),
+        system=f"{platform.system()} {platform.release()} {platform.machine()}",
+        cpu=_cpu_model(),
+        cores=len(_usable_cores()),
+        gpu=f"{gpus}, driver {driver.version}" if driver and gpus else None,
+        settings=" ".join(
+            f"{name}={os.environ[name]}" for name in _SPEED_VARIABLES if name in os.environ
+        ),
+    )
+
+
 def _sets(
     request: BenchRequest, manifest: Manifest, stack: ExitStack
 ) -> dict[str, tuple[VenvRequest, Manifest]]:
+    """The checked sets to install, by side: "new", and with --against also "base" and "control"."""
+
     def checked(side: str, folder: Path, manifest: Manifest) -> tuple[VenvRequest, Manifest]:
         place = paths.home().venvs / f"{request.backend}_bench-{_VENVS[side]}"
         venv = VenvRequest(
@@ -135,7 +178,7 @@ def _sets(
     return sets | {side: checked(side, folder, other) for side in ("base", "control")}
 
 
-def _worker(python: Path, tested: Manifest, backend: Backend, folder: Path) -> Command:
+def _worker_command(python: Path, tested: Manifest, backend: Backend, folder: Path) -> Command:
     command = script_command(
         python, tested, "worker.py", backend, folder, str(paths.find("benchmarks"))
     )
@@ -208,45 +251,13 @@ def _failure(run: BenchRun, side: str, log_file: Path | None) -> KilnError:
     return StepError(cause, message, remedy=remedy)
 
 
-def describe_host(driver: Driver | None) -> BenchHost:
-    gpus = ", ".join(gpu.name for gpu in driver.gpus) if driver else ""
-    return BenchHost(
-        name=platform.node(),
-        system=f"{platform.system()} {platform.release()} {platform.machine()}",
-        cpu=_cpu(),
-        cores=len(_our_cores()),
-        gpu=f"{gpus}, driver {driver.version}" if driver and gpus else None,
-        settings=" ".join(f"{name}={os.environ[name]}" for name in _SETTINGS if name in os.environ),
-    )
-
-
-class LoadMeter:
-    """Our children's time counts as ours only once they have ended."""
-
-    def __init__(self) -> None:
-        self._start = self._read()
-
-    def load(self) -> float:
-        """The share of our cores that went to other work, or to other virtual machines."""
-        others, total = (now - then for now, then in zip(self._read(), self._start, strict=True))
-        return round(min(max(others / total, 0), 0.99), 3) if total > 0 else 0.0
-
-    @staticmethod
-    def _read() -> tuple[float, float]:
-        every = psutil.cpu_times(percpu=True)
-        cores = [every[number]._asdict() for number in _our_cores() if number < len(every)]
-        work = sum(time for core in cores for kind, time in core.items() if kind not in _NOT_WORK)
-        idle = sum(core["idle"] + core.get("iowait", 0) for core in cores)
-        return work - sum(os.times()[:4]), work + idle
-
-
-def _our_cores() -> set[int]:
+def _usable_cores() -> set[int]:
     if sys.platform == "linux":
         return os.sched_getaffinity(0)
     return set(range(os.cpu_count() or 1))
 
 
-def _cpu() -> str:
+def _cpu_model() -> str:
     with suppress(OSError):
         if model := re.search(
             r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text("utf-8"), re.M

@@ -1,4 +1,7 @@
-"""Taking samples from worker processes, in turns, until each comparison is decided."""
+"""Taking samples from worker processes, in turns, until each comparison is decided.
+
+A side is one of the sets that are measured: "new", "base" or "control".
+"""
 
 import json
 import logging
@@ -21,12 +24,12 @@ from jaxkiln.util.command import Command
 
 log = logging.getLogger(__name__)
 
-_TURN_SECONDS = 0.005  # short, so that neighbours in time meet the same load
+_TURN_SECONDS = 0.005  # short, so that consecutive turns run under the same load
 _FEWEST_ROUNDS, _MOST_ROUNDS = 3, 40
-PROCESSES_ALONE = 10  # for a set that is held against no other
+PROCESSES_ALONE = 10  # for a set that is not compared with another
 _VISITS_PER_BUDGET = 20  # to each workload, if starting and setting up took no time
-_LONGEST_VISIT = 0.3  # seconds a side; more processes are worth more than longer turns
-_PATIENCE = 300.0
+_LONGEST_VISIT = 0.3  # seconds per side; more processes are worth more than longer turns
+_ANSWER_TIMEOUT = 300.0  # seconds without an answer before a worker counts as hung
 
 
 class WorkerError(Exception):
@@ -35,15 +38,32 @@ class WorkerError(Exception):
         self.status, self.fault = status, fault
 
 
-class Worker:
-    """It ends with `stack`. If we are killed, it ends because its input does."""
+@dataclass
+class Visit:
+    """One process's measurements of one workload. `facts` has the rest of its answers."""
 
-    def __init__(self, stack: ExitStack, command: Command, log: IO[bytes], patience: float) -> None:
+    turns: list[float] = field(default_factory=list)
+    facts: dict[str, Any] = field(default_factory=dict)
+    error: WorkerError | None = None
+
+
+@dataclass
+class Samples:
+    """The timings by side ("new", "base") and workload. The control's times are in the base's."""
+
+    timings: dict[str, dict[str, Timing]] = field(default_factory=lambda: {"new": {}, "base": {}})
+    numpy: dict[str, str] = field(default_factory=dict)
+
+
+class Worker:
+    """One benchmarks/worker.py process. It ends with `stack`, or when its stdin closes."""
+
+    def __init__(self, stack: ExitStack, command: Command, log: IO[bytes], timeout: float) -> None:
         self._group = stack.enter_context(process.started(command, PIPE, PIPE, log))
         self._child = self._group.child
         self._requests = cast(IO[bytes], self._child.stdin)
         self._answers = cast(IO[bytes], self._child.stdout)
-        self._patience = patience
+        self._timeout = timeout
         self._hung = Event()
 
     def send(self, do: str, **arguments: object) -> None:
@@ -52,7 +72,7 @@ class Worker:
             self._requests.flush()
 
     def receive(self) -> dict[str, Any]:
-        watchdog = Timer(self._patience, self._give_up)
+        watchdog = Timer(self._timeout, self._kill_as_hung)
         watchdog.daemon = True
         watchdog.start()
         try:
@@ -61,7 +81,7 @@ class Worker:
         finally:
             watchdog.cancel()
         if self._hung.is_set():
-            raise WorkerError("hung", f"stopped after {self._patience:g} s without an answer")
+            raise WorkerError("hung", f"stopped after {self._timeout:g} s without an answer")
         if code is not None:
             raise WorkerError("crashed", process.describe_exit(code))
         answer: dict[str, Any] = json.loads(line)
@@ -69,31 +89,24 @@ class Worker:
             raise WorkerError("failed", answer["error"], answer["fault"])
         return answer
 
-    def _give_up(self) -> None:
+    def _kill_as_hung(self) -> None:
         self._hung.set()
         self._group.kill()
 
 
-@dataclass
-class Visit:
-    """What one process made of one workload. `facts` is all else that it said."""
-
-    turns: list[float] = field(default_factory=list)
-    facts: dict[str, Any] = field(default_factory=dict)
-    error: WorkerError | None = None
-
-
 class Generation:
+    """One worker process for each side. Each pass over the workloads starts a new generation."""
+
     def __init__(
-        self, stack: ExitStack, commands: Mapping[str, Command], log: IO[bytes], patience: float
+        self, stack: ExitStack, commands: Mapping[str, Command], log: IO[bytes], timeout: float
     ) -> None:
-        self._stack, self._commands, self._log, self._patience = stack, commands, log, patience
+        self._stack, self._commands, self._log, self._timeout = stack, commands, log, timeout
         self._workers: dict[str, Worker] = {}
-        self.facts: dict[str, dict[str, Any]] = {}  # what each side said when it started
+        self.facts: dict[str, dict[str, Any]] = {}  # each side's answer to "start"
         self.broken: dict[str, WorkerError] = {}  # the sides that cannot import JAX
 
     def visit(self, workload: Workload, sides: Iterable[str], seconds: float) -> dict[str, Visit]:
-        """Take turns for about `seconds` a side. Those that do not fail get equally many."""
+        """Sample for about `seconds` per side. All sides that pass get equally many turns."""
         self._log.write(f"== {workload.name}\n".encode(errors="replace"))
         visits = {side: Visit() for side in _shuffled(sides)}
         self._start([side for side in visits if side not in {*self._workers, *self.broken}])
@@ -122,7 +135,7 @@ class Generation:
     def _start(self, sides: list[str]) -> None:
         for side in sides:
             command = self._commands[side]
-            self._workers[side] = Worker(self._stack, command, self._log, self._patience)
+            self._workers[side] = Worker(self._stack, command, self._log, self._timeout)
         starts = {side: Visit() for side in sides}
         self._ask(starts, "start")
         for side, start in starts.items():
@@ -131,7 +144,10 @@ class Generation:
                 self.broken[side] = WorkerError(start.error.status, f"import jax: {start.error}")
 
     def _ask(self, visits: Mapping[str, Visit], do: str, **arguments: object) -> None:
-        """All at once. A process that has died is replaced at the next workload."""
+        """Send a request to all sides at once, and collect the answers.
+
+        A process that has died is replaced at the next workload.
+        """
         asked = [side for side, visit in visits.items() if not visit.error]
         for side in asked:
             self._workers[side].send(do, **arguments)
@@ -144,31 +160,17 @@ class Generation:
                     del self._workers[side]
 
 
-def _shuffled(sides: Iterable[str]) -> list[str]:
-    """Going first or last must not favour a side."""
-    order = list(sides)
-    random.shuffle(order)
-    return order
-
-
-@dataclass
-class Samples:
-    """By side, "new" and perhaps "base"; the control's times are part of the base's."""
-
-    timings: dict[str, dict[str, Timing]] = field(default_factory=lambda: {"new": {}, "base": {}})
-    numpy: dict[str, str] = field(default_factory=dict)
-
-
 def sample(
     commands: Mapping[str, Command],
     workloads: Sequence[Workload],
     budget: float,
     log_file: Path,
-    patience: float = _PATIENCE,
+    timeout: float = _ANSWER_TIMEOUT,
 ) -> Samples:
-    """`commands` start the workers of "new", or of "new", "base" and "control".
+    """Sample the workloads until each is decided, or until `budget` seconds have passed.
 
-    The first generation is always whole, so that every workload's result is checked.
+    `commands` start the workers of "new", or of "new", "base" and "control". The first generation
+    always runs to its end, so that every workload's result is checked.
     """
     samples, waiting, number = Samples(), list(workloads), 0
     deadline = time.monotonic() + budget
@@ -177,24 +179,31 @@ def sample(
         log.info("Process %d: %d of %d workloads to go", number, len(waiting), len(workloads))
         seconds = min(budget / _VISITS_PER_BUDGET / len(waiting) / len(commands), _LONGEST_VISIT)
         with log_file.open("ab", buffering=0) as sink, ExitStack() as stack:
-            generation = Generation(stack, commands, sink, patience)
+            generation = Generation(stack, commands, sink, timeout)
             for workload in random.sample(waiting, len(waiting)):
                 if number > 1 and time.monotonic() > deadline:
                     break
                 _record(samples, workload, generation.visit(workload, commands, seconds))
-        samples.numpy |= {side: said["numpy"] for side, said in generation.facts.items() if said}
+        samples.numpy |= {side: facts["numpy"] for side, facts in generation.facts.items() if facts}
         waiting = [workload for workload in waiting if not _is_settled(samples, workload.name)]
     return samples
+
+
+def _shuffled(sides: Iterable[str]) -> list[str]:
+    """The sides in random order, so that going first or last favours none."""
+    order = list(sides)
+    random.shuffle(order)
+    return order
 
 
 def _record(samples: Samples, workload: Workload, visits: dict[str, Visit]) -> None:
     control = visits.pop("control", None)
     for side, visit in visits.items():
-        again = control if side == "base" else None
+        own_control = control if side == "base" else None
         before = samples.timings[side].get(workload.name) or Timing(
             name=workload.name, status="failed", definition=workload.definition
         )
-        if error := visit.error or (again and again.error):
+        if error := visit.error or (own_control and own_control.error):
             after = replace(before, status=error.status, message=str(error), fault=error.fault)
         else:
             after = replace(
@@ -204,7 +213,7 @@ def _record(samples: Samples, workload: Workload, visits: dict[str, Visit]) -> N
                 flops=visit.facts["flops"],
                 reference=visit.facts["reference"],
                 processes=(*before.processes, _rounded(visit.turns)),
-                control=(*before.control, _rounded(again.turns)) if again else (),
+                control=(*before.control, _rounded(own_control.turns)) if own_control else (),
                 yardstick=(*before.yardstick, *_rounded([visit.facts["yardstick"]])),
             )
         samples.timings[side][workload.name] = after
@@ -215,6 +224,7 @@ def _rounded(times: Sequence[float]) -> tuple[float, ...]:
 
 
 def _is_settled(samples: Samples, name: str) -> bool:
+    """Whether the workload needs no more samples."""
     olds, news = samples.timings["base"], samples.timings["new"]
     base, new = olds.get(name), news[name]
     if new.status != "passed" or (base and base.status != "passed"):

@@ -9,7 +9,7 @@ from jaxkiln.bench.run import Measured
 from jaxkiln.util import text
 
 _LONGEST_NOTE = 300
-_COUNTED: dict[RowVerdict, str] = {
+_HEADLINE_WORDS: dict[RowVerdict, str] = {
     "regression": "slower",
     "improvement": "faster",
     "no-change": "unchanged",
@@ -22,7 +22,7 @@ _COUNTED: dict[RowVerdict, str] = {
 
 @dataclass(frozen=True)
 class Summary:
-    """A row starts with its workload's name, and ends with its verdict or status."""
+    """The content of a report. A row starts with a workload's name, and ends with its verdict."""
 
     title: str
     verdict: str
@@ -36,8 +36,9 @@ class Summary:
 
 
 def summarise(measured: Measured) -> Summary:
+    """Build the report's content for a single run or a comparison."""
     if measured.base and measured.comparison:
-        return _compared(measured, measured.base, measured.comparison)
+        return _summarise_comparison(measured, measured.base, measured.comparison)
     run = measured.new
     few = [t.name for t in run.workloads if t.seconds and len(t.processes) < FEWEST_PROCESSES]
     too_few = (
@@ -58,12 +59,46 @@ def summarise(measured: Measured) -> Summary:
     )
 
 
+def as_text(summary: Summary) -> str:
+    """The report for a terminal, without the warnings, which go to stderr."""
+    rows = [list(map(printable, row)) for row in (summary.header, *summary.rows)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    aligns = ["<", *">" * (len(widths) - 2), "<"]
+    table = (
+        "  ".join(f"{c:{a}{w}}" for c, a, w in zip(row, aligns, widths, strict=True)).rstrip()
+        for row in rows
+    )
+    parts = (
+        "\n".join(f"{name:<9} {printable(value)}" for name, value in summary.facts),
+        "\n".join(table),
+        "\n".join(map(printable, summary.notes)),
+        textwrap.fill(summary.legend, 100),
+        f"{summary.verdict.capitalize()}: {summary.headline}",
+    )
+    return "\n\n".join(filter(None, parts))
+
+
+def as_markdown(summary: Summary) -> str:
+    escape = text.markdown_escape
+    parts = (
+        f"### {summary.title}: {summary.verdict}",
+        escape(summary.headline),
+        *(f"> **Warning:** {escape(warning)}" for warning in summary.warnings),
+        "\n".join(f"- **{name}:** {escape(value)}" for name, value in summary.facts),
+        text.markdown_table(summary.header, summary.rows),
+        "\n".join(f"- {escape(note)}" for note in summary.notes),
+        escape(summary.legend),
+    )
+    return "\n\n".join(filter(None, parts)) + "\n"
+
+
 def printable(text: str) -> str:
-    """On one line, and with nothing that a terminal would obey or a file could not hold."""
+    """Put the text on one line, and replace control and other unprintable characters."""
     return "".join(c if c.isprintable() else "\ufffd" for c in " ".join(text.split()))
 
 
 def duration(seconds: float | None) -> str:
+    """Format a time with three digits and a unit, such as "1.25 ms"."""
     if seconds is None:
         return ""
     units = (("s", 1), ("ms", 1e-3), ("us", 1e-6))
@@ -71,9 +106,9 @@ def duration(seconds: float | None) -> str:
     return f"{_three_digits(seconds / size)} {unit}"
 
 
-def _compared(measured: Measured, base: BenchRun, comparison: Comparison) -> Summary:
+def _summarise_comparison(measured: Measured, base: BenchRun, comparison: Comparison) -> Summary:
     new, paired = measured.new, comparison.interleaved
-    counts = ((len(comparison.named(verdict)), word) for verdict, word in _COUNTED.items())
+    counts = ((len(comparison.named(verdict)), word) for verdict, word in _HEADLINE_WORDS.items())
     headline = ", ".join(f"{count} {word}" for count, word in counts if count) or "Nothing to judge"
     headline += "."
     if comparison.named("inconclusive"):
@@ -147,7 +182,8 @@ def _bounds(change: Interval | None) -> str:
 
 
 def _note(name: str, text: str) -> str:
-    return f"{name}: {text[:_LONGEST_NOTE]}{'...' * (len(text) > _LONGEST_NOTE)}"
+    ellipsis = "..." if len(text) > _LONGEST_NOTE else ""
+    return f"{name}: {text[:_LONGEST_NOTE]}{ellipsis}"
 
 
 def _subject(run: BenchRun) -> str:
@@ -165,36 +201,3 @@ def _host(run: BenchRun) -> str:
         f"{', '.join(filter(None, parts))}; {run.started:%Y-%m-%d %H:%M %Z} for "
         f"{run.seconds:.0f} s, with {run.load:.0%} of the cores taken by other work"
     )
-
-
-def as_text(summary: Summary) -> str:
-    """Without the warnings, which go to stderr."""
-    rows = [list(map(printable, row)) for row in (summary.header, *summary.rows)]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    aligns = ["<", *">" * (len(widths) - 2), "<"]
-    table = (
-        "  ".join(f"{c:{a}{w}}" for c, a, w in zip(row, aligns, widths, strict=True)).rstrip()
-        for row in rows
-    )
-    parts = (
-        "\n".join(f"{name:<9} {printable(value)}" for name, value in summary.facts),
-        "\n".join(table),
-        "\n".join(map(printable, summary.notes)),
-        textwrap.fill(summary.legend, 100),
-        f"{summary.verdict.capitalize()}: {summary.headline}",
-    )
-    return "\n\n".join(filter(None, parts))
-
-
-def as_markdown(summary: Summary) -> str:
-    escape = text.markdown_escape
-    parts = (
-        f"### {summary.title}: {summary.verdict}",
-        escape(summary.headline),
-        *(f"> **Warning:** {escape(warning)}" for warning in summary.warnings),
-        "\n".join(f"- **{name}:** {escape(value)}" for name, value in summary.facts),
-        text.markdown_table(summary.header, summary.rows),
-        "\n".join(f"- {escape(note)}" for note in summary.notes),
-        escape(summary.legend),
-    )
-    return "\n\n".join(filter(None, parts)) + "\n"

@@ -1,4 +1,4 @@
-"""The workloads in benchmarks/, read from their source: it takes no venv to know their names."""
+"""Finding the workloads in benchmarks/. Their source is parsed, so listing them needs no venv."""
 
 import ast
 import hashlib
@@ -11,7 +11,8 @@ from pathlib import Path
 from jaxkiln.util.errors import InputError
 
 _PREFIX = "bench_"
-_OURS = ("harness", "smoke")  # a worker imports these before it looks at the user's folder
+# A worker imports these before it looks at the user's folder.
+_RESERVED_MODULES = ("harness", "smoke")
 
 
 @dataclass(frozen=True)
@@ -24,20 +25,20 @@ class Workload:
 
 
 def find_workloads(folders: Sequence[Path], backend: str) -> list[Workload]:
-    """A file in a later folder takes the place of one with its name in an earlier one."""
+    """The workloads in `folders`. A file in a later folder replaces an earlier one of its name."""
     files = {file.name: file for folder in folders for file in sorted(folder.glob("[!.]*.py"))}
     found: dict[str, Workload] = {}
     for file in filter(Path.is_file, files.values()):
         for workload in _read(file, backend):
-            if twin := found.get(workload.name):
-                problem = f"{twin.module}.py has a workload {twin.name} already"
-                raise _bad(file, problem, "rename one of them.")
+            if duplicate := found.get(workload.name):
+                problem = f"{duplicate.module}.py has a workload {duplicate.name} already"
+                raise _bad_workload(file, problem, "rename one of them.")
             found[workload.name] = workload
     return list(found.values())
 
 
 def select(workloads: Sequence[Workload], only: Sequence[str]) -> list[Workload]:
-    """Each of `only` is a whole name, or else a glob or the start of names."""
+    """The workloads that `only` selects, each entry by exact name, or else by glob or prefix."""
     names = [workload.name for workload in workloads]
     chosen = set() if only else set(names)
     for word in only:
@@ -46,7 +47,7 @@ def select(workloads: Sequence[Workload], only: Sequence[str]) -> list[Workload]
             raise InputError(
                 "unknown-workload",
                 f"No workload is called {word!r}. There are: {', '.join(names)}.",
-                remedy="give one of these names, the start of some, or a glob such as '*/1024'.",
+                remedy="give one of these names, a prefix of some, or a glob such as '*/1024'.",
             )
         chosen |= {word} if word in names else matches
     return [workload for workload in workloads if workload.name in chosen]
@@ -56,12 +57,12 @@ def _read(file: Path, backend: str) -> Iterator[Workload]:
     source = file.read_bytes()
     if f"def {_PREFIX}".encode() not in source:
         return
-    if "." in file.stem or file.stem in _OURS:
-        raise _bad(file, "it cannot be imported under that name", "rename the file.")
+    if "." in file.stem or file.stem in _RESERVED_MODULES:
+        raise _bad_workload(file, "it cannot be imported under that name", "rename the file.")
     try:
         tree = ast.parse(source, file.name)
     except (SyntaxError, ValueError) as error:
-        raise _bad(file, str(error), "correct that line.") from None
+        raise _bad_workload(file, str(error), "correct that line.") from None
     definition = hashlib.sha256(source).hexdigest()[:16]
     for node in tree.body:
         if isinstance(node, ast.FunctionDef) and node.name.startswith(_PREFIX):
@@ -83,23 +84,27 @@ def _variants(file: Path, function: ast.FunctionDef, backend: str) -> Iterator[d
         try:
             grid = {str(keyword.arg): ast.literal_eval(keyword.value) for keyword in call.keywords}
             on = grid.pop("on", backend)
-            if call.args or on not in ("cpu", "gpu") or not all(map(_is_plain, grid.values())):
+            if (
+                call.args
+                or on not in ("cpu", "gpu")
+                or not all(map(_is_list_of_scalars, grid.values()))
+            ):
                 raise ValueError
         except (ValueError, TypeError):
-            raise _bad(
+            raise _bad_workload(
                 file,
                 f"the variants of {function.name} in line {call.lineno} cannot be read",
-                'write out lists of numbers or texts, as in @variants(on="cpu", size=[64, 512]).',
+                'write out lists of numbers or strings, as in @variants(on="cpu", size=[64, 512]).',
             ) from None
         if on == backend:
             yield from (dict(zip(grid, values, strict=True)) for values in product(*grid.values()))
 
 
-def _is_plain(values: object) -> bool:
+def _is_list_of_scalars(values: object) -> bool:
     if not isinstance(values, list | tuple) or not values:
         return False
     return all(isinstance(value, str | int | float) for value in values)
 
 
-def _bad(file: Path, problem: str, remedy: str) -> InputError:
+def _bad_workload(file: Path, problem: str, remedy: str) -> InputError:
     return InputError("bad-workload", f"{file}: {problem}.", remedy=remedy)

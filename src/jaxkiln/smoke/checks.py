@@ -18,7 +18,7 @@ from jaxkiln.util.files import scratch_folder
 
 Backend = Literal["cpu", "gpu"]
 Status = Literal["passed", "failed", "crashed", "hung", "not-run"]
-# The start of each library's name, and a word in the name of the package that has it.
+# Maps the prefix of a library's name to a word in the name of the PyPI package that ships it.
 _PACKAGES = {
     "cublas": "cublas",
     "cudart": "cuda-runtime",
@@ -34,11 +34,15 @@ _PACKAGES = {
     "nvshmem": "nvshmem",
     "nvvm": "nvvm",
 }
-_NAME = re.compile(rf"(lib(?:({'|'.join(_PACKAGES)})[\w-]*|cuda|nvidia-[\w-]+))\.so\.?([\d.]*)")
+_NVIDIA_LIBRARY = re.compile(
+    rf"(lib(?:({'|'.join(_PACKAGES)})[\w-]*|cuda|nvidia-[\w-]+))\.so\.?([\d.]*)"
+)
 
 
 @dataclass(frozen=True)
 class Check:
+    """The outcome of one check, as it appears in the reports."""
+
     name: str
     status: Status
     seconds: float = 0.0
@@ -48,14 +52,22 @@ class Check:
 
 
 @dataclass(frozen=True)
-class Computed:
-    """What smoke.py has reported."""
+class CheckResults:
+    """The results that benchmarks/smoke.py reported."""
 
     checks: tuple[Check, ...]
-    lacking: Mapping[str, str]  # the checks that this JAX or GPU cannot take, with the reasons
+    lacking: Mapping[str, str]  # the checks skipped for this JAX or GPU, with the reasons
     places: Mapping[str, Sequence[str]]  # each failed check's traceback, as FILE:LINE
     mapped: Sequence[str]  # the shared libraries that were loaded at the end
     compiler_folder: str | None  # where JAX told XLA to look for ptxas and libdevice
+
+
+@dataclass(frozen=True)
+class NvidiaLibrary:
+    name: str
+    path: str
+    version: str | None  # the package's version, or for a system library the one in its file name
+    origin: str  # venv, system or driver
 
 
 def run_checks(
@@ -65,8 +77,11 @@ def run_checks(
     log: Path,
     timeout: int,
     after_import: Callable[[], None] | None = None,
-) -> Computed:
-    """`after_import` is called again and again once the check `import` has passed."""
+) -> CheckResults:
+    """Run benchmarks/smoke.py with the venv's Python, and collect its results.
+
+    `after_import` is called repeatedly once the check `import` has passed.
+    """
     with scratch_folder() as folder:
         file = folder / "events.jsonl"
         file.touch()
@@ -82,8 +97,8 @@ def run_checks(
     lacking = facts.get("lacking", {})
     planned = [name for name in facts.get("planned", ["start"]) if name not in lacking]
     checks = [Check(**event) for event in events if "status" in event]
-    return Computed(
-        _outcome(planned, checks, result.code, timeout),
+    return CheckResults(
+        _with_unreported(planned, checks, result.code, timeout),
         lacking,
         facts.get("places", {}),
         facts.get("mapped", ()),
@@ -94,12 +109,15 @@ def run_checks(
 def script_command(
     python: Path, tested: Manifest, script: str, backend: Backend, folder: Path, *arguments: str
 ) -> Command:
-    """A script of benchmarks/, isolated (-I) in an empty folder: only the venv can supply jax."""
+    """The command that runs a script of benchmarks/ with the venv's Python.
+
+    It runs isolated (-I) in an empty folder, so that jax can only come from the venv.
+    """
     gpu = "rocm" if tested.rocm else "cuda"
     env = {
         "JAXKILN_PROJECT": tested.project,
         "JAXKILN_BACKEND": backend,
-        # With a GPU's platform alone and no GPU, JAX ends in an AssertionError that says nothing.
+        # Include cpu: with only a GPU platform and no GPU, JAX raises an empty AssertionError.
         "JAX_PLATFORMS": "cpu" if backend == "cpu" else f"{gpu},cpu",
         "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
         "TF_FORCE_GPU_ALLOW_GROWTH": "true",
@@ -110,7 +128,7 @@ def script_command(
 
 
 def seal_bytecode(python: Path) -> None:
-    """Let the next venv at this path reuse the bytecode that a script has left."""
+    """Make the cached bytecode hash-based, so that the next venv at this path can reuse it."""
     process.ask(python, "-I", Path(__file__).with_name("seal_bytecode.py"), bytecode_folder())
 
 
@@ -119,39 +137,14 @@ def bytecode_folder() -> Path:
 
 
 def read_events(events: Path) -> Iterator[dict[str, Any]]:
+    """Parse the JSON lines that a script has written so far."""
     for line in events.read_text(encoding="utf-8").splitlines():
         with suppress(ValueError):  # a crash can cut the last line
             yield json.loads(line)
 
 
-def _outcome(
-    planned: list[str], checks: list[Check], code: int | None, timeout: int
-) -> tuple[Check, ...]:
-    """A check passes only by an event that says so."""
-    waiting = planned[len(checks) :]
-    # After a failed check the script may leave out the rest, but it always ends with code 0.
-    gave_up = code == 0 and any(check.status == "failed" for check in checks)
-    if (waiting or code != 0) and not gave_up:
-        name = waiting.pop(0) if waiting else "exit"
-        if code is None:
-            checks.append(Check(name, "hung", message=f"hung: stopped after {timeout} s"))
-        else:
-            checks.append(Check(name, "crashed", message=f"crashed: {process.describe_exit(code)}"))
-    return (
-        *checks,
-        *(Check(name, "not-run", message="an earlier check failed") for name in waiting),
-    )
-
-
-@dataclass(frozen=True)
-class NvidiaLibrary:
-    name: str
-    path: str
-    version: str | None  # of its package; for the system's, from the file's name
-    origin: str  # venv, system or driver
-
-
 def loaded_libraries(mapped: Sequence[str], venv: Path) -> list[NvidiaLibrary]:
+    """Pick out NVIDIA's libraries from the loaded ones, each with its version and origin."""
     site = site_packages(venv).resolve()
     versions = {
         site / path: info.stem.partition("-")[2] for info, path, _ in records(site, "nvidia*")
@@ -164,32 +157,55 @@ def loaded_libraries(mapped: Sequence[str], venv: Path) -> list[NvidiaLibrary]:
             "venv" if file.is_relative_to(site) else "system" if name[2] else "driver",
         )
         for file in map(Path, mapped)
-        if (name := _NAME.fullmatch(file.name))
+        if (name := _NVIDIA_LIBRARY.fullmatch(file.name))
     ]
 
 
-def substitutes(computed: Computed, venv: Path, runtime: Sequence[str]) -> list[str]:
-    """What came from the system although the set has its own, which `runtime` requires."""
-    site, libraries = site_packages(venv).resolve(), loaded_libraries(computed.mapped, venv)
+def system_fallbacks(results: CheckResults, venv: Path, runtime: Sequence[str]) -> list[str]:
+    """Describe each CUDA component that came from the system although the venv should supply it.
+
+    `runtime` is the set's list of required NVIDIA packages.
+    """
+    site, libraries = site_packages(venv).resolve(), loaded_libraries(results.mapped, venv)
     installed = [folder.name for folder in site.glob("nvidia*.dist-info")]
     packages = " ".join([*runtime, *installed]).lower().replace("_", "-")
-    own = {library.name for library in libraries if library.origin == "venv"}
+    in_venv = {library.name for library in libraries if library.origin == "venv"}
     found = [
         f"{library.name} {library.version or ''}".strip() + f" came from {library.path}"
         for library in libraries
         if library.origin == "system"
-        and library.name not in own
+        and library.name not in in_venv
         and any(
             library.name.startswith(f"lib{start}") and word in packages
             for start, word in _PACKAGES.items()
         )
     ]
-    # These two are not mapped into the process. XLA takes the system's if it finds no others.
+    # ptxas and libdevice are not mapped into the process, so check them on disk. XLA falls back
+    # to the system's copies if the venv has none.
     if re.search(r"cuda-nvcc(?!-cu11)", packages):
         for name in ("ptxas", "libdevice.10.bc"):
             if not any(site.glob(f"nvidia/**/{name}")):
                 found.append(f"{name} is not in the venv")
-        folder = Path(computed.compiler_folder or site).resolve()
+        folder = Path(results.compiler_folder or site).resolve()
         if folder.is_dir() and not folder.is_relative_to(site):
             found.append(f"ptxas and libdevice came from {folder}")
     return found
+
+
+def _with_unreported(
+    planned: list[str], checks: list[Check], code: int | None, timeout: int
+) -> tuple[Check, ...]:
+    """Add the planned checks that reported nothing, as hung, crashed or not run."""
+    waiting = planned[len(checks) :]
+    # After a failed check the script may skip the rest, but it still exits with code 0.
+    gave_up = code == 0 and any(check.status == "failed" for check in checks)
+    if (waiting or code != 0) and not gave_up:
+        name = waiting.pop(0) if waiting else "exit"
+        if code is None:
+            checks.append(Check(name, "hung", message=f"hung: stopped after {timeout} s"))
+        else:
+            checks.append(Check(name, "crashed", message=f"crashed: {process.describe_exit(code)}"))
+    return (
+        *checks,
+        *(Check(name, "not-run", message="an earlier check failed") for name in waiting),
+    )

@@ -1,4 +1,4 @@
-"""Putting a wheel set into a fresh venv, for a smoke test, a benchmark or a user's command."""
+"""Installing a wheel set into a fresh venv, for a smoke test, a benchmark or a user's command."""
 
 import logging
 from collections.abc import Sequence
@@ -35,7 +35,7 @@ class VenvRequest:
 
 
 def check_set(request: VenvRequest, manifest: Manifest) -> None:
-    """Whether the set is whole, and this host could run it on that backend."""
+    """Raise unless the set's wheels are intact and this host can run them on the backend."""
     venv.check_wheels(request.wheels, manifest)
     if request.backend == "gpu":
         _require_gpu(manifest)
@@ -45,7 +45,10 @@ def check_set(request: VenvRequest, manifest: Manifest) -> None:
 def install_set(
     request: VenvRequest, manifest: Manifest, log_file: Path, others: Sequence[str] = ()
 ) -> Path:
-    """Returns the venv's Python. The caller holds the venv's lock."""
+    """Install the set and the packages `others` into a fresh venv, and return its Python.
+
+    The caller must hold the venv's lock.
+    """
     uv = machine.probe_host().uv
     python = identify(request.python) if request.python else Python(manifest.python)
     if python.version != manifest.python:
@@ -70,26 +73,29 @@ def install_set(
                 "index has what the log asks for.",
             )
 
-    venv.require_ours(request.venv)
+    venv.require_replaceable(request.venv)
     with venv.keeping_nvidia(request.venv, [*runtime, *others] if runtime else []) as restore:
         venv.clear(request.venv)
         run(installer.create(executable))
         kept = restore()
-        listing = venv.write_listing(request.venv, request.wheels, manifest, (*runtime, *others))
+        listing = venv.write_requirements(
+            request.venv, request.wheels, manifest, (*runtime, *others)
+        )
         run(installer.install("-r", listing))
-        if altered := venv.altered(venv.site_packages(request.venv), skip=kept):
+        if altered := venv.altered_packages(venv.site_packages(request.venv), skip=kept):
             log.info(
                 "uv's cache has altered files of %s: installing without it", ", ".join(altered)
             )
-            again = [f"--reinstall-package={name}" for name in altered]
-            run(installer.install("-r", listing, "--no-cache", *again))
+            reinstall = [f"--reinstall-package={name}" for name in altered]
+            run(installer.install("-r", listing, "--no-cache", *reinstall))
     return venv.interpreter(request.venv)
 
 
 def install_for_pallas(request: VenvRequest, manifest: Manifest, log_file: Path) -> None:
-    """Older Pallas imports absl-py, which JAX does not require. Only that check gets to see it.
+    """Install absl-py into a separate folder that only the `pallas` check uses.
 
-    If the index lacks it, the report names the check as lacking.
+    Older Pallas imports absl-py, but JAX does not require it. If the package index does not have
+    it, the report lists the check under `lacking`.
     """
     is_older = (0, 4, 35) <= numbers(manifest.version) < (0, 7)
     if is_older and manifest.cuda and request.backend == "gpu":
@@ -103,7 +109,10 @@ def _installer(request: VenvRequest, manifest: Manifest) -> venv.Installer:
 
 
 def _require_gpu(manifest: Manifest) -> None:
-    """Before gigabytes of NVIDIA's packages are installed. The checks assert the device anyway."""
+    """Fail early without a GPU, before gigabytes of NVIDIA's packages are installed.
+
+    This only saves time: the checks assert the device anyway.
+    """
     if manifest.rocm:
         toolkits.require_gpu()
         return
@@ -129,7 +138,7 @@ def _require_cudnn(manifest: Manifest, *, only_installed: bool) -> None:
 
 
 def _index(request: VenvRequest, manifest: Manifest) -> IndexSettings:
-    """A set built from a bundle is tested with that bundle's packages, if they are here."""
+    """The package index to install from: the bundle's wheelhouse if it exists, else the user's."""
     recorded = looked_up(manifest.wheelhouse)
     wheelhouse = request.wheelhouse or (Path(recorded) if recorded else None)
     return IndexSettings.only(wheelhouse) if wheelhouse and wheelhouse.is_dir() else read_settings()

@@ -23,19 +23,19 @@ _EXTENSION = re.compile(r".*/(_\w+|\w+_extension)(\.[\w-]+)?\.so|.*\.pyd")
 
 @dataclass(frozen=True)
 class Contents:
-    """Paths within site-packages."""
+    """The installed files of a wheel set, as paths relative to site-packages."""
 
     files: tuple[str, ...]
 
     @property
     def libraries(self) -> list[str]:
-        """Those that others depend on come first."""
+        """The shared libraries, with likely dependencies before the libraries that need them."""
         found = filter(_LIBRARY.fullmatch, self.files)
         return sorted(found, key=lambda f: ("/lib" not in f, is_extension(f), f.count("/"), f))
 
     @property
     def modules(self) -> dict[str, str]:
-        """Each module's file, by its name. Public ones first: some private ones need that."""
+        """Each module's file by name. Public modules come first, as some private ones need that."""
         named = {module_name(f): f for f in self.files if f.endswith(".py") or is_extension(f)}
         return {
             name: file
@@ -68,7 +68,7 @@ class Attempt:
     places: Sequence[str] = ()  # the traceback within the venv's packages, as FILE:LINE
     missing: str | None = None  # the module that was not found
     with_jax: bool = False  # `import jax` has imported it
-    cycle: Sequence[str] = ()  # the modules through which it imports itself
+    cycle: Sequence[str] = ()  # the modules that are in an import cycle with it
     hung: bool = False
 
     @property
@@ -81,13 +81,15 @@ Attempts = dict[str, Attempt]
 
 @dataclass(frozen=True)
 class Loader:
+    """Loads libraries or modules in a subprocess, which it restarts after a crash."""
+
     python: Path
     tested: Manifest
     log: Path
     timeout: int
 
     def load(self, names: Sequence[str], **options: object) -> Attempts:
-        """`options` are those of the script's `main`."""
+        """Load `names` and wait for the result. `options` go to `main` in loading.py."""
         with self.start(names, **options) as finish:
             return finish()
 
@@ -125,9 +127,9 @@ class Loader:
                         stopped = f"hung: stopped after {self.timeout} s"
                         return done | {name: Attempt(name, stopped, hung=True)}
                     done[name] = Attempt(name, f"crashed: {process.describe_exit(code)}")
-                    said = scrubbed(output.read_text("utf-8", "replace"), ())
+                    printed = scrubbed(output.read_text("utf-8", "replace"), ())
                     with self.log.open("a", encoding="utf-8") as log:
-                        log.write(f"Loading {name} {done[name].error}\n{said}")
+                        log.write(f"Loading {name} {done[name].error}\n{printed}")
                     if not waiting:
                         return done
                     group = launch(waiting)

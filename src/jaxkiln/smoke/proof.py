@@ -28,25 +28,26 @@ from jaxkiln.wheels.output_folder import describe_set
 log = logging.getLogger(__name__)
 
 WHEELS_VARIABLE = "JAXKILN_WHEELS"
-_NOT_STARTED = (126, 127)
+_NOT_STARTED = (126, 127)  # the shell's exit codes for a command that it cannot run
 
 
 @dataclass(frozen=True)
 class Proof:
-    """`counts` and `junit` are those of JAX's own tests, if they were run."""
+    """The result of all tests of a set. `counts` and `junit` cover JAX's tests, if they ran."""
 
     verdict: Verdict
     counts: dict[str, int] | None = None
     junit: bytes | None = None
 
     def failed(self, step: str, error: KilnError) -> "Proof":
+        """A copy with one more failed check, named `step`."""
         checks = (*self.verdict.checks, Check(step, "failed", message=error.message))
         return replace(self, verdict=replace(self.verdict, checks=checks, error=error))
 
 
 @contextmanager
 def private_copy(folder: Path, manifest: Manifest) -> Iterator[Path]:
-    """A copy of the set that no build can replace while it is tested and released."""
+    """Yield a temporary copy of the set, which no build can replace during test and release."""
     check_wheels(folder, manifest)
     paths.home().root.mkdir(parents=True, exist_ok=True)
     with scratch_folder(paths.home().root) as copy:
@@ -57,22 +58,56 @@ def private_copy(folder: Path, manifest: Manifest) -> Iterator[Path]:
 
 
 def prove(request: SmokeRequest, tests: Tests) -> Proof:
+    """Run the smoke test, and then the requested `tests`."""
     return run_tests(verify(request), tests)
 
 
 def run_tests(smoke: Verdict, tests: Tests) -> Proof:
-    """Each kind of test adds a check to the smoke test's verdict. The first failure ends it."""
+    """Run JAX's tests and the user's command, if requested, up to the first failure.
+
+    Each of the two adds one check to the smoke test's verdict.
+    """
     proof = Proof(smoke)
-    for name, step, is_asked in (
-        ("upstream_tests", _upstream, tests.upstream),
-        ("own_test", _own, tests.command),
+    for name, step, is_requested in (
+        ("upstream_tests", _run_upstream_tests, tests.upstream),
+        ("own_test", _run_user_command, tests.command),
     ):
-        if is_asked:
-            proof = _attempt(proof, name, step, tests)
+        if is_requested:
+            proof = _run_step(proof, name, step, tests)
     return proof
 
 
-def _attempt(
+def run(
+    command: str, venv: Path, variables: Mapping[str, str], log_file: Path, timeout: int | None
+) -> tuple[int | None, str]:
+    """Run a shell command in the venv. The caller must hold the venv's lock.
+
+    Returns the exit code (None after a timeout) and a description of how the command ended.
+    """
+    python = interpreter(venv)
+    env = {
+        "PATH": os.pathsep.join([str(python.parent), *os.get_exec_path()]),
+        "VIRTUAL_ENV": str(venv),
+        "PYTHONPYCACHEPREFIX": str(bytecode_folder()),
+        **variables,
+    }
+    if Path("jax/__init__.py").exists():  # do not import a JAX checkout instead of the wheels
+        env["PYTHONSAFEPATH"] = "1"
+    shell = ("cmd", "/c") if sys.platform == "win32" else ("/bin/sh", "-c")
+    unset = ("PYTHONHOME", "PYTHONPATH", "PYTHONDONTWRITEBYTECODE", WHEELS_VARIABLE)
+    started = Command((*shell, command), Path.cwd(), env, unset)
+    code = process.run_logged(started, log_file, timeout=timeout).code
+    seal_bytecode(python)
+    if code in _NOT_STARTED:
+        raise InputError(
+            "bad-test-command",
+            f"The shell could not start the test command (exit code {code}); see {log_file}.",
+            remedy="correct --test. If it needs a tool such as pytest, add --packages=pytest.",
+        )
+    return code, f"timed out after {timeout} s" if code is None else process.describe_exit(code)
+
+
+def _run_step(
     proof: Proof,
     name: str,
     step: Callable[[Proof, Manifest, Tests], tuple[Proof, str]],
@@ -83,7 +118,7 @@ def _attempt(
         check = Check(name, "not-run", message="an earlier check failed")
     else:
         try:
-            proof, message = step(proof, _same_set(before), tests)
+            proof, message = step(proof, _unchanged_manifest(before), tests)
         except KilnError as error:
             proof, message = replace(proof, verdict=replace(before, error=error)), error.message
         seconds = round(time.monotonic() - start, 3)
@@ -91,7 +126,8 @@ def _attempt(
     return replace(proof, verdict=replace(proof.verdict, checks=(*before.checks, check)))
 
 
-def _same_set(verdict: Verdict) -> Manifest:
+def _unchanged_manifest(verdict: Verdict) -> Manifest:
+    """Return the set's manifest, or raise if the wheels have changed since the smoke test."""
     manifest = describe_set(folder := verdict.request.wheels)
     if manifest.wheels != verdict.wheels:
         raise StepError(
@@ -103,7 +139,7 @@ def _same_set(verdict: Verdict) -> Manifest:
     return manifest
 
 
-def _upstream(proof: Proof, manifest: Manifest, tests: Tests) -> tuple[Proof, str]:
+def _run_upstream_tests(proof: Proof, manifest: Manifest, tests: Tests) -> tuple[Proof, str]:
     from jaxkiln.smoke import upstream_tests  # imports git and patching, unlike a smoke test
 
     run = upstream_tests.run(proof.verdict.request, manifest, tests)
@@ -114,7 +150,7 @@ def _upstream(proof: Proof, manifest: Manifest, tests: Tests) -> tuple[Proof, st
     return Proof(verdict, run.counts, pytest_run.junit([*run.results.values()])), summary
 
 
-def _own(proof: Proof, manifest: Manifest, tests: Tests) -> tuple[Proof, str]:
+def _run_user_command(proof: Proof, manifest: Manifest, tests: Tests) -> tuple[Proof, str]:
     request, command = proof.verdict.request, tests.command or ""
     log_file = paths.new_log(f"{request.backend}_own_test")
     with locked(request.venv):
@@ -129,30 +165,3 @@ def _own(proof: Proof, manifest: Manifest, tests: Tests) -> tuple[Proof, str]:
             remedy="read the command's output in the log, and look at your patches first.",
         )
     return proof, ending
-
-
-def run(
-    command: str, venv: Path, variables: Mapping[str, str], log_file: Path, timeout: int | None
-) -> tuple[int | None, str]:
-    """The exit code, None after a timeout, and the same in words. The caller locks the venv."""
-    python = interpreter(venv)
-    env = {
-        "PATH": os.pathsep.join([str(python.parent), *os.get_exec_path()]),
-        "VIRTUAL_ENV": str(venv),
-        "PYTHONPYCACHEPREFIX": str(bytecode_folder()),
-        **variables,
-    }
-    if Path("jax/__init__.py").exists():  # or that would be tested in place of the wheels
-        env["PYTHONSAFEPATH"] = "1"
-    shell = ("cmd", "/c") if sys.platform == "win32" else ("/bin/sh", "-c")
-    unset = ("PYTHONHOME", "PYTHONPATH", "PYTHONDONTWRITEBYTECODE", WHEELS_VARIABLE)
-    started = Command((*shell, command), Path.cwd(), env, unset)
-    code = process.run_logged(started, log_file, timeout=timeout).code
-    seal_bytecode(python)
-    if code in _NOT_STARTED:
-        raise InputError(
-            "bad-test-command",
-            f"The shell could not start the test command (exit code {code}); see {log_file}.",
-            remedy="correct --test. If it needs a tool such as pytest, add --packages=pytest.",
-        )
-    return code, f"no end in {timeout} s" if code is None else process.describe_exit(code)

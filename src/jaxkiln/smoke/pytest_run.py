@@ -11,7 +11,7 @@ from jaxkiln.util.command import Command
 
 _NONE_COLLECTED = 5  # pytest's exit code
 _USERS_SETTINGS = ("JAX_NUM_GENERATED_CASES", "JAX_ENABLE_X64")
-# JAX makes every warning an error. A NumPy that is newer than the commit would fail a sound set.
+# JAX makes every warning an error. Allow deprecations, or a newer NumPy would fail a good set.
 _WARNINGS = ("-Wdefault::DeprecationWarning", "-Wdefault::PendingDeprecationWarning")
 
 
@@ -27,7 +27,7 @@ class Results:
 
 @dataclass(frozen=True)
 class Pytest:
-    """`folder` has the tests and no jax, so only the venv can supply that."""
+    """Runs pytest in `folder`, which has the tests but no jax, so jax must come from the venv."""
 
     python: Path
     folder: Path
@@ -46,24 +46,26 @@ class Pytest:
         kept = {key: os.environ[key] for key in _USERS_SETTINGS if key in os.environ}
         unset = ("JAX_*", "PYTHON*", "PYTEST_*", "XLA_PYTHON_CLIENT_*")
         command = Command((*argv, *tests), self.folder, {**env, **kept}, unset)
-        return _read(name, report, process.run_logged(command, self.log).code or 0)
+        return _read_report(name, report, process.run_logged(command, self.log).code or 0)
 
 
 def free_gpu_gib() -> list[float]:
-    """Of each NVIDIA GPU that the workers will use; empty if nvidia-smi does not say."""
+    """The free memory of each NVIDIA GPU that the workers will use; empty if it is unknown."""
     chosen = os.environ.get("CUDA_VISIBLE_DEVICES", "").partition(",")[0]
     only = [f"--id={chosen}"] if chosen else []  # every worker then computes on that one
-    said = process.ask("nvidia-smi", "--query-gpu=memory.free", "--format=csv,noheader", *only)
-    return [int(word) / 1024 for word in (said or "").split() if word.isdigit()]
+    output = process.ask("nvidia-smi", "--query-gpu=memory.free", "--format=csv,noheader", *only)
+    return [int(word) / 1024 for word in (output or "").split() if word.isdigit()]
 
 
 def junit(results: Sequence[Results]) -> bytes:
+    """Merge the results into one JUnit XML file."""
     root = ElementTree.Element("testsuites")
     root.extend(each.suite for each in results)
     return bytes(ElementTree.tostring(root, encoding="utf-8", xml_declaration=True))
 
 
-def _read(name: str, report: Path, code: int) -> Results:
+def _read_report(name: str, report: Path, code: int) -> Results:
+    """Parse pytest's JUnit report. A bad exit `code` without a failed test counts as an error."""
     try:
         suite = next(ElementTree.parse(report).iter("testsuite"))
     except (OSError, ElementTree.ParseError):

@@ -1,4 +1,4 @@
-"""A test run's verdict as JSON and as JUnit XML, and the removal of earlier runs' reports."""
+"""Writing a test run's verdict as JSON and as JUnit XML."""
 
 import re
 from dataclasses import asdict, dataclass
@@ -16,6 +16,8 @@ _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 @dataclass(frozen=True)
 class Reports:
+    """The report files of one test run. `tests` is the JUnit report of JAX's own tests."""
+
     folder: Path
     name: str
 
@@ -36,6 +38,7 @@ class Reports:
         return self.json, self.junit, self.tests
 
     def write(self, proof: Proof) -> dict[str, object]:
+        """Write the reports, and return the JSON report's data."""
         verdict, files = proof.verdict, {"json": self.json, "junit": self.junit}
         if proof.junit:
             write_atomically(files.setdefault("tests", self.tests), proof.junit)
@@ -58,7 +61,7 @@ class Reports:
 
 
 def _junit(name: str, verdict: Verdict) -> bytes:
-    """A check that did not run is an error here, never a skip: CI shows skips as green."""
+    """The checks as JUnit XML. One that did not run is an error, since CI shows skips as green."""
     statuses = [check.status for check in verdict.checks]
     root = ElementTree.Element("testsuites")
     suite = ElementTree.SubElement(

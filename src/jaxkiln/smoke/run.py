@@ -10,7 +10,13 @@ from jaxkiln.config import paths
 from jaxkiln.diagnose import examine
 from jaxkiln.host import gpu
 from jaxkiln.model.manifest import Manifest, Wheel
-from jaxkiln.smoke.checks import Check, loaded_libraries, run_checks, seal_bytecode, substitutes
+from jaxkiln.smoke.checks import (
+    Check,
+    loaded_libraries,
+    run_checks,
+    seal_bytecode,
+    system_fallbacks,
+)
 from jaxkiln.smoke.install_set import VenvRequest, check_set, install_for_pallas, install_set
 from jaxkiln.smoke.load_checks import WholeSet
 from jaxkiln.smoke.loader import Loader
@@ -20,8 +26,10 @@ from jaxkiln.wheels.output_folder import describe_set
 
 log = logging.getLogger(__name__)
 
-_LOADING = ("libraries", "modules")
-_ENOUGH_MIB, _TOO_LITTLE_MIB = 4096, 1024  # free memory with which the checks pass, and fail
+_LOAD_CHECKS = ("libraries", "modules")
+_ENOUGH_MIB = 4096  # the checks pass with this much free GPU memory
+_TOO_LITTLE_MIB = 1024  # and fail with less than this
+# Causes that may only be a symptom of a full GPU.
 _SYMPTOMS = (
     *("smoke-failed", "smoke-crashed", "cpu-fallback"),
     *("cuinit-failed", "cuda-library-not-loadable"),
@@ -35,7 +43,7 @@ class SmokeRequest(VenvRequest):
 
 @dataclass(frozen=True)
 class Verdict:
-    """The set passed if, and only if, there is no error."""
+    """The result of a smoke test. The set passed if, and only if, `error` is None."""
 
     request: SmokeRequest
     checks: tuple[Check, ...]
@@ -50,7 +58,10 @@ class Verdict:
 
 
 def verify(request: SmokeRequest) -> Verdict:
-    """A failure to get as far as the checks is a failed check too, so reports always show it."""
+    """Install the set into a fresh venv, and run the smoke checks.
+
+    An error before the checks becomes a failed check named `setup`, so that the reports show it.
+    """
     verdict = Verdict(request, ())
     try:
         manifest = describe_set(request.wheels)
@@ -59,14 +70,14 @@ def verify(request: SmokeRequest) -> Verdict:
         log_file = paths.new_log(f"{request.backend}_smoke")
         with locked(request.venv):
             python = install_set(request, manifest, log_file)
-            return _test(replace(verdict, log=log_file), manifest, python, log_file)
+            return _check_installed(replace(verdict, log=log_file), manifest, python, log_file)
     except KilnError as error:
         return replace(
             verdict, checks=(Check("setup", "failed", message=error.message),), error=error
         )
 
 
-def _test(verdict: Verdict, manifest: Manifest, python: Path, log_file: Path) -> Verdict:
+def _check_installed(verdict: Verdict, manifest: Manifest, python: Path, log_file: Path) -> Verdict:
     request = verdict.request
     uses_cuda = request.backend == "gpu" and manifest.cuda is not None
     install_for_pallas(request, manifest, log_file)
@@ -80,36 +91,36 @@ def _test(verdict: Verdict, manifest: Manifest, python: Path, log_file: Path) ->
         stack.callback(seal_bytecode, python)
         if manifest.project == "jax":
             loader = Loader(python, manifest, log_file, request.timeout)
-            whole = WholeSet(loader, request.venv, request.backend, stack, details)
-            libraries = whole.check_libraries()
-            computed = run_checks(*arguments, after_import=whole.start_modules)
-            first, *others = computed.checks
+            load_checks = WholeSet(loader, request.venv, request.backend, stack, details)
+            libraries = load_checks.check_libraries()
+            results = run_checks(*arguments, after_import=load_checks.start_modules)
+            first, *others = results.checks
             modules = Check("modules", "not-run", message="an earlier check failed")
             if first.status == "passed":
-                modules = whole.check_modules()
+                modules = load_checks.check_modules()
             elif first.status == "failed":
-                blame = whole.blame(computed.places.get(first.name, ()), first.message)
+                blame = load_checks.blame(results.places.get(first.name, ()), first.message)
                 first = replace(first, message=first.message + blame)
             checks = (first, *others, libraries, modules)
-            has_broken_library = whole.has_broken_library
+            has_broken_library = load_checks.has_broken_library
         else:
-            computed = run_checks(*arguments)
-            checks = computed.checks
+            results = run_checks(*arguments)
+            checks = results.checks
 
     if request.backend == "gpu":
-        details["lacking"] = computed.lacking
-        for name, reason in computed.lacking.items():
-            log.info("The check %s is left out: %s", name, reason)
+        details["lacking"] = results.lacking
+        for name, reason in results.lacking.items():
+            log.info("The check %s is skipped: %s", name, reason)
     if uses_cuda:
-        loaded = loaded_libraries(computed.mapped, request.venv)
+        loaded = loaded_libraries(results.mapped, request.venv)
         details["nvidia_libraries"] = [asdict(library) for library in loaded]
-        if computed.mapped and manifest.cuda_runtime and not request.system_cuda:
-            found = "; ".join(substitutes(computed, request.venv, manifest.cuda_runtime))
+        if results.mapped and manifest.cuda_runtime and not request.system_cuda:
+            found = "; ".join(system_fallbacks(results, request.venv, manifest.cuda_runtime))
             checks += (Check("nvidia_libraries", "failed" if found else "passed", message=found),)
 
     error: KilnError | None = _failure(request, checks, log_file, start, has_broken_library)
     if error and uses_cuda and not has_broken_library:
-        error = _full_gpu(error, computed.checks, free_before) or error
+        error = _gpu_memory_error(error, results.checks, free_before) or error
     return replace(verdict, checks=checks, error=error, details=details)
 
 
@@ -120,13 +131,14 @@ def _failure(
     start: int,
     has_broken_library: bool,
 ) -> StepError | None:
+    """The error for the most serious failed check, or None if none failed."""
     bad = [check for check in checks if check.status not in ("passed", "not-run")]
     if not bad:
         return None
     first = next((check for check in bad if check.status != "failed"), bad[0])
     cause, remedy = "smoke-failed", "read the traceback in the log, and look at your patches first."
     if has_broken_library:  # JAX hides that error, and then fails in some other way or not at all
-        first = next(check for check in bad if check.name in _LOADING)
+        first = next(check for check in bad if check.name in _LOAD_CHECKS)
         cause = "library-not-loadable"
         remedy = "look at your patches to C++ and BUILD files first, then build the set again."
     elif first.status == "crashed":
@@ -142,9 +154,11 @@ def _failure(
     elif request.backend == "gpu" and first.fault == "wrong-device":
         cause = "cpu-fallback"
         remedy = "no GPU could be used; check that /dev/nvidia0 or /dev/kfd is there, and the log."
-    summary = f"The check {first.name} {'failed: ' * (first.status == 'failed')}{first.message}"
-    # A plugin that cannot start logs an error even when only the CPU is asked for.
-    is_computation = first.name not in (*_LOADING, "nvidia_libraries")
+    outcome = f"failed: {first.message}" if first.status == "failed" else first.message
+    summary = f"The check {first.name} {outcome}"
+    # Diagnose the log only for a failed GPU computation: a plugin that cannot start logs an
+    # error even in a CPU run.
+    is_computation = first.name not in (*_LOAD_CHECKS, "nvidia_libraries")
     use_rules = request.backend == "gpu" and first.status == "failed" and is_computation
     return examine.explain(
         log_file,
@@ -157,12 +171,14 @@ def _failure(
     )
 
 
-def _full_gpu(error: KilnError, checks: Sequence[Check], before: list[int]) -> HostError | None:
-    """The error to give instead, if other jobs have left the checks too little memory."""
+def _gpu_memory_error(
+    error: KilnError, checks: Sequence[Check], before: list[int]
+) -> HostError | None:
+    """A host error to replace `error`, if other jobs left too little GPU memory for the checks."""
     bad = [check for check in checks if check.status not in ("passed", "not-run")]
     if not bad or any(check.fault == "wrong-value" for check in bad):
         return None
-    used = None if bad[0].name == "collective" else 1
+    used = None if bad[0].name == "collective" else 1  # only `collective` uses every GPU
     free = min([*before[:used], *gpu.free_memory()[:used]], default=None)
     if error.cause == "gpu-out-of-memory":
         is_full = free is None or free < _ENOUGH_MIB

@@ -1,8 +1,8 @@
-"""Run as a script, by the venv's Python: ties its cached bytecode to the sources' content.
+"""A script for the venv's Python that converts its cached bytecode to hash-based .pyc files.
 
-Python writes bytecode that is valid for a source's size and date, which a fresh venv changes. Once
-it carries the source's hash instead (PEP 552), Python reuses it for that same text and no other.
-Compiling JAX anew would otherwise take most of a smoke test's time.
+Python validates bytecode by the source's size and mtime, and a fresh venv changes the mtime.
+Bytecode that has the source's hash instead (PEP 552) is reused whenever the text is the same.
+Without this, recompiling JAX would take most of a smoke test's time.
 """
 
 import importlib.util

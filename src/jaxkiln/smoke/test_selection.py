@@ -14,14 +14,14 @@ from jaxkiln.util.text import did_you_mean
 PATCHED, CORE = "patched", "core"
 REQUIREMENTS_FILE = "build/test-requirements.txt"
 SUPPORT_FILES = ("conftest.py", "pyproject.toml", REQUIREMENTS_FILE)
-# A version of JAX that lacks one of these runs the others. None uses the network.
+# The `core` tests. Any that a JAX version lacks is skipped. None of them uses the network.
 _CORE = (
     *("aot", "batching", "core", "dtypes", "fft", "jax_jit"),
     *("lax_numpy_einsum", "linalg", "pickle", "random", "tree_util"),
 )
 _TEST_FILE = re.compile(r"(tests|jax|jaxlib(?!/tools/))/.*_test\.py|tests/(.*/)?test_[^/]*\.py")
 _SOURCE_FILE = re.compile(r"(?:jax|jaxlib(?:/(?:cpu|gpu|cuda|rocm))?)/(.+?)\.(?:py|cc|h|cu\.cc)")
-# Words of source paths for which the test files' names have other words.
+# Maps a word in a source path to the words that the names of its test files use.
 _SYNONYMS = {
     "ad": ("autodiff",),
     "derivatives": ("api",),
@@ -33,7 +33,7 @@ _SYNONYMS = {
     "solver": ("linalg",),
     "ufuncs": ("ufuncs", "operators"),
 }
-_FILLER = {"", "src", "init", "experimental", "py", "test", "tests"}
+_IGNORED_WORDS = {"", "src", "init", "experimental", "py", "test", "tests"}
 _RUNNERS = ("pytest", "pytest-xdist", "pytest-timeout")
 _UNUSED_TOOLS = ("auditwheel", "build", "scipy-stubs", "wheel")
 _HOST_GIB, _GPU_GIB = 2, 3  # for each worker; the second is what JAX's own CI allows
@@ -41,7 +41,7 @@ _HOST_GIB, _GPU_GIB = 2, 3  # for each worker; the second is what JAX's own CI a
 
 @dataclass(frozen=True)
 class Selection:
-    """Paths in JAX's tree. Those in `named` may end in a pytest id, such as ::Class::test."""
+    """The selected tests, as paths in JAX's tree. Those in `named` may end in ::Class::test."""
 
     named: tuple[str, ...]
     patched: tuple[str, ...]
@@ -58,6 +58,7 @@ def is_test(path: str) -> bool:
 
 
 def is_test_input(path: str) -> bool:
+    """Whether a test run needs this file: a test, its data or a support file."""
     return path.startswith("tests/") or path in SUPPORT_FILES or is_test(path)
 
 
@@ -69,7 +70,10 @@ def select(
     *,
     core_if_empty: bool,
 ) -> Selection:
-    """`tests` are the tree's test files, and `changed` the files that the patches touch."""
+    """Resolve `asked`, the values of --upstream-tests, to test files.
+
+    `tests` are the tree's test files, and `changed` are the files that the patches touch.
+    """
     named = [found for name in asked if name not in (PATCHED, CORE) for found in _find(name, tests)]
     patched, untested = set(), []
     for path in dict.fromkeys(changed if PATCHED in asked else ()):
@@ -90,7 +94,7 @@ def select(
 
 
 def tests_of(path: str, tests: Collection[str], read: Callable[[str], str]) -> list[str]:
-    """The test files whose names best match the source's path; or else those that import it."""
+    """The test files whose names best match a source path, or if none does, those importing it."""
     if not (source := _SOURCE_FILE.fullmatch(path)):
         return []
     # Those in multiprocess/ need a launcher of their own.
@@ -105,15 +109,21 @@ def tests_of(path: str, tests: Collection[str], read: Callable[[str], str]) -> l
     return [test for test in usable if package and re.search(imports, read(test))]
 
 
-def requirements(upstreams: str, own: Sequence[str]) -> list[str]:
-    """JAX's list for its tests. A package that the user names replaces JAX's line for it."""
-    skipped = {*_UNUSED_TOOLS, *map(_package, own), None}
-    lines = (line.partition("#")[0].strip() for line in upstreams.splitlines())
-    return [*_RUNNERS, *(line for line in lines if _package(line) not in skipped), *own]
+def requirements(upstream_list: str, extra: Sequence[str]) -> list[str]:
+    """The packages to install for JAX's tests: its own list, and the user's `extra` packages.
+
+    A package in `extra` replaces JAX's line for the same package.
+    """
+    skipped = {*_UNUSED_TOOLS, *map(_package, extra), None}
+    lines = (line.partition("#")[0].strip() for line in upstream_list.splitlines())
+    return [*_RUNNERS, *(line for line in lines if _package(line) not in skipped), *extra]
 
 
 def workers(cores: int, host_gib: float, free_gpu_gib: Sequence[float] | None) -> int:
-    """Workers are dealt out evenly, so the fullest GPU sets the limit. None: a run on the CPU."""
+    """How many pytest workers fit the cores and the memory. `free_gpu_gib` is None on the CPU.
+
+    Workers are spread evenly over the GPUs, so the fullest GPU sets the limit.
+    """
     limits = [cores, int(host_gib // _HOST_GIB)]
     if free_gpu_gib is not None:
         limits.append(len(free_gpu_gib) * int(min(free_gpu_gib, default=0) // _GPU_GIB))
@@ -127,11 +137,11 @@ def _package(line: str) -> str | None:
 
 
 def _words(path: str) -> set[str]:
-    return set(re.split(r"[/_.]", path)) - _FILLER
+    return set(re.split(r"[/_.]", path)) - _IGNORED_WORDS
 
 
 def _find(name: str, tests: Collection[str]) -> list[str]:
-    """A file or a folder. The leading tests/ and the ending .py may be left out."""
+    """The test files for a file or folder name, in which tests/ and .py are optional."""
     given, colons, rest = name.partition("::")
     given = given.replace("\\", "/").removeprefix("./").rstrip("/")
     for path in (f"tests/{given}", given):

@@ -16,11 +16,13 @@ from jaxkiln.util.files import empty_folder, link_or_copy
 from jaxkiln.util.git import Git
 
 _PACKAGES = ("jax/", "jaxlib/", "jax_plugins/")
-_REWRITTEN = "jax/version.py"  # by the build, so a patch to it does not reverse
+_REWRITTEN = "jax/version.py"  # the build rewrites it, so a patch to it cannot be reversed
 
 
 @dataclass(frozen=True)
-class Patched:
+class PatchedFiles:
+    """Relates a set's applied patches to its installed files."""
+
     manifest: Manifest
     contents: Contents
 
@@ -30,7 +32,7 @@ class Patched:
 
     @cached_property
     def files(self) -> dict[str, list[str]]:
-        """The patches of each file that is installed, or is a module that they have removed."""
+        """The labels of the patches that changed each installed file or removed module."""
         found: dict[str, list[str]] = {}
         for patch in self.applied:
             for path in patch.files if patch.project == "jax" else ():
@@ -47,15 +49,15 @@ class Patched:
             if file in files or f"'{module_name(file)}'" in error or file in error
         }
 
-    def removers(self, error: str) -> list[str]:
-        """The patches that take the name which an error misses out of compiled code."""
+    def patches_removing_name(self, error: str) -> list[str]:
+        """The patches that remove, from compiled code, the name that `error` reports as missing."""
         missed = re.search(r"(?:attribute '|import name '|module named 'jax[\w.]*\.)(\w+)'", error)
         if not missed:
             return []
         word = re.compile(rf"\b{missed[1]}\b".encode())
         return [
             result.label
-            for result, patch in self._texts()
+            for result, patch in self._parsed_patches()
             for change in (patch.changes if patch else ())
             if patch and self._is_compiled(patch, change.paths(patch.strip)[-1])
             for hunk in change.hunks
@@ -64,10 +66,10 @@ class Patched:
         ]
 
     def undo(self, site: Path, overlay: Path) -> bool:
-        """Fill `overlay` with the patched packages as they were before. False if that fails."""
+        """Fill `overlay` with unpatched copies of the patched packages. False if that fails."""
         empty_folder(overlay)
         for package in {file.partition("/")[0] for file in self.files}:
-            if (site / package).is_dir():  # git replaces a file, and never writes into a link
+            if (site / package).is_dir():  # links are safe: git replaces files, never edits them
                 shutil.copytree(site / package, overlay / package, copy_function=_link)
         paths = {path for patch in self.applied for path in patch.files}
         members = {path: member_for(path, self.contents.files) or path for path in paths}
@@ -75,7 +77,7 @@ class Patched:
         moved = {path: member for path, member in moved.items() if (overlay / member).exists()}
         for path, member in moved.items():
             link_or_copy(overlay / member, overlay / path)
-        for result, patch in reversed(list(self._texts())):
+        for result, patch in reversed(list(self._parsed_patches())):
             is_relevant = any(result.label in patches for patches in self.files.values())
             if is_relevant and not (patch and _reverse(patch, overlay)):
                 return False
@@ -88,16 +90,16 @@ class Patched:
     def _is_compiled(self, patch: Patch, path: str) -> bool:
         return patch.project == "xla" or (path.startswith(_PACKAGES[1:]) and path not in self.files)
 
-    def _texts(self) -> Iterator[tuple[PatchResult, Patch | None]]:
-        """A published manifest has no texts."""
+    def _parsed_patches(self) -> Iterator[tuple[PatchResult, Patch | None]]:
+        """Each applied patch with its parsed diff, or with None: a published manifest has none."""
         for result in self.applied:
-            namesakes = (
+            same_name = (
                 parse_patch(Path(file.path), result.project, file.text.encode("latin-1"))
                 for file in self.manifest.series or ()
                 if shown(Path(file.path).name) == result.name
             )
-            placed = (replace(patch, strip=strip) for patch in namesakes for strip in range(16))
-            yield result, next((patch for patch in placed if patch.files == result.files), None)
+            candidates = (replace(patch, strip=strip) for patch in same_name for strip in range(16))
+            yield result, next((patch for patch in candidates if patch.files == result.files), None)
 
 
 def _link(source: str, target: str) -> None:
@@ -105,7 +107,7 @@ def _link(source: str, target: str) -> None:
 
 
 def _reverse(patch: Patch, folder: Path) -> bool:
-    """Only its changes to the files that are in the wheels, or were."""
+    """Undo the patch's changes to files that are or were in the wheels. False if that fails."""
     options = ("--reverse", "--whitespace=nowarn", "--unidiff-zero", f"-p{patch.strip}")
     for commit in reversed(patch.commits):
         diff = b"".join(

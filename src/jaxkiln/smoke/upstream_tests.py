@@ -1,4 +1,7 @@
-"""JAX's own tests, from git at a set's commit with its patches, run on the installed wheels."""
+"""Running JAX's own tests on the installed wheels.
+
+The tests come from git at the set's commit, with the set's patches applied.
+"""
 
 import logging
 import os
@@ -34,7 +37,7 @@ from jaxkiln.util.git import Git
 log = logging.getLogger(__name__)
 
 _FAILURES_SHOWN = 10
-_ELSEWHERE = "tests/from_"
+_MOVED_PREFIX = "tests/from_"
 _QUICK = {"JAX_NUM_GENERATED_CASES": "1", "JAX_SKIP_SLOW_TESTS": "true"}
 # Workers then take GPU memory as they need it, and give it back.
 _SHARED_GPU = {"XLA_PYTHON_CLIENT_ALLOCATOR": "platform", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
@@ -42,7 +45,7 @@ _SHARED_GPU = {"XLA_PYTHON_CLIENT_ALLOCATOR": "platform", "XLA_PYTHON_CLIENT_PRE
 
 @dataclass(frozen=True)
 class UpstreamRun:
-    """`results` are by the part of the selection: named, patched or core."""
+    """A run of JAX's tests. `results` is keyed by the selection's part: named, patched or core."""
 
     commit: str
     selection: test_selection.Selection
@@ -77,10 +80,11 @@ class UpstreamRun:
                 "No test ran: JAX has no test file for this selection at the set's commit.",
                 remedy="add a test to a patch, or give --upstream-tests core or a file's name.",
             )
-        idle = [name for name, part in self.results.items() if not part.passed]
-        if self.counts["passed"] and idle in ([], ["patched"]):  # which may all need a GPU
+        without_passes = [name for name, part in self.results.items() if not part.passed]
+        # The tests that the patches select may all be skipped, since they may all need a GPU.
+        if self.counts["passed"] and without_passes in ([], ["patched"]):
             return None
-        files = [file for name in idle for file in self.selection.parts[name]]
+        files = [file for name in without_passes for file in self.selection.parts[name]]
         return StepError(
             "no-tests-ran",
             f"No test ran in {listed(files)}: all were skipped, or none was found. Log: {self.log}",
@@ -89,7 +93,7 @@ class UpstreamRun:
 
 
 def run(request: SmokeRequest, manifest: Manifest, tests: Tests) -> UpstreamRun:
-    """Raises if it cannot get as far as running pytest."""
+    """Select and run JAX's tests. Raises on an error before pytest starts, not on a failed test."""
     if manifest.project != "jax":
         problem = f"--upstream-tests runs JAX's tests, and this is a set of {manifest.project}."
         raise InputError("bad-setting", problem, remedy="run your own tests with --test=COMMAND.")
@@ -101,7 +105,9 @@ def run(request: SmokeRequest, manifest: Manifest, tests: Tests) -> UpstreamRun:
         files = _export(git, tree, folder)
 
         def read(path: str) -> str:
-            return (folder / _place(path)).read_text("utf-8", "replace") if path in files else ""
+            return (
+                (folder / _export_path(path)).read_text("utf-8", "replace") if path in files else ""
+            )
 
         selection = test_selection.select(
             tests.upstream,
@@ -111,7 +117,7 @@ def run(request: SmokeRequest, manifest: Manifest, tests: Tests) -> UpstreamRun:
             core_if_empty=tests.is_required,
         )
         if selection.untested:
-            log.warning("No test of JAX's was found for %s.", listed(selection.untested))
+            log.warning("No JAX test was found for %s.", listed(selection.untested))
         packages = test_selection.requirements(
             read(test_selection.REQUIREMENTS_FILE), tests.packages
         )
@@ -146,7 +152,7 @@ def _run_selection(
             if files:
                 log.info("Running %s, %d at a time. Log: %s", listed(files), workers, log_file)
                 quick = _QUICK if name == "core" else {}
-                results[name] = pytest.run(name, list(map(_place, files)), env | quick)
+                results[name] = pytest.run(name, list(map(_export_path, files)), env | quick)
                 if not (results[name].passed or results[name].failures):
                     log.warning("No test ran in %s.", listed(files))
     return results
@@ -157,7 +163,10 @@ def _is_applied(result: PatchResult) -> bool:
 
 
 def _applied_patches(manifest: Manifest) -> list[Patch]:
-    """Up to the last that changes a test. A published manifest has only their hashes."""
+    """The applied JAX patches, up to the last one that changes a test.
+
+    A published manifest has only their hashes, so they are then looked up in patches/.
+    """
     wanted = list(filter(_is_applied, manifest.patches))
     while wanted and not any(map(test_selection.is_test_input, wanted[-1].files)):
         wanted.pop()
@@ -175,14 +184,15 @@ def _applied_patches(manifest: Manifest) -> list[Patch]:
     if lost := [result.name for result in wanted if result.sha256 not in by_hash]:
         raise InputError(
             "patch-missing",
-            f"JAX's tests need {lost[0]}, and no patch at hand has the hash in the manifest.",
+            f"JAX's tests need {lost[0]}, and no available patch has the hash in the manifest.",
             remedy="test the folder that `build` wrote, or put that patch into patches/.",
         )
-    # The build has settled which patches apply, so their headers have no more say.
+    # Drop the headers: the build has already decided that these patches apply.
     return [replace(by_hash[result.sha256], headers=Headers()) for result in wanted]
 
 
 def _fetch(git: Git, manifest: Manifest, source: str) -> str:
+    """Make sure that the clone has the tests at the set's commit or tag, and return that commit."""
     commit = manifest.commit
     is_here = commit and git.resolve(f"{commit}^{{tree}}")
     if commit and is_here and not any(map(test_selection.is_test_input, git.missing_files(commit))):
@@ -204,7 +214,10 @@ def _fetch(git: Git, manifest: Manifest, source: str) -> str:
 
 
 def _patched_tree(git: Git, commit: str, patches: Sequence[Patch], version: str) -> str:
-    """A patch of prebuilt wheels' files may not fit this tree, which matters only for its tests."""
+    """Apply the patches, and return the tree. Only a conflict in a patch to the tests is an error.
+
+    A patch that was written for the files of prebuilt wheels may not apply to this tree.
+    """
     given = Circumstances(version, False, lambda _: False)
     done = apply_series(git, commit, patches, given, keep_going=True)
     for result in done.results:
@@ -225,8 +238,8 @@ def _export(git: Git, tree: str, folder: Path) -> list[str]:
         raise MissingFilesError(lacking, "a run of JAX's tests")
     files = list(filter(test_selection.is_test_input, git.entries(tree)))
     with git.staging(tree) as index:
-        for prefix in ("", _ELSEWHERE):
-            names = "".join(f"{path}\0" for path in files if _place(path) == prefix + path)
+        for prefix in ("", _MOVED_PREFIX):
+            names = "".join(f"{path}\0" for path in files if _export_path(path) == prefix + path)
             options = (f"--prefix={prefix}", "-z", "--stdin")
             index.output(
                 f"--work-tree={folder}", "checkout-index", *options, stdin=os.fsencode(names)
@@ -234,6 +247,9 @@ def _export(git: Git, tree: str, folder: Path) -> list[str]:
     return files
 
 
-def _place(path: str) -> str:
-    """A test from inside a package moves, since a folder named jax or jaxlib could be imported."""
-    return _ELSEWHERE + path if path.startswith(("jax/", "jaxlib/")) else path
+def _export_path(path: str) -> str:
+    """Where a test file is exported to.
+
+    Tests inside jax/ or jaxlib/ are moved, since a folder of that name could shadow the wheels.
+    """
+    return _MOVED_PREFIX + path if path.startswith(("jax/", "jaxlib/")) else path

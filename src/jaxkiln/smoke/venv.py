@@ -20,16 +20,17 @@ from jaxkiln.util.errors import InputError, StepError
 from jaxkiln.util.files import empty_folder, scratch_folder, sha256_of, write_atomically
 
 _MARKER = "made-by-jaxkiln"
-# Each of these could put other code in the venv than the manifest names.
+# Unset for uv: each of these could install code that the manifest does not name.
 _STRAY_VARIABLES = ("PYTHON*", "UV_CONSTRAINT", "UV_EXCLUDE*", "UV_OVERRIDE", "UV_NO_VERIFY_HASHES")
 _STAMP = "nvidia-files.json"
 
 
 def check_wheels(folder: Path, manifest: Manifest) -> None:
+    """Raise unless the manifest lists a complete set, and each wheel is there with its hash."""
     remedy = "build the set again, or copy the whole folder again."
     needed = {"jax", "jaxlib"} if manifest.project == "jax" else set()
     if not manifest.wheels or not needed <= {wheel.name for wheel in manifest.wheels}:
-        problem = f"The manifest in {folder} does not list a whole set."
+        problem = f"The manifest in {folder} does not list a complete set."
         raise StepError("wheel-missing", problem, remedy=remedy)
     for wheel in manifest.wheels:
         file = folder / wheel.file
@@ -45,8 +46,8 @@ def interpreter(venv: Path) -> Path:
     return venv / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
 
 
-def require_ours(venv: Path) -> None:
-    """Refuse a folder that holds something that we did not put there."""
+def require_replaceable(venv: Path) -> None:
+    """Raise unless the folder is missing, empty or a venv that jaxkiln made."""
     if venv.exists() and not (venv / _MARKER).exists() and (venv.is_file() or any(venv.iterdir())):
         raise InputError(
             "bad-setting",
@@ -56,18 +57,18 @@ def require_ours(venv: Path) -> None:
 
 
 def clear(venv: Path) -> None:
-    require_ours(venv)
+    require_replaceable(venv)
     empty_folder(venv)
     (venv / _MARKER).touch()
 
 
 def site_packages(venv: Path) -> Path:
-    """Of a venv that exists."""
+    """The site-packages folder of a venv, which must already exist."""
     return next(chain(venv.glob("lib/*/site-packages"), [venv / "Lib/site-packages"]))
 
 
-def write_listing(venv: Path, folder: Path, manifest: Manifest, others: Sequence[str]) -> str:
-    """Write the list of what to install into the venv's folder. Returns its name."""
+def write_requirements(venv: Path, folder: Path, manifest: Manifest, others: Sequence[str]) -> str:
+    """Write a requirements file for the set into the venv's folder, and return its name."""
     pinned = [
         f"{wheel.name} @ {(folder / wheel.file).as_uri()} --hash=sha256:{wheel.sha256}"
         for wheel in manifest.wheels
@@ -90,7 +91,7 @@ class Installer:
         return self._command("venv", *options, str(self.venv))
 
     def install(self, *arguments: str) -> Command:
-        """Copies: through a link, an edit in the venv would reach uv's cache and other venvs."""
+        """Install by copying: with links, an edit would reach uv's cache and other venvs."""
         python = f"--python={interpreter(self.venv)}"
         return self._command("pip", "install", python, "--link-mode=copy", *arguments)
 
@@ -107,17 +108,17 @@ def records(site: Path, pattern: str = "*") -> Iterator[tuple[Path, str, str]]:
                 yield record.parent, row[0], row[1].rstrip("=")
 
 
-def altered(site: Path, skip: Collection[str]) -> list[str]:
-    """The packages with a file that differs from their RECORD, but for the folders in `skip`.
+def altered_packages(site: Path, skip: Collection[str]) -> list[str]:
+    """The packages with a file that differs from their RECORD, except the .dist-info in `skip`.
 
-    uv trusts its cache, which an edit in any venv that links into it has changed.
+    uv does not verify its cache, and an edit in any venv that links into the cache changes it.
     """
     owners: dict[str, dict[str, str]] = defaultdict(dict)  # packages may share a file
     for info, path, digest in records(site):
         if info.name not in skip and digest.startswith("sha256="):
             owners[path][digest.removeprefix("sha256=")] = info.name.partition("-")[0]
 
-    def is_whole(path: str) -> bool:
+    def is_intact(path: str) -> bool:
         with suppress(OSError), (site / path).open("rb") as file:
             digest = hashlib.file_digest(file, "sha256").digest()
             forms = (base64.urlsafe_b64encode(digest).decode().rstrip("="), digest.hex())
@@ -125,18 +126,18 @@ def altered(site: Path, skip: Collection[str]) -> list[str]:
         return False
 
     def broken(paths: Sequence[str]) -> set[str]:
-        return {name for path in paths if not is_whole(path) for name in owners[path].values()}
+        return {name for path in paths if not is_intact(path) for name in owners[path].values()}
 
     with ThreadPoolExecutor() as pool:
-        shares = [list(owners)[start::4] for start in range(4)]
-        return sorted(set[str]().union(*pool.map(broken, shares)))
+        batches = [list(owners)[start::4] for start in range(4)]
+        return sorted(set[str]().union(*pool.map(broken, batches)))
 
 
 @contextmanager
 def keeping_nvidia(venv: Path, wanted: list[str]) -> Iterator[Callable[[], list[str]]]:
-    """Carry NVIDIA's gigabytes over from the old venv to the new one that the block makes.
+    """Reuse the old venv's NVIDIA packages (gigabytes) in the new venv that the block creates.
 
-    They are kept only if `wanted` is as before, and no file has been added, removed or written
+    They are kept only if `wanted` is unchanged, and no file has been added, removed or written
     since they were checked. The yielded function moves them in, and returns their folders' names.
     """
     with scratch_folder(venv.parent) as aside:
@@ -154,7 +155,7 @@ def keeping_nvidia(venv: Path, wanted: list[str]) -> Iterator[Callable[[], list[
 
 
 def _stamp(venv: Path, wanted: list[str]) -> str:
-    """A program can set a file's time of modification back, but not its ctime."""
+    """A fingerprint of the NVIDIA files. It includes ctime, which unlike mtime cannot be reset."""
     site = site_packages(venv)
     files = {
         file.relative_to(site).as_posix(): (s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns)

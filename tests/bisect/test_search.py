@@ -10,7 +10,7 @@ from tests.support.project import FOUR, findings
 TEST = "--test=python check.py"
 
 
-def test_with_real_bazel_through_the_pin_into_xla(forked, fork):
+def test_a_culprit_in_xla_is_found_with_real_bazel(forked, fork):
     moving = Moving(fork)
     moving.python()
     culprit = [moving.in_xla(faulty=number == 1) for number in range(3)][1]
@@ -84,7 +84,7 @@ def test_a_culprit_inside_a_merge_or_among_untestable_commits(forked, fork, movi
     assert [candidate["commit"] for candidate in found["candidates"]] == [before, culprit]
 
 
-def test_by_a_smoke_check_and_by_a_benchmark(forked, fork, moving):
+def test_a_smoke_check_or_a_benchmark_finds_the_culprit(forked, fork, moving):
     good = with_numerics(fork)
     source = (fork.path / "jax/numpy.py").read_text()
     slow = source + "import time\ntanh = placed(lambda x: time.sleep(0.004) or np.tanh(x))\n"

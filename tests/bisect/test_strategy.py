@@ -45,7 +45,7 @@ def test_the_culprit_is_found_and_both_sides_of_it_are_tested(history, built):
 
 
 @given(histories(), st.randoms(use_true_random=False))
-def test_borrowed_wheels_that_lie_change_no_answer(history, random):
+def test_wrong_results_on_borrowed_wheels_do_not_change_the_culprit(history, random):
     natives, culprit, in_native = history
 
     def verdict(position, group, groups):
@@ -83,7 +83,7 @@ def test_a_test_that_always_passes_or_always_fails_blames_no_commit():
     assert (search.wrong_end, builds) == (0, 0)
 
 
-def test_over_every_culprit_in_200_commits_under_half_the_builds_of_plain_bisection():
+def test_the_search_takes_under_half_the_builds_of_plain_bisection():
     natives = [number % 5 == 2 for number in range(200)]
     builds = [run(natives, planted(c, natives[c - 1]))[1] for c in range(1, 201)]
     assert statistics.mean(builds) < math.log2(200) / 2

@@ -1,4 +1,4 @@
-"""The static index, with real pip. test_audit_real.py publishes real JAX through the task."""
+"""The static index, with real pip. tests/audit/test_published_wheels.py publishes real JAX."""
 
 import json
 import os
@@ -30,7 +30,7 @@ PYTHON = "{}.{}".format(*sys.version_info)
 
 
 def night(folder, label, *, key=None, python=PYTHON, filler=b"", version="0.4.35"):
-    """A CPU set that installs, and is no JAX."""
+    """A CPU set that installs, but holds no real JAX."""
     headers = ["Requires-Python: >=3.10,<4", "Requires-Dist: jaxlib>=0.4.34,<=0.4.36"]
     make_wheel(
         folder, "jax", f"{version}+g{label}", files={"jax/__init__.py": b""}, headers=headers
@@ -123,7 +123,7 @@ def test_a_rebuilt_wheel_goes_beside_the_old_one_and_pip_takes_it(tmp_path, inde
     assert listed(index, "jaxlib") == {tagged: True, plain.replace("+kaa-", "+kaa-2-"): False}
 
 
-def test_publishing_again_changes_nothing_or_goes_back(tmp_path, index):
+def test_publishing_a_set_again_is_a_no_op_or_a_rollback(tmp_path, index):
     old, new = night(tmp_path / "1", "aa"), night(tmp_path / "2", "bb", version="0.4.36")
     add_to_index(old, index)
     add_to_index(new, index)
@@ -223,7 +223,7 @@ def test_a_newer_record_is_refused(index):
         check_index(index)
 
 
-def test_the_task_publishes_nothing_without_proof(project, index):
+def test_the_task_publishes_no_set_that_has_not_passed(project, index):
     project.refused(2, "usage", "publish")
     project.refused(2, "bad-setting", "publish", "--index=http://127.0.0.1/simple")
     night(project.dist, "aa")

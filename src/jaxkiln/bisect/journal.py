@@ -17,7 +17,7 @@ JOURNAL_FORMAT = 1
 
 
 class Point(NamedTuple):
-    """JAX at a commit, and XLA at another than the one that it pins."""
+    """A JAX commit to test, with an XLA commit if that replaces the pinned one."""
 
     commit: str
     xla: str | None = None
@@ -25,9 +25,10 @@ class Point(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Step:
-    """`lender` is the commit whose native wheels stood in for this one's.
+    """The result of testing one point.
 
-    `release` is that of the published wheels, in a search that compiles nothing.
+    `lender` is the commit whose native wheels were borrowed for the test, if any. `release` is the
+    version of the published native wheels, in a search that compiles nothing.
     """
 
     commit: CommitId
@@ -51,6 +52,8 @@ class _Stored:
 
 
 class Journal:
+    """The steps so far, which are saved to a file after each one."""
+
     def __init__(self, file: Path) -> None:
         self._file = file
         self.steps: list[Step] = []
@@ -65,7 +68,7 @@ class Journal:
         )
 
     def infer(self, point: Point, *, like: Point) -> None:
-        """`point` is the same code as `like`, and need not be tried."""
+        """Copy the result of `like` to `point`, which has the same code and needs no test."""
         if (step := self.find(like)) and not self.find(point):
             reason = f"the same code as {like.commit:.9}"
             self.add(

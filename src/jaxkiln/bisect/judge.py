@@ -27,7 +27,7 @@ _UNTESTABLE = 125  # as for `git bisect run`
 
 @dataclass(frozen=True)
 class Criterion:
-    """One of `command`, `smoke` and `benchmark` is set."""
+    """How each commit is tested. One of `command`, `smoke` and `benchmark` is set."""
 
     backend: Backend
     command: str | None = None
@@ -40,16 +40,17 @@ class Criterion:
     budget: int | None = None
 
     def check(self, project: MainProject) -> None:
+        """Raise if `benchmark` names an unknown workload."""
         if self.benchmark:
             check_names(self.benchmark, self.backend, project)
 
     def scripts(self) -> list[str]:
-        """The hashes of the files that the command names: if one is edited, it is another test."""
+        """The hashes of the files that the command names. Editing one starts a new bisection."""
         return [sha256_of(file) for file in self._named_files()]
 
     @property
     def needs_wheels(self) -> bool:
-        """False for a command that only runs in the venv, and does not look at the set."""
+        """False for a command that uses only the venv, and never mentions JAXKILN_WHEELS."""
         texts = [os.fsencode(self.command or ""), *map(Path.read_bytes, self._named_files())]
         return not self.command or any(proof.WHEELS_VARIABLE.encode() in text for text in texts)
 
@@ -70,7 +71,7 @@ class Judgement:
 
 @dataclass(frozen=True)
 class Judge:
-    """`baseline` is the good commit's set, for a benchmark; `tree` is JAX's work tree."""
+    """Tests wheel sets. `baseline` is the good commit's set, and `tree` is JAX's work tree."""
 
     criterion: Criterion
     venv: Path
@@ -78,72 +79,76 @@ class Judge:
     tree: Path
 
     def judge(self, wheels: Path) -> Judgement:
-        """Raises a StepError if the set cannot be tested."""
+        """Install and test the set. Raises a StepError if it cannot be tested."""
         if self.criterion.command:
             return self._by_command(wheels)
         return self._by_smoke(wheels) if self.criterion.smoke else self._by_benchmark(wheels)
 
     def _by_command(self, wheels: Path) -> Judgement:
-        asked, manifest = self.criterion, read_manifest(wheels)
-        request = VenvRequest(wheels, asked.backend, self.venv, asked.python, asked.system_cuda)
+        criterion, manifest = self.criterion, read_manifest(wheels)
+        request = VenvRequest(
+            wheels, criterion.backend, self.venv, criterion.python, criterion.system_cuda
+        )
         check_set(request, manifest)
         log_file = _log_file(commit := manifest.commit or "")
         with locked(self.venv):
-            install_set(request, manifest, log_file, asked.packages)
+            install_set(request, manifest, log_file, criterion.packages)
         return self.run_command(commit, wheels, log_file)
 
     def run_command(
         self, commit: str, wheels: Path | None = None, log_file: Path | None = None
     ) -> Judgement:
-        """In the venv as it stands."""
-        asked, log_file = self.criterion, log_file or _log_file(commit)
+        """Run the test command in the existing venv, without installing anything."""
+        criterion, log_file = self.criterion, log_file or _log_file(commit)
         env = {
             "JAXKILN_BISECT_COMMIT": commit,
             "JAXKILN_BISECT_TREE": str(self.tree),
             **({proof.WHEELS_VARIABLE: str(wheels)} if wheels else {}),
         }
         with locked(self.venv):
-            code, ending = proof.run(asked.command or "", self.venv, env, log_file, asked.timeout)
+            code, ending = proof.run(
+                criterion.command or "", self.venv, env, log_file, criterion.timeout
+            )
         verdict: Verdict = "good" if code == 0 else "skip" if code == _UNTESTABLE else "bad"
         return Judgement(verdict, ending, str(log_file))
 
     def _by_smoke(self, wheels: Path) -> Judgement:
-        asked = self.criterion
+        criterion = self.criterion
         request = run.SmokeRequest(
             wheels,
-            asked.backend,
+            criterion.backend,
             self.venv,
-            asked.python,
-            asked.system_cuda,
-            timeout=asked.timeout or run.SmokeRequest.timeout,
+            criterion.python,
+            criterion.system_cuda,
+            timeout=criterion.timeout or run.SmokeRequest.timeout,
         )
         result = run.verify(request)
-        # Neither a full GPU nor a failure before the checks says anything of the commit.
+        # A full GPU or a failure before the checks says nothing about the commit.
         if result.error and (result.log is None or isinstance(result.error, HostError)):
             raise result.error
-        wanted = [c for c in result.checks if asked.smoke in (EVERY_CHECK, c.name)]
+        wanted = [c for c in result.checks if criterion.smoke in (EVERY_CHECK, c.name)]
         if not wanted and result.error is None:
             names = ", ".join(check.name for check in result.checks)
-            problem = f"There is no smoke check {asked.smoke!r}."
+            problem = f"There is no smoke check {criterion.smoke!r}."
             raise InputError("bad-setting", problem, remedy=f"give --smoke one of {names}.")
         worst = next((check for check in wanted if check.status != "passed"), None)
         if not wanted or (worst and worst.status == "not-run"):
-            return Judgement("skip", f"the check {asked.smoke} did not run", str(result.log))
+            return Judgement("skip", f"the check {criterion.smoke} did not run", str(result.log))
         if worst is None:
             return Judgement("good", "passed", str(result.log))
         return Judgement("bad", f"{worst.name}: {worst.message}", str(result.log))
 
     def _by_benchmark(self, wheels: Path) -> Judgement:
-        asked = self.criterion
+        criterion = self.criterion
         measured = benchmark(
             BenchRequest(
                 wheels,
-                asked.backend,
+                criterion.backend,
                 against=self.baseline,
-                only=asked.benchmark,
-                budget=asked.budget,
-                python=asked.python,
-                system_cuda=asked.system_cuda,
+                only=criterion.benchmark,
+                budget=criterion.budget,
+                python=criterion.python,
+                system_cuda=criterion.system_cuda,
             )
         )
         if measured.error or measured.comparison is None:

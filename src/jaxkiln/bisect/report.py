@@ -12,13 +12,16 @@ _SUSPECTS_SHOWN = 20
 
 
 def error(found: Found, from_source: str | None) -> StepError | None:
-    """Why no single commit is blamed. `from_source` is the command that goes on by compiling."""
+    """The error for a bisection that blames no single commit, or None if it does.
+
+    `from_source` is the command that continues the search by compiling.
+    """
     if change := found.native_change:
         problem = (
             f"The fault comes with the change of the published native wheels from {change.good} "
             f"to {change.bad}, so no commit is blamed."
         )
-        remedy = f"go on from source, which compiles them: {from_source}"
+        remedy = f"continue from source, which compiles them: {from_source}"
         return StepError("bisect-needs-source", problem, remedy=remedy)
     if (count := max(len(found.jax), len(found.xla))) > 1:
         problem = f"Any of {count} commits may be the first bad one: the rest could not be tested."

@@ -1,4 +1,4 @@
-"""From a good and a bad ref to the culprit in JAX, and if that moves the pin, in XLA."""
+"""bisect: find the first bad JAX commit between two refs, and search XLA if it moves the pin."""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -8,7 +8,7 @@ from jaxkiln.bazel.watch import Progress
 from jaxkiln.bisect.journal import Journal, Point, Step
 from jaxkiln.bisect.judge import Criterion
 from jaxkiln.bisect.trials import Trials
-from jaxkiln.bisect.walk import Walk, WrongEndError, report
+from jaxkiln.bisect.walk import Walk, WrongEndError, log_step
 from jaxkiln.compat.choose import choose_python
 from jaxkiln.config import paths
 from jaxkiln.config.request import Request
@@ -27,12 +27,12 @@ from jaxkiln.util.git import Git
 log = logging.getLogger(__name__)
 
 # A journal's file is named by a hash that starts with these values, in this order (format 1).
-_NAMED_FIRST = (
+_HASHED_FIRST = (
     *("python", "cuda", "cudnn", "compute", "toolkit"),
     *("compiler", "bazel_options", "rocm", "enable_xla"),
 )
-# A bisection sets the first two itself, and hashes the patches' contents.
-_NOT_NAMED = ("ref", "xla_commit", "patches")
+# Left out of that hash: a bisection sets the first two itself, and hashes the patches' contents.
+_NOT_HASHED = ("ref", "xla_commit", "patches")
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class NativeChange:
 
 @dataclass(frozen=True)
 class Found:
-    """`jax` and `xla` hold the first bad commit alone, or all that may be it."""
+    """A bisection's result. `jax` and `xla` hold the first bad commit, or all the candidates."""
 
     jax: Sequence[Commit]
     xla: Sequence[Commit]
@@ -64,6 +64,7 @@ def bisect(
     restart: bool,
     on_progress: Callable[[Progress], None],
 ) -> Found:
+    """Run the bisection, resuming an unfinished one unless `restart` is set."""
     request = replace(
         request,
         sources=replace(request.sources, xla_commit=None),
@@ -72,7 +73,7 @@ def bisect(
     if request.native == "partial":
         log.info("Commits differ in more than patches, so the native wheels are built from source")
         request = replace(request, native="source")
-    trees.series_of(request)  # a malformed patch is refused first
+    trees.series_of(request)  # fail early on a malformed patch
     criterion.check(request.project)
     ends = [
         pinning.for_this_run(
@@ -83,16 +84,16 @@ def bisect(
     good, bad, git = ends[0].base, ends[1].base, ends[1].git
     if not request.may_compile:
         request = _for_published_wheels(request, ends[1])
-    if not _leads(git, good, bad):
+    if not _is_forward_range(git, good, bad):
         raise InputError(
             "bad-range",
             f"No commits lead from {good_ref} to {bad_ref}.",
-            remedy="give --good the earlier one, from a source that has the history between them. "
-            "To find a fix, let the test fail where the fix is.",
+            remedy="give --good the earlier commit, and use a source that has the history between "
+            "them. To find a fix, invert the test so that it fails once the fix is in.",
         )
 
     folder = paths.make_workdir(request).root / "bisect"
-    file = folder / f"{_identity(request, criterion, good)}.json"
+    file = folder / f"{_journal_name(request, criterion, good)}.json"
     with locked(folder, f"a bisection of the profile {request.profile}"):
         if restart:
             file.unlink(missing_ok=True)
@@ -108,10 +109,10 @@ def bisect(
             if not request.may_compile:
                 change, steps = _native_change(walk, in_jax)
             elif len(in_jax) == 1:
-                in_xla = _in_xla(walk, in_jax[0])
+                in_xla = _bisect_xla(walk, in_jax[0])
         except WrongEndError as wrong:
-            file.unlink()  # the test is the likeliest thing to be corrected
-            raise _wrong_end(wrong.step) from None
+            file.unlink()  # drop the results: the user will most likely correct the test
+            raise _wrong_end_error(wrong.step) from None
         finally:
             remove(trials.folder)
         file.unlink(missing_ok=True)
@@ -121,7 +122,7 @@ def bisect(
 
 
 def _for_published_wheels(request: Request, newest: pinning.Pinned) -> Request:
-    """Every commit comes from git, and all run on one Python, so that only JAX differs."""
+    """Take every commit from git and run all on one Python, so that only JAX differs."""
     checkout = revision.as_built(request, contents.read_checkout(newest.git, newest.base, "jax"))
     python = request.tools.python or choose_python(None, running_python(), checkout)[0].version
     return replace(
@@ -134,9 +135,11 @@ def _for_published_wheels(request: Request, newest: pinning.Pinned) -> Request:
 def _native_change(
     walk: Walk, suspects: Sequence[Commit]
 ) -> tuple[NativeChange | None, list[Step]]:
-    """If the last good and the first bad commit ran on different wheels, try both on the same.
+    """Check whether a change of published wheels, and not a commit, explains the failure.
 
-    A commit is blamed only if the result turns there while the wheels stay the same.
+    If the last good and the first bad commit ran on different wheels, retry them on the same
+    wheels. The commit is blamed only if their results still differ. Returns the change, if it is to
+    blame, and the extra steps.
     """
     ends = (suspects[0].parents or (suspects[0].id,))[0], suspects[-1].id
     good, bad = (walk.step(commit) for commit in ends)
@@ -146,7 +149,7 @@ def _native_change(
     for step, release in ((bad, good.release), (good, bad.release)):
         log.info("Trying %.9s on the published %s", step.commit, release)
         steps.append(crossed := walk.trials.run(step.point, release=release))
-        report(crossed)
+        log_step(crossed)
         if crossed.verdict == step.verdict:
             return None, steps
         if crossed.verdict != "skip":
@@ -158,23 +161,26 @@ def _native_change(
     return NativeChange(good.release, bad.release), steps
 
 
-def _leads(git: Git, good: str, bad: str) -> bool:
+def _is_forward_range(git: Git, good: str, bad: str) -> bool:
+    """Whether the commits share history, and `bad` is not an ancestor of `good`."""
     return git.attempt("merge-base", good, bad).ok and not clone.is_ancestor(git, bad, good)
 
 
-def _identity(request: Request, criterion: Criterion, good: str) -> str:
-    """A hash of all that the verdicts depend on. The range is not in it, so that may be changed."""
+def _journal_name(request: Request, criterion: Criterion, good: str) -> str:
+    """A hash of all that the verdicts depend on. It omits the range, so that can be changed."""
     test = [asdict(replace(criterion, budget=None)), criterion.scripts()]
     values = {**vars(request.gpu), **vars(request.tools)}
-    settings = [str(values[name]) for name in _NAMED_FIRST]
+    settings = [str(values[name]) for name in _HASHED_FIRST]
     settings += [] if request.may_compile else [request.native]
     changed = request.changed_settings(Effect.AS_GIVEN, Effect.RESOLVED, Effect.LOCAL)
-    settings += [f"{n}={v}" for n, v in changed.items() if n not in (*_NAMED_FIRST, *_NOT_NAMED)]
+    settings += [f"{n}={v}" for n, v in changed.items() if n not in (*_HASHED_FIRST, *_NOT_HASHED)]
     series = [patch.content.hex() for patch in trees.series_of(request)]
     return native.digest([test, criterion.benchmark and good, settings, series])[:16]
 
 
-def _in_xla(in_jax: Walk, culprit: Commit) -> list[Commit]:
+def _bisect_xla(in_jax: Walk, culprit: Commit) -> list[Commit]:
+    """If `culprit` moves the XLA pin, bisect XLA between the two pins."""
+
     def give_up(problem: str, remedy: str = "") -> list[Commit]:
         notice = f"{culprit.id:.9} moves the XLA pin, but {problem}"
         in_jax.findings.append(Finding("xla-not-searched", "warning", notice, remedy))
@@ -193,8 +199,8 @@ def _in_xla(in_jax: Walk, culprit: Commit) -> list[Commit]:
             xla.pinned_commit(git, replace(after, pin=pin), source, offline=False)
     except (HostError, InputError) as error:
         remedy = "run the same command with --xla-source=CLONE; what was compiled is kept."
-        return give_up(f"XLA's history is not at hand. {error.message}", remedy)
-    if not _leads(git, old.commit, new.commit):
+        return give_up(f"XLA's history is not available. {error.message}", remedy)
+    if not _is_forward_range(git, old.commit, new.commit):
         return give_up(f"not forward: from {old.commit:.9} to {new.commit:.9}.")
 
     walk, journal = replace(in_jax, git=git, jax_commit=culprit.id), in_jax.journal
@@ -220,7 +226,7 @@ def _moves_only_the_pin(git: Git, commit: Commit, old: XlaPin, new: XlaPin) -> b
     )
 
 
-def _wrong_end(step: Step) -> InputError:
+def _wrong_end_error(step: Step) -> InputError:
     was = "good" if step.verdict == "bad" else "bad"
     remedy = f"read {step.log or 'the results above'}, and correct the test or --{was}."
     if step.release:

@@ -1,7 +1,7 @@
 """Building and testing one commit of a bisection.
 
-With published native wheels, building and installing the jax wheel is most of a step's time. Where
-setuptools would plainly pack the same files, the changed ones are copied into the venv instead.
+With published native wheels, building and installing the jax wheel takes most of a step's time. So
+if setuptools would clearly package the same files, the changed ones are copied into the venv.
 """
 
 import logging
@@ -36,9 +36,9 @@ from jaxkiln.util.git import Git
 log = logging.getLogger(__name__)
 
 _PACKAGING = ("setup.py", "setup.cfg", "MANIFEST.in", "jax/version.py")
-_REGULAR_FILE = "100"  # how the mode of one starts
-# These would be the same at every commit, so they stop the search and skip nothing.
-_NOT_THE_COMMITS = (
+_REGULAR_FILE = "100"  # the prefix of a regular file's mode in git
+# These errors would recur at every commit, so they stop the search instead of skipping a commit.
+_FATAL_CAUSES = (
     *("bad-output-folder", "bad-setting", "bad-test-command", "disk-full", "git-failed"),
     *("malformed-patch", "unsaved-edits", "wheels-in-work-tree", "work-tree-damaged"),
     "source-damaged",
@@ -47,14 +47,17 @@ _NOT_THE_COMMITS = (
 
 @dataclass
 class KeptVenv:
-    """`tree` is the patched tree whose jax is installed, beside `native_wheels`."""
+    """A venv that is reused between steps. It has the jax of `tree`, and `native_wheels`."""
 
     folder: Path
     tree: str | None = None
     native_wheels: tuple[WheelSpec, ...] = ()
 
     def move_to(self, git: Git, tree: str, files: Path) -> bool:
-        """`files` has `tree` checked out. False, with nothing changed, if it takes a new wheel."""
+        """Update the installed jax to `tree` by copying from `files`, a checkout of that tree.
+
+        Returns False, and changes nothing, if the update needs a new wheel.
+        """
         site = site_packages(self.folder)
         if not (self.tree and site.is_dir()) or _packaging(git, self.tree) != _packaging(git, tree):
             return False
@@ -70,7 +73,7 @@ class KeptVenv:
                 packed += [path] if file.exists() else []
             elif is_module and file.with_name("__init__.py").exists():
                 packed.append(path)
-            elif file.stem != "BUILD":  # a package or a data file comes or goes
+            elif file.stem != "BUILD":  # a package or a data file is added or removed
                 return False
 
         self.tree = None
@@ -84,22 +87,9 @@ class KeptVenv:
         return True
 
 
-def _packaging(git: Git, tree: str) -> list[object]:
-    """All that decides which files the wheel has and what it requires."""
-    entries, text = list_entries(git, tree), read_text(git, tree, "pyproject.toml")
-    try:
-        table = tomllib.loads(text)
-    except ValueError:
-        return [tree]
-    parts = [
-        table.get("build-system"),
-        table.get("project"),
-        table.get("tool", {}).get("setuptools"),
-    ]
-    return [*parts, *map(entries.get, _PACKAGING)]
-
-
 class Trials:
+    """Builds and tests the commits of one bisection."""
+
     def __init__(
         self,
         request: Request,
@@ -115,6 +105,7 @@ class Trials:
         )
 
     def stored_wheels(self, point: Point) -> Stored | None:
+        """The cached native wheels for `point`, if there are any."""
         try:
             with _quietly():
                 return wheel_cache.look_up(prepare(self._request_at(point)).facts).native
@@ -122,18 +113,22 @@ class Trials:
             return None
 
     def make_baseline(self, point: Point) -> bool:
-        """Returns whether that took a native build."""
+        """Build the set that benchmarks compare with. Returns whether that took a native build."""
         plans: list[Plan] = []
         self._build(replace(self._request_at(point), out=self._baseline), plans, None)
         return any(plan.compile for plan in plans)
 
     def run(self, point: Point, lender: str | None = None, release: str | None = None) -> Step:
-        """On its own native wheels, or else on the `lender`'s or those of a published `release`."""
+        """Build and test `point`.
+
+        It runs on its own native wheels, unless a `lender` commit or a published `release` is
+        given.
+        """
         plans: list[Plan] = []
         try:
             borrowed = self._borrow(point, Point(lender)) if lender else None
             if (lender and not borrowed) or (release and not self._accepts(point, release)):
-                found = Judgement("skip", "those native wheels do not go with this jax")
+                found = Judgement("skip", "those native wheels are incompatible with this jax")
             else:
                 request = replace(self._request_at(point), native_release=release)
                 with _quietly():
@@ -158,7 +153,7 @@ class Trials:
         )
 
     def _try(self, request: Request, plans: list[Plan], borrowed: Stored | None) -> Judgement:
-        """`plans` gets the plan of the build, also if that then fails."""
+        """Build and test, reusing the venv if possible. Appends to `plans`, even on failure."""
         if request.may_compile or self.criterion.needs_wheels:
             self._build(request, plans, borrowed)
             return self._judge.judge(request.out)
@@ -200,25 +195,40 @@ class Trials:
             run.build(request, on_plan=note, on_progress=self.on_progress, borrowed=borrowed)
 
     def _borrow(self, point: Point, lender: Point) -> Stored | None:
-        """Those wheels, if this commit's jax would accept them."""
+        """The lender's cached native wheels, if the jax at `point` accepts their version."""
         if (stored := self.stored_wheels(lender)) is None:
             return None
-        has = parse_wheel_filename(stored.entry.wheels[0].file)[1].public
-        return stored if self._accepts(point, has) else None
+        version = parse_wheel_filename(stored.entry.wheels[0].file)[1].public
+        return stored if self._accepts(point, version) else None
 
     def _accepts(self, point: Point, jaxlib: str) -> bool:
         jax = contents.read_checkout(Git(clone.clone_folder("jax")), point.commit, "jax")
         return Version(jax.min_jaxlib) <= Version(jaxlib) <= Version(jax.version)
 
 
+def _packaging(git: Git, tree: str) -> list[object]:
+    """Everything that decides which files the jax wheel has and what it requires."""
+    entries, text = list_entries(git, tree), read_text(git, tree, "pyproject.toml")
+    try:
+        table = tomllib.loads(text)
+    except ValueError:
+        return [tree]
+    parts = [
+        table.get("build-system"),
+        table.get("project"),
+        table.get("tool", {}).get("setuptools"),
+    ]
+    return [*parts, *map(entries.get, _PACKAGING)]
+
+
 def _is_the_commits_fault(error: KilnError) -> bool:
-    may_pass = {rule.cause for rule in load_rules() if rule.retry}  # memory and downloads
-    return not isinstance(error, HostError) and error.cause not in {*_NOT_THE_COMMITS, *may_pass}
+    transient = {rule.cause for rule in load_rules() if rule.retry}  # memory and downloads
+    return not isinstance(error, HostError) and error.cause not in {*_FATAL_CAUSES, *transient}
 
 
 @contextmanager
 def _quietly() -> Iterator[None]:
-    """A bisection prints a line for each step, and not all that a build says."""
+    """Hide the build's info messages, so that a bisection prints only its own steps."""
     everything = logging.getLogger("jaxkiln")
     level = everything.getEffectiveLevel()
     log.setLevel(log.getEffectiveLevel())

@@ -18,13 +18,8 @@ from jaxkiln.util.git import Git
 log = logging.getLogger(__name__)
 
 
-def report(step: Step) -> None:
-    wheels = f", on the published {step.release}" if step.release else ""
-    log.info("  %s (%s)%s", step.verdict, step.reason, wheels)
-
-
 class WrongEndError(Exception):
-    """The good end is bad, or the bad one good."""
+    """The good end of the range tested bad, or the bad end tested good."""
 
     def __init__(self, step: Step) -> None:
         self.step = step
@@ -32,7 +27,7 @@ class WrongEndError(Exception):
 
 @dataclass(frozen=True)
 class Walk:
-    """In JAX's history, or with `jax_commit` held still, in XLA's."""
+    """A search in JAX's history, or in XLA's history with JAX fixed at `jax_commit`."""
 
     git: Git
     trials: Trials
@@ -41,37 +36,39 @@ class Walk:
     findings: list[Finding] = field(default_factory=list)
 
     def first_bad(self, good: str, bad: str) -> list[Commit]:
-        """That commit alone, or all that may be it, the oldest first."""
-        suspects = self._along(bad, [good])
+        """The first bad commit, or all the candidates for it, oldest first."""
+        suspects = self._bisect_line(bad, [good])
         while len(suspects) == 1 and len(suspects[0].parents) > 1:
             first, *others = suspects[0].parents
             merged = (p for p in others if not clone.is_ancestor(self.git, p, first))
             if not (branch := next((p for p in merged if self.step(p).verdict == "bad"), None)):
                 break
             try:
-                suspects = self._along(branch, [good, first])
+                suspects = self._bisect_line(branch, [good, first])
             except WrongEndError:  # the branch began bad, so the merge undid a fix
                 break
         return suspects
 
     def step(self, commit: str, lender: str | None = None) -> Step:
+        """Test a commit, unless the journal already has its result."""
         point = self._at(commit)
         if done := self.journal.find(point, lender):
             return done
         borrowing = f" on the native wheels of {lender:.9}" if lender else ""
         subject = contents.describe(self.git, commit).subject
-        log.info("Trying %s%.9s%s: %s", "XLA " * bool(point.xla), commit, borrowing, subject)
+        log.info("Trying %s%.9s%s: %s", "XLA " if point.xla else "", commit, borrowing, subject)
         self.journal.add(step := self.trials.run(point, lender))
-        report(step)
+        log_step(step)
         return step
 
     def _at(self, commit: str) -> Point:
         return Point(self.jax_commit, commit) if self.jax_commit else Point(commit)
 
-    def _along(self, bad: str, goods: Sequence[str]) -> list[Commit]:
+    def _bisect_line(self, bad: str, goods: Sequence[str]) -> list[Commit]:
+        """Bisect the first-parent line from `goods` to `bad`, and return the remaining suspects."""
         line = contents.first_parents(self.git, bad, *goods)
         line.insert(0, contents.describe(self.git, (line[0].parents or goods)[0]))
-        is_native = self._native_test(line[0])
+        is_native = self._native_predicate(line[0])
         groups = list(accumulate((int(is_native(commit)) for commit in line[1:]), initial=0))
         log.info("%d commits, %d of them with native changes", len(line) - 1, groups[-1])
         if not (compiles := self.trials.request.may_compile):
@@ -82,8 +79,8 @@ class Walk:
         holders: dict[int, str] = {}  # for each built group, a commit whose wheels are stored
 
         def look_in_store(commit: str) -> None:
-            is_open = compiles and group_of[commit] not in holders
-            if is_open and self.trials.stored_wheels(self._at(commit)):
+            needs_lookup = compiles and group_of[commit] not in holders
+            if needs_lookup and self.trials.stored_wheels(self._at(commit)):
                 holders[group_of[commit]] = commit
 
         compiled_at = {entry.commit for _, entry in native_store().entries()}
@@ -115,8 +112,14 @@ class Walk:
         last_good, first_bad = search.bounds
         return line[last_good + 1 : first_bad + 1]
 
-    def _native_test(self, oldest: Commit) -> Callable[[Commit], bool]:
+    def _native_predicate(self, oldest: Commit) -> Callable[[Commit], bool]:
+        """A predicate for whether a commit changes the native inputs. Every XLA commit does."""
         if self.jax_commit:
             return lambda _: True
         checkout = contents.read_checkout(self.git, oldest.id, self.trials.request.project)
         return lambda commit: any(native.is_native(file, checkout) for file in commit.files)
+
+
+def log_step(step: Step) -> None:
+    wheels = f", on the published {step.release}" if step.release else ""
+    log.info("  %s (%s)%s", step.verdict, step.reason, wheels)

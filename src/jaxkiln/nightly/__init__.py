@@ -1,1 +1,1 @@
-"""The nightly run: re-pin, build, test, and compare with the last good night."""
+"""The nightly run: re-pin, build, test, and compare with the baseline."""

@@ -40,7 +40,11 @@ class Change:
 
 @dataclass(frozen=True, kw_only=True)
 class Night:
-    """`changes` are the newest of the `commits` since `previous`, the baseline's commit."""
+    """The stored record of one nightly run.
+
+    `previous` is the baseline's commit, `commits` counts the commits since, and `changes` lists the
+    newest of them.
+    """
 
     format: int = NIGHT_FORMAT
     profile: str
@@ -63,6 +67,7 @@ class Night:
 
 
 def summary(night: Night, error: KilnError | None, benchmarks: str) -> str:
+    """The Markdown summary of a nightly run, followed by the benchmark report."""
     return "\n\n".join(filter(None, [*_parts(night, error), benchmarks.strip()])) + "\n"
 
 

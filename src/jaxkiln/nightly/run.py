@@ -1,4 +1,4 @@
-"""nightly: re-pin, build, prove, and compare with the last good night."""
+"""nightly: re-pin, build, test, and compare with the baseline (the last good night's wheels)."""
 
 import logging
 import time
@@ -59,13 +59,13 @@ class NightRequest:
         return self.history / "last-good"
 
     @property
-    def proofs(self) -> tuple[str, ...]:
-        """The steps that must pass for a good night."""
+    def required_steps(self) -> tuple[str, ...]:
+        """The steps that must pass before the wheels are published or kept as the baseline."""
         return ("smoke", "tests") if self.build.tests else ("smoke",)
 
 
 def load_build(flags: Flags) -> Request:
-    """The build of a nightly run, whose profile is by default `nightly`."""
+    """Load the build request of a nightly run. The profile defaults to `nightly`."""
     return load_request({**flags, "profile": value_of("profile", flags) or "nightly"})
 
 
@@ -74,7 +74,7 @@ class _SkippedError(Exception):
 
 
 class Nightly:
-    """After `run`, `night` is the record, and `error` is what made it no good night."""
+    """One nightly run. After `run`, `night` is its record, and `error` is its failure, if any."""
 
     def __init__(
         self,
@@ -82,7 +82,7 @@ class Nightly:
         on_plan: Callable[[Plan], None],
         on_progress: Callable[[Progress], None],
     ) -> None:
-        if request.index and (skipped := [s for s in request.proofs if s in request.skip]):
+        if request.index and (skipped := [s for s in request.required_steps if s in request.skip]):
             problem = f"Wheels are published only after the step `{skipped[0]}` has passed."
             raise InputError("bad-setting", problem, remedy=f"drop --index or --skip={skipped[0]}.")
         for folder in (request.build.out, request.last_good):
@@ -99,10 +99,14 @@ class Nightly:
         self.measured: Measured | None = None
 
     def run(self) -> None:
+        """Run the steps up to the first failure. A good run's wheels become the baseline.
+
+        After inconclusive benchmarks the old baseline stays, unless --accept is given.
+        """
         steps: dict[str, Callable[[], str]] = {
             "pin": self._pin,
             "patch": self._patch,
-            "build": self._make,
+            "build": self._build_wheels,
             "audit": self._audit,
             "smoke": self._smoke,
             **({"tests": self._tests} if self._build.tests else {}),
@@ -113,9 +117,9 @@ class Nightly:
         with locked(self._request.history, "another nightly run"), ExitStack() as self._cleanup:
             note_attempt(self._build.out)
             self._baseline = self._read_baseline()
-            done = [self._attempt(name, step) for name, step in steps.items()]
+            done = [self._run_step(name, step) for name, step in steps.items()]
             passed = {step.name for step in done if step.status == "passed"}
-            good = self.error is None and passed.issuperset(self._request.proofs)
+            good = self.error is None and passed.issuperset(self._request.required_steps)
             is_baseline = good and (self.night.speed != "inconclusive" or self._request.accept)
             if is_baseline:
                 venv.check_wheels(self._wheels, self._manifest)
@@ -126,7 +130,7 @@ class Nightly:
     def _files(self) -> dict[Path, str]:
         return {self._wheels / wheel.file: wheel.sha256 for wheel in self._manifest.wheels}
 
-    def _attempt(self, name: str, step: Callable[[], str]) -> NightStep:
+    def _run_step(self, name: str, step: Callable[[], str]) -> NightStep:
         if self.error:
             return NightStep(name, "not-run")
         if name in self._request.skip:
@@ -149,13 +153,13 @@ class Nightly:
         try:
             venv.check_wheels(folder, manifest := read_manifest(folder))
         except KilnError as error:
-            log.warning("The last good night is passed over. %s", error.message)
+            log.warning("The last good night's wheels are ignored. %s", error.message)
             return None
         return manifest
 
     def _pin(self) -> str:
         lock = pinning.pin(self._build)[0]
-        # From here on the commit is fixed, however upstream moves.
+        # From here on the commit is fixed, even if upstream moves.
         self._build = replace(
             self._build, sources=replace(self._build.sources, ref=None, repin=False)
         )
@@ -191,7 +195,7 @@ class Nightly:
         applied = sum(result.state is PatchState.APPLIED for result in patched.results)
         return f"{applied} of {len(series)} applied"
 
-    def _make(self) -> str:
+    def _build_wheels(self) -> str:
         built = build(self._build, on_plan=self._on_plan, on_progress=self._on_progress)
         self._manifest = built.manifest
         self._wheels = self._cleanup.enter_context(private_copy(self._build.out, built.manifest))
@@ -200,7 +204,7 @@ class Nightly:
         return f"the native wheels are {origin}" + (f", from {base.release}" if base else "")
 
     def _audit(self) -> str:
-        """The build has audited the set itself; this adds whether this host's GPUs can run it."""
+        """Audit the set again, to add to the build's audit whether this host's GPUs can run it."""
         gpus = gpu.read_driver().capabilities if self._request.backend == "gpu" else ()
         found = run.audit_set(self._files, self._manifest, gpus, remember=True)
         findings = tuple(dict.fromkeys((*self.night.findings, *found.findings)))
@@ -210,14 +214,14 @@ class Nightly:
         return f"for {', '.join(gpus)}" if gpus else ""
 
     def _smoke(self) -> str:
-        asked = self._request
+        request = self._request
         smoke = verify(
             SmokeRequest(
                 self._wheels,
-                asked.backend,
-                paths.home().venvs / f"{asked.backend}_smoke",
-                system_cuda=asked.system_cuda,
-                timeout=asked.timeout or SmokeRequest.timeout,
+                request.backend,
+                paths.home().venvs / f"{request.backend}_smoke",
+                system_cuda=request.system_cuda,
+                timeout=request.timeout or SmokeRequest.timeout,
             )
         )
         self.proof = Proof(smoke)
@@ -250,16 +254,16 @@ class Nightly:
         return None
 
     def _bench(self) -> str:
-        asked = self._request
+        request = self._request
         self.measured = benchmark(
             BenchRequest(
                 self._wheels,
-                asked.backend,
-                against=None if self._why_not_compared() else asked.last_good,
-                only=asked.only,
-                budget=asked.budget,
+                request.backend,
+                against=None if self._why_not_compared() else request.last_good,
+                only=request.only,
+                budget=request.budget,
                 origin=self._build.out,
-                system_cuda=asked.system_cuda,
+                system_cuda=request.system_cuda,
             )
         )
         if self.measured.error:

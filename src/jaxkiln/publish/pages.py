@@ -1,4 +1,4 @@
-"""The record and the pages (PEP 503) of a static package index. No I/O."""
+"""The catalogue and the pages (PEP 503) of a static package index. No I/O."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ PAGE = "index.html"
 
 @dataclass(frozen=True)
 class Listed:
-    """`file` is its name in the index, which may have a build tag that the manifest's has not."""
+    """A wheel in the index. Unlike the manifest's file name, `file` may have a build tag."""
 
     name: FileName
     version: str
@@ -45,8 +45,9 @@ class Catalogue:
 
 
 def set_id(manifest: Manifest) -> str:
+    """The set's name in the index: its version, and a hash of its wheels and requirements."""
     wheels = sorted((wheel.file, wheel.sha256) for wheel in manifest.wheels)
-    return f"{manifest.version}-{digest([wheels, _others(manifest)])[:12]}"
+    return f"{manifest.version}-{digest([wheels, _other_requirements(manifest)])[:12]}"
 
 
 def names_for(file: str) -> Iterator[str]:
@@ -58,9 +59,10 @@ def names_for(file: str) -> Iterator[str]:
 
 
 def current_files(sets: Sequence[PublishedSet]) -> set[str]:
-    """The newest set, and for each other Python and platform the newest with the same jax.
+    """The wheels that are not yanked: for each Python and platform, those of its newest set.
 
-    The jax wheel installs everywhere, so a set with another one could be mixed with the newest.
+    Only sets with the same jax version as the newest set count. The jax wheel installs everywhere,
+    so pip could mix a set with another jax into the newest.
     """
 
     def jax_of(published: PublishedSet) -> list[str]:
@@ -71,7 +73,10 @@ def current_files(sets: Sequence[PublishedSet]) -> set[str]:
 
 
 def pages(sets: Sequence[PublishedSet], present: Collection[str]) -> dict[str, str]:
-    """By path. Labels do not sort by date, so all but the current files are yanked (PEP 592)."""
+    """The HTML of each page, by path.
+
+    All but the current files are yanked (PEP 592), since version labels do not sort by date.
+    """
     current = current_files(sets)
     projects: dict[str, dict[str, Listed]] = {}
     for wheel in (wheel for published in sets for wheel in published.wheels):
@@ -94,10 +99,10 @@ def requirements_text(manifest: Manifest) -> str:
         "# Install it with: pip install --extra-index-url INDEX -r requirements.txt",
         *(exact_pin(wheel.name, wheel.version) for wheel in manifest.wheels),
     ]
-    return "\n".join([*lines, *_others(manifest), ""])
+    return "\n".join([*lines, *_other_requirements(manifest), ""])
 
 
-def _others(manifest: Manifest) -> list[str]:
+def _other_requirements(manifest: Manifest) -> list[str]:
     return [*manifest.constraints, *manifest.cuda_runtime]
 
 

@@ -1,4 +1,4 @@
-"""publish: prove a wheel set, and then add it to a static package index."""
+"""publish: audit and test a wheel set, and then add it to a static package index."""
 
 import logging
 from collections.abc import Callable
@@ -35,7 +35,7 @@ class Publication:
 
 
 def check_index(index: Path) -> None:
-    """Before hours of work: could a set be added here? Nothing is written."""
+    """Raise if no set could be added to `index`, before hours of work. Writes nothing."""
     StaticIndex(index).check()
 
 
@@ -60,9 +60,12 @@ def publish(
         return Publication(audit, *_add(copy, manifest, StaticIndex(index)))
 
 
-def tests_for(manifest: Manifest, stand_in: str | None) -> Tests:
-    """What the set's profile requires here, and what it required where the set was built."""
-    here = _required_here(manifest, stand_in)
+def tests_for(manifest: Manifest, fallback_profile: str | None) -> Tests:
+    """The tests to pass before publishing: those the profile requires now, and at build time.
+
+    `fallback_profile` is used only if the set's own profile does not exist here.
+    """
+    here = _required_here(manifest, fallback_profile)
     if manifest.requires_command and not here.command:
         raise InputError(
             "bad-profile",
@@ -74,15 +77,20 @@ def tests_for(manifest: Manifest, stand_in: str | None) -> Tests:
     return replace(here, upstream=tuple(upstream))
 
 
-def _required_here(manifest: Manifest, stand_in: str | None) -> Tests:
-    """`stand_in` counts only if the set's own profile is not here."""
+def add_to_index(wheels: Path, index: Path, tested: Manifest | None = None) -> Path:
+    """Add an already tested set to the index as its newest. Returns its requirements file."""
+    return _add(wheels, tested or read_manifest(wheels), StaticIndex(index))[1]
+
+
+def _required_here(manifest: Manifest, fallback_profile: str | None) -> Tests:
+    """The tests that the set's profile requires here, or else those of `fallback_profile`."""
     try:
         return required_tests(manifest.profile)
     except InputError as error:
         if error.cause != "unknown-profile":
             raise
-    if stand_in:
-        return required_tests(stand_in)
+    if fallback_profile:
+        return required_tests(fallback_profile)
     raise InputError(
         "unknown-profile",
         f"The set was built with the profile {manifest.profile!r}, which is not in configs/ here, "
@@ -91,16 +99,11 @@ def _required_here(manifest: Manifest, stand_in: str | None) -> Tests:
     )
 
 
-def add_to_index(wheels: Path, index: Path, tested: Manifest | None = None) -> Path:
-    """Make a set that is proven already the index's newest. Returns its requirements file."""
-    return _add(wheels, tested or read_manifest(wheels), StaticIndex(index))[1]
-
-
 def _add(folder: Path, manifest: Manifest, index: StaticIndex) -> tuple[PublishedSet, Path]:
-    """The pages come last, so pip sees nothing of a run that is cut short before them."""
+    """Add the set to the index. The pages come last, so pip sees nothing of an interrupted run."""
     name = pages.set_id(manifest)
-    own = f"sets/{name}/{REQUIREMENTS}"
-    to_write = [own, *(f"{wheel.name}/{pages.PAGE}" for wheel in manifest.wheels)]
+    set_requirements = f"sets/{name}/{REQUIREMENTS}"
+    to_write = [set_requirements, *(f"{wheel.name}/{pages.PAGE}" for wheel in manifest.wheels)]
     check_wheels(folder, manifest)
     pythons = [_requires_python(folder / wheel.file, wheel.name) for wheel in manifest.wheels]
     index.check(to_write)
@@ -111,7 +114,7 @@ def _add(folder: Path, manifest: Manifest, index: StaticIndex) -> tuple[Publishe
         for wheel, python in zip(manifest.wheels, pythons, strict=True):
             file = index.place(folder / wheel.file, wheel, known)
             if file != wheel.file:
-                log.warning("The index has another %s, which stays; this is %s.", wheel.file, file)
+                log.warning("The index keeps its different %s; this one is %s.", wheel.file, file)
             wheels.append(Listed(wheel.name, wheel.version, file, wheel.sha256, python))
 
         is_newest = bool(sets) and (sets[-1].id, sets[-1].wheels) == (name, tuple(wheels))
@@ -122,18 +125,21 @@ def _add(folder: Path, manifest: Manifest, index: StaticIndex) -> tuple[Publishe
         requirements = pages.requirements_text(manifest)
         index.add_once(
             {
-                own: requirements,
+                set_requirements: requirements,
                 f"sets/{name}/{MANIFEST}": manifest_text(for_publishing(manifest)),
                 f"sets/{name}/{SBOM}": sbom_text(manifest),
             }
         )
         index.save(sets)
         index.write({**pages.pages(sets, index.present(sets)), REQUIREMENTS: requirements})
-    return sets[-1], index.root / own
+    return sets[-1], index.root / set_requirements
 
 
 def _requires_python(wheel: Path, name: str) -> str | None:
-    """The name becomes a folder of the index, so it must be the file's own."""
+    """Read the wheel's Requires-Python, and check `name` against the file name.
+
+    The name is checked because it becomes a folder in the index.
+    """
     try:
         if canonicalize_name(wheel.name.partition("-")[0]) != name:
             raise DamagedError(f"the manifest calls it {name!r}")

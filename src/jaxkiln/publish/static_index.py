@@ -1,4 +1,4 @@
-"""The folder of a static package index. Only files that bear our mark are ever replaced."""
+"""The folder of a static package index. Only files that jaxkiln wrote are ever replaced."""
 
 import json
 import os
@@ -38,19 +38,22 @@ class StaticIndex:
     root: Path
 
     def locked(self) -> AbstractContextManager[None]:
-        """In the folder itself, since hosts that share it do not share a JAXKILN_HOME."""
+        """Lock the index. The lock is in its folder, since hosts do not share a JAXKILN_HOME."""
         return locked(self.root / ".jaxkiln", "the publishing of a set")
 
     def check(self, more: Iterable[str] = ()) -> None:
-        """`more` names files that are to be written, beside the pages of JAX's projects."""
-        own = [f"{folder.name}/{PAGE}" for folder in self.root.glob("jax-cuda*")]
-        names = (PAGE, REQUIREMENTS, f"jax/{PAGE}", f"jaxlib/{PAGE}", *own, *more)
+        """Raise unless the index is writable, and publishing would overwrite no foreign file.
+
+        `more` names the files to be written besides the pages of JAX's projects.
+        """
+        plugins = [f"{folder.name}/{PAGE}" for folder in self.root.glob("jax-cuda*")]
+        names = (PAGE, REQUIREMENTS, f"jax/{PAGE}", f"jaxlib/{PAGE}", *plugins, *more)
         for file in (self.root / name for name in dict.fromkeys(names)):
             _require_writable(file.parent)
-            if os.path.lexists(file) and not _is_ours(file):
+            if os.path.lexists(file) and not _has_jaxkiln_mark(file):
                 raise _refusal(f"{file} was not written by jaxkiln, and would be overwritten.")
         _require_writable(self.root / "sets")
-        has_pages = (self.root / PAGE).exists()  # first: a run beside us writes them last
+        has_pages = (self.root / PAGE).exists()  # check first: a parallel run writes them last
         if not self.sets() and has_pages:
             raise _refusal(f"{self.root} has an index's pages, but its {CATALOGUE} is gone.")
 
@@ -67,22 +70,27 @@ class StaticIndex:
         self.write({CATALOGUE: json.dumps(asdict(record), indent=2) + "\n"})
 
     def write(self, texts: Mapping[str, str]) -> None:
-        """A file that would not change keeps its date, for the sake of mirrors and caches."""
+        """Write the files that differ. The others keep their mtime, for mirrors and caches."""
         for name, text in texts.items():
             file = self.root / name
             if not (file.is_file() and file.read_bytes() == text.encode()):
                 write_atomically(file, text)
 
     def add_once(self, texts: Mapping[str, str]) -> None:
+        """Write the files that do not exist yet."""
         self.write({name: t for name, t in texts.items() if not os.path.lexists(self.root / name)})
 
     def present(self, sets: Sequence[PublishedSet]) -> set[str]:
-        """The wheels that nobody has deleted."""
+        """The file names of the listed wheels that still exist."""
         wheels = (wheel for published in sets for wheel in published.wheels)
         return {wheel.file for wheel in wheels if (self.root / wheel.name / wheel.file).is_file()}
 
     def place(self, source: Path, wheel: Wheel, known: Mapping[str, str]) -> str:
-        """Returns the file's name here, which is never one that has stood for other bytes."""
+        """Copy a wheel into the index, and return its file name there.
+
+        If the name was ever used for other content, the wheel gets a build tag. `known` maps every
+        name used so far to its sha256.
+        """
         folder = self.root / wheel.name
 
         def fits(name: str) -> bool:
@@ -112,7 +120,7 @@ def _require_writable(folder: Path) -> None:
         raise _refusal(f"{nearest} is not a folder that can be written to.")
 
 
-def _is_ours(file: Path) -> bool:
+def _has_jaxkiln_mark(file: Path) -> bool:
     if file.is_symlink() or not file.is_file():
         return False
     with file.open("rb") as opened:

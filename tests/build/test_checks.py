@@ -1,4 +1,4 @@
-"""What a build proves without a venv, and what a failed build does to the set that it leaves."""
+"""The checks that a build runs without a venv, and the output folder after a failed build."""
 
 import json
 import sys

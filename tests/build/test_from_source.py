@@ -1,4 +1,4 @@
-"""Whole builds of the miniature upstream, through real Bazel and real compilers."""
+"""Full builds of the miniature upstream, through real Bazel and real compilers."""
 
 import hashlib
 import json
@@ -137,7 +137,11 @@ def test_a_toolkit_from_install_is_found_and_passed_in_the_eras_way(mini, server
         "--yes",
     )
     mini.env["JAXKILN_BAZEL_OPTIONS"] = "--repo_env=MINI_REDIST=/absent"
-    flags = (f"--ref={version}", "--compute=8.0", *["--toolkit=local"] * (version == "0.8.1"))
+    flags = (
+        f"--ref={version}",
+        "--compute=8.0",
+        *(["--toolkit=local"] if version == "0.8.1" else []),
+    )
     result = mini.invoke("build", *flags)
     assert architectures(mini, result["wheels"][2]) == {"sm_80"}
     assert "kernel.cu" in (mini.folder / "calls").read_text()
@@ -159,7 +163,7 @@ def test_upstreams_shell_sees_paths_and_options_as_text(mini, version, home):
     assert mini.evaluate(installed(mini), "jax.xla_level()") == 3
     assert not canary.exists()
     assert ("work-moved" in mini.said) == (" " in home)
-    # Bazel has read the cache's path rightly, and made no folder of a garbled name.
+    # Bazel has read the cache's path correctly, and made no folder with a garbled name.
     assert list(mini.home.glob("*/cache/actions")) == [mini.home / home / "cache/actions"]
 
 

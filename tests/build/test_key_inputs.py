@@ -96,7 +96,7 @@ def test_the_key_of_a_plain_build_is_that_of_stored_sets(plan):
         ("", ["--copt=-march=haswell"], {}),
     ],
 )
-def test_code_that_is_tuned_to_the_cpu_counts_with_it(plan, monkeypatch, rc, options, variables):
+def test_cpu_tuning_puts_the_cpu_in_the_key(plan, monkeypatch, rc, options, variables):
     plans = []
     for cpu in ("avx2", "avx512"):
         monkeypatch.setattr("jaxkiln.host.probes.describe_cpu", [cpu].copy)
@@ -106,7 +106,7 @@ def test_code_that_is_tuned_to_the_cpu_counts_with_it(plan, monkeypatch, rc, opt
     assert (plans[0].compile.build.argv != plans[1].compile.build.argv) == is_tuned
 
 
-def test_so_does_a_patch_that_tunes_it(mini):
+def test_a_patch_that_tunes_to_the_cpu_puts_the_cpu_in_the_key(mini):
     mini.add_patch("tune.patch", new_file("jaxlib/tune.bzl", 'COPTS = ["-march=native"]'))
     host, keys = json.loads(HOST.read_text()), set()
     for cpu in "ab":
@@ -125,6 +125,6 @@ def test_a_host_file_gives_its_machines_key_without_its_values(plan, tmp_path):
     assert plan(flags={"host": str(file)}).native_key == key
 
 
-def test_a_password_cannot_be_tried_against_a_quick_hash():
+def test_options_that_may_hold_a_password_do_not_get_the_fast_hash():
     for options in (["--define=DB=abc"], ["build:c --define=DB=abc"]):
         assert native.options_digest(options) != native.digest(options)

@@ -1,4 +1,4 @@
-"""Kills at random points, in short, and eight builds at once. `nox -s speed -- kills` does more."""
+"""A few kills at random points, and eight builds at once. `nox -s speed -- kills` does more."""
 
 import json
 import os
@@ -18,7 +18,7 @@ KILLS = {"build": 6, "pin patch fetch": 5, "patch.new patch.refresh install purg
 
 
 @pytest.mark.parametrize(("tasks", "kills"), KILLS.items())
-def test_after_a_kill_all_is_whole_and_the_next_run_succeeds(tools, tasks, kills):
+def test_a_kill_damages_no_file_and_the_next_run_succeeds(tools, tasks, kills):
     argv = [sys.executable, "-m", "tests.speed.kills", f"--kills={kills}", *tasks.split()]
     env = os.environ | {"JAXKILN_RIG": str(rig.ROOT)}
     done = subprocess.run(argv, cwd=REPOSITORY, env=env, capture_output=True, text=True)
@@ -60,7 +60,7 @@ def test_eight_builds_at_once_from_an_empty_home(miniature):
         miniature.check_set(project.root / out)
 
 
-def test_the_checker_sees_each_file_that_is_cut_short_and_a_broken_packer_is_mended(miniature):
+def test_the_checker_finds_truncated_files_and_a_broken_packer_is_repaired(miniature):
     project = miniature.project
     project.invoke("build")
     stored = ("store/*/*.json", "store/*/*/*.whl", "cache/jax/*/*/*.whl", "work/*/jax.json")

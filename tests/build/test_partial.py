@@ -162,7 +162,7 @@ def test_a_partial_set_behaves_as_the_full_build_of_the_same_tree(cold, release)
     assert not untried
 
 
-def test_a_stored_set_lends_its_capabilities_and_must_match_in_all_else(cold, release):
+def test_a_stored_base_supplies_the_capabilities_and_other_settings_must_match(cold, release):
     del cold.env["PIP_FIND_LINKS"]
     shutil.copytree(release.store, cold.home / "store")
     cold.env["JAXKILN_CUDNN"] = "9.1.1"

@@ -315,7 +315,7 @@ def test_rocm_and_its_gpus_are_found(tmp_path, monkeypatch):
     found = toolkits.find_rocm("7", None, lay_out(tmp_path, files))
     assert (found.version, found.gpus) == ("7.0.2", ("gfx90a", "gfx1101"))
     with pytest.raises(HostError, match="/dev/kfd"):
-        toolkits.require_gpu(tmp_path)
+        toolkits.require_amd_gpu(tmp_path)
 
 
 def test_the_links_of_cuda_on_macos_and_the_proxies(tmp_path):

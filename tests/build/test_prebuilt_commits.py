@@ -128,7 +128,7 @@ def test_a_patch_to_packed_python_goes_into_the_published_wheel_alone(forked, hi
     assert result["wheels"][1]["version"] == "90.1.0" and behaviour(forked.dist) == {PACKED: 5}
 
 
-def test_a_native_change_that_the_wheels_lack_is_never_passed_over(forked, history):
+def test_a_native_change_that_the_wheels_lack_is_never_ignored(forked, history):
     fix = history.native()
     patch = edit(SOLVER, "}", "} // fixed", line=29)
     for text in (f"Upstream: {fix}\n\n{patch}", new_file("jaxlib/new.py", "X = 1")):

@@ -18,7 +18,7 @@ ODD = "a b;c&d|e'f"
 
 @pytest.fixture
 def plan(tmp_path, monkeypatch):
-    """For a shipped host file, after `edit` has changed it."""
+    """Plans for a shipped host file, after `edit` has changed it."""
     monkeypatch.chdir(tmp_path)
 
     def make(profile, host, edit=lambda _: None, **flags):
@@ -42,7 +42,7 @@ def test_an_option_is_one_word_in_an_rc_file_and_is_selected_last(plan, profile,
     assert steps.build.argv[-2].endswith("--config=private1_action_env")
 
 
-def test_bazel_never_hears_of_an_interpreter_with_an_accent(plan):
+def test_an_interpreter_path_with_an_accent_is_not_passed_to_bazel(plan):
     ours = "/home/zoë/.venv/bin/python"
     steps = plan(
         "cpu", "debian-rtx3060", lambda host: host["python"].update(executable=ours)
@@ -52,7 +52,7 @@ def test_bazel_never_hears_of_an_interpreter_with_an_accent(plan):
 
 
 @pytest.mark.parametrize("option", ['--copt=a"&b', "--copt=%PATH%"])
-def test_what_no_quoting_hides_from_cmd_never_reaches_it(plan, option):
+def test_an_option_that_cannot_be_quoted_never_reaches_cmd_exe(plan, option):
     steps = plan("windows-cpu", "windows-11", bazel_options=[option]).compile
     assert "--copt" not in str(steps.build.argv)
     assert shlex.split(as_rc_file(steps.private))[1:] == [option]
@@ -88,7 +88,7 @@ def test_a_path_cannot_close_upstreams_quotes(plan, profile, host, flags, path):
     ],
     ids=["driver", "home", "python", "rocm", "cudnn"],
 )
-def test_an_edited_host_file(plan, edit):
+def test_a_host_file_with_a_bad_value_is_refused(plan, edit):
     with pytest.raises(InputError) as caught:
         plan("rocm", "rocm", edit)
     assert caught.value.cause == "bad-host-file"

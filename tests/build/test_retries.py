@@ -25,7 +25,7 @@ def appended(fork, name, text):
     return {name: git(fork.path, "show", f"HEAD:{name}") + text}
 
 
-def test_a_compiler_that_is_killed_in_company(forked):
+def test_a_killed_compiler_is_retried_with_fewer_jobs(forked):
     wrapped_compiler(forked, f"exec 9> {forked.folder}/busy; flock -n 9 || kill -9 $$; sleep 1")
     result = forked.invoke("build", "--jobs=2")
     assert origins(result) == ["built"]
@@ -35,7 +35,7 @@ def test_a_compiler_that_is_killed_in_company(forked):
     assert planned["jobs"] == 1 and "earlier build" in planned["jobs_reason"]
 
 
-def test_a_server_that_runs_out_of_heap(forked, fork):
+def test_a_server_that_runs_out_of_heap_is_retried_with_more(forked, fork):
     fork.commit(
         appended(fork, ".bazelrc", "startup --host_jvm_args=-Xmx96m\n")
         | appended(fork, "jaxlib/BUILD", 'HOG = len("x" * 200000000)\n')

@@ -92,7 +92,7 @@ def test_real_bazel_gets_every_value_and_prints_none_into_our_files(planted, for
     assert leaks(f"{MARK}|sesame", planted.home / "logs", planted.dist, *own) == {}
 
 
-def test_a_night_publishes_no_secret_and_no_path(planted, fork, closed_port):
+def test_nightly_publishes_no_secret_and_no_path(planted, fork, closed_port):
     with_numerics(fork)
     script = fork.path / "build/build.py"
     without_bazel(fork)

@@ -1,4 +1,4 @@
-"""bundle, and building from one where there is no route out."""
+"""bundle, and building from one without a network."""
 
 import hashlib
 import io
@@ -31,7 +31,7 @@ def go_offline(project):
     return without_network(project)
 
 
-def test_a_source_build(forked, fork, upstream, server):
+def test_a_source_build_runs_offline_from_a_bundle(forked, fork, upstream, server):
     path, pin = f"/{XLA_COMMIT}.tar.gz", "third_party/xla/workspace.bzl"
     server.files[path] = (upstream.path.parent / path[1:]).read_bytes()
     server.files["/summed.tar.xz"] = archive({"BUILD": "", "a.bzl": "A = 1"})
@@ -101,7 +101,7 @@ def test_a_file_that_is_no_bundle_is_neither_read_nor_overwritten(project):
         ({"/canary": b"1"}, {}, "stays in its folder"),
     ],
 )
-def test_a_bundle_that_is_not_what_it_lists(tmp_path, listed, members, says):
+def test_a_bundle_that_differs_from_its_index_is_refused(tmp_path, listed, members, says):
     files = {name: hashlib.sha256(content).hexdigest() for name, content in listed.items()}
     index = {
         "format": 1,

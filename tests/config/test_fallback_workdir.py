@@ -37,7 +37,7 @@ def test_only_what_bazel_runs_in_leaves_the_home(home, tmp_path):
 @pytest.mark.skipif(sys.platform != "linux", reason="the cache folder is XDG's")
 def test_a_user_whose_own_folder_has_an_accent(home, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(home / ".cache"))
-    assert str(fallback_workdir.place(home).parent) == "/var/tmp"
+    assert str(fallback_workdir.folder_for(home).parent) == "/var/tmp"
     monkeypatch.setenv("JAXKILN_WORK_ROOT", str(tmp_path / "disk"))
     assert work().installs_bazel and work().bazel_install.is_relative_to(tmp_path / "disk")
     monkeypatch.setenv("JAXKILN_WORK_ROOT", str(tmp_path / "a b"))
@@ -48,7 +48,7 @@ def test_a_user_whose_own_folder_has_an_accent(home, tmp_path, monkeypatch):
 @pytest.mark.parametrize("own_root", [False, True])
 def test_bazel_unpacks_itself_at_a_plain_path(home, tmp_path, monkeypatch, own_root):
     monkeypatch.setenv("HOME", str(home))
-    body = "echo bazel 6.5.0" + "  # --output_user_root=/conda" * own_root
+    body = "echo bazel 6.5.0" + ("  # --output_user_root=/conda" if own_root else "")
     bazel = write_script(tmp_path / "bazel", body)
     argv = dry_run(load_request({"profile": "cpu", "bazel": str(bazel)})).compile.build.argv
     option = f"--bazel_startup_options=--output_user_root={work(profile='cpu').bazel_install}"
@@ -57,7 +57,7 @@ def test_bazel_unpacks_itself_at_a_plain_path(home, tmp_path, monkeypatch, own_r
 
 @pytest.mark.parametrize("kind", ["link", "open"])
 def test_a_folder_that_others_could_change_is_not_used(home, tmp_path, kind):
-    (folder := fallback_workdir.place(home)).parent.mkdir()
+    (folder := fallback_workdir.folder_for(home)).parent.mkdir()
     if kind == "link":
         folder.symlink_to(tmp_path)
     else:

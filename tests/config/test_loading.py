@@ -24,7 +24,7 @@ def profile(tmp_path, monkeypatch):
     return load
 
 
-def test_flag_then_variable_then_profile(profile, monkeypatch):
+def test_a_flag_overrides_a_variable_which_overrides_the_profile(profile, monkeypatch):
     text = 'ref = "main"\njobs = 1\n'
     assert profile(text).tools.jobs == 1
     monkeypatch.setenv("JAXKILN_JOBS", "2")
@@ -67,7 +67,7 @@ remote_cache = "grpc://cache"
     ],
     ids=["utf-16", "capitals", "hyphens", "numbers", "list", "no-quotes", "python-false"],
 )
-def test_however_a_profile_was_written(profile, saved):
+def test_common_slips_in_a_profile_are_tolerated(profile, saved):
     assert profile(saved) == profile(CLEAN)
 
 
@@ -145,7 +145,7 @@ def test_a_value_is_taken_or_refused_in_our_own_words(parser, typed):
         ('format = 2\nref = "main"', "formats up to 1"),
     ],
 )
-def test_a_malformed_profile(profile, text, says):
+def test_a_malformed_profile_is_refused(profile, text, says):
     with pytest.raises(InputError, match=says) as caught:
         profile(text)
     assert caught.value.cause == "bad-profile" and "mine.toml" in caught.value.message
@@ -177,12 +177,12 @@ def test_a_malformed_profile(profile, text, says):
     ],
     ids=str,
 )
-def test_a_bad_flag(flags):
+def test_a_bad_flag_is_refused(flags):
     with pytest.raises(InputError):
         load_request(flags)
 
 
-def test_capabilities_get_the_explicit_spelling():
+def test_capabilities_are_normalized_to_the_sm_form():
     typed = "8.6, 86 SM_80,10.0;compute_120,9.0a"
     assert values.compute(typed) == ("sm_86", "sm_80", "sm_100", "compute_120", "sm_90a")
 

@@ -6,7 +6,7 @@ import pytest
 
 from jaxkiln.bundle.archive import check_target
 from jaxkiln.config import paths
-from jaxkiln.install.redist import assemble, take_away
+from jaxkiln.install.redist import assemble, remove_unpacked
 from jaxkiln.store.clean import clean, marked_as_ours
 from jaxkiln.util.errors import InputError
 from tests.support.project import snapshot, write_script
@@ -39,7 +39,7 @@ def test_a_toolkit_neither_overwrites_nor_removes_what_the_user_added(tmp_path):
     with pytest.raises(InputError, match="did not make it"):
         assemble(archive("bin/mine"), folder)
     assemble(archive("lib/deep/new"), folder)
-    assert not take_away(folder)
+    assert not remove_unpacked(folder)
     assert set(folder.rglob("*")) == {mine.parent, mine, folder / "empty"}
     assert "true" in mine.read_text()
 

@@ -54,7 +54,7 @@ def test_a_copy_made_for_the_builds_tools_counts_only_if_there_is_no_other():
         *action("//:link", "k8-opt", "_solib_k8/x/_mlir.so"),
         *action("//:tool", "k8-opt-exec-ST-1", "jaxlib/_only.so"),
     ]
-    assert queries.makers(queries.read_actions(answer), members.LIBRARY_NAME) == {
+    assert queries.targets_by_output(queries.read_actions(answer), members.LIBRARY_NAME) == {
         "jaxlib/_mlir.so": "//:all",
         "jaxlib/_only.so": "//:tool",
     }

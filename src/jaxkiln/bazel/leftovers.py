@@ -24,7 +24,7 @@ def marked(command: Command, work: Path) -> Command:
 
 
 @contextmanager
-def none_left(work: Path) -> Iterator[None]:
+def stopping_leftovers(work: Path) -> Iterator[None]:
     """Stop leftover processes: an earlier build's on entry, and this build's on an exception.
 
     The caller holds the work folder's lock, so any process found on entry belongs to a dead build.

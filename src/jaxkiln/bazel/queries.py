@@ -108,7 +108,7 @@ def outputs_named(
     return (*_COMMON_OPTIONS, f"outputs('.*/({names})', {found})")
 
 
-def makers(actions: Sequence[Action], names: str) -> dict[str, str]:
+def targets_by_output(actions: Sequence[Action], names: str) -> dict[str, str]:
     """Map each output whose name matches `names` to the target that builds it.
 
     JAX's packing script depends on second copies of many libraries, built in the exec

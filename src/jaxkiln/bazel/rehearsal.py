@@ -53,7 +53,7 @@ def recorded_calls(file: Path, tree: Path) -> list[Call]:
     return [call for line in lines if (call := _parse(json.loads(line), tree))]
 
 
-def by_configuration(calls: Sequence[Call]) -> list[Call]:
+def merge_by_options(calls: Sequence[Call]) -> list[Call]:
     """Merge the calls that have the same options.
 
     More than one can remain: JAX 0.4.36 to 0.4.38 build jaxlib without the CUDA options.

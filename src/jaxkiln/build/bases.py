@@ -1,4 +1,4 @@
-"""Choosing the wheels that a prebuilt or a partial build starts from, and planning for them."""
+"""Choosing the base: the existing wheels that a prebuilt or a partial build starts from."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -28,22 +28,26 @@ from jaxkiln.upstream import members, native
 from jaxkiln.util.errors import InputError
 from jaxkiln.wheels import label
 
-# Options that say where Bazel finds things or what it warns of, and may be needed to build at all.
+# Options that are allowed with a published base. They only tell Bazel where to find things or what
+# to warn about, and may be needed to build at all.
 _HARMLESS_OPTION = re.compile(
     r"--(override_(repository|module)|registry|(host_)?(repo|action)_env)=|--(host_)?c\w*opt=-[Ww][^,]*$"
 )
 
 
-class _MisfitError(Exception):
-    """Why some wheels cannot be the base."""
+class _UnusableBaseError(Exception):
+    """These wheels cannot be the base. The message says why."""
 
 
 def facts_with_base(
     request: Request, sources: Sources, patched: Patched | None, probe: Probe, *, dry_run: bool
 ) -> Facts:
-    """The facts, with any base. `patched` is None in a dry run that does not have the source."""
+    """Gather the facts, and choose the base if the build is prebuilt or partial.
+
+    `patched` is None in a dry run that does not have the source.
+    """
     if request.native == "partial":
-        return _PartialBase(request, sources, patched, probe, dry_run).choose()
+        return _BaseSearch(request, sources, patched, probe, dry_run).choose()
     series = patched.series if patched else ()
     facts = gather_facts(request, sources, probe, dry_run=dry_run, series=series)
     if request.may_compile or not patched:
@@ -54,9 +58,9 @@ def facts_with_base(
     )
     changed = patched.native_changes(record.tree, since=record.start)
     try:
-        facts = facts.with_base(_with_changes(base, names, changed, patched, record.start))
-    except _MisfitError as misfit:
-        problem = f"The prebuilt native wheels cannot take these patches: {misfit}."
+        facts = facts.with_base(_with_changed_files(base, names, changed, patched, record.start))
+    except _UnusableBaseError as reason:
+        problem = f"The prebuilt native wheels cannot take these patches: {reason}."
         remedy = "build with --native=source."
         raise InputError("native-patch-needs-source", problem, remedy=remedy) from None
     if sources.from_archive and base.record.lacking_commits == 0:
@@ -64,14 +68,17 @@ def facts_with_base(
     return facts.with_findings([prebuilt.describe(base.record)])
 
 
-def _with_changes(
+def _with_changed_files(
     base: BaseSet, names: Sequence[str], changed: Sequence[str], patched: Patched | None, tree: str
 ) -> BaseSet:
-    """`changed` are the native inputs in which the patched tree differs from the base's `tree`."""
+    """Record in the base which changed files must be compiled and which are only copied in.
+
+    `changed` lists the native inputs that differ between the patched tree and the base's `tree`.
+    """
     compiled = tuple(filter(members.is_compiled, changed))
     copied = [path for path in changed if path not in compiled]
     if other := next((path for path in copied if not members.is_packed_python(path)), None):
-        raise _MisfitError(f"{other} is changed, and it may affect all of the wheels")
+        raise _UnusableBaseError(f"{other} is changed, and it may affect all of the wheels")
     packed = prebuilt.packed_files(copied, names, base.files)
     if patched and base.files:
         git, wheels = patched.main.git, dict(zip(names, base.files, strict=True))
@@ -83,12 +90,12 @@ def _with_changes(
         }
         for path in copied:
             if path not in unedited or path not in present:
-                raise _MisfitError(f"{path} is added or deleted, or is not packed as it is")
+                raise _UnusableBaseError(f"{path} is added or deleted, or is not packed as it is")
     return replace(base, packed=packed, compiled=compiled)
 
 
 @dataclass(frozen=True)
-class _PartialBase:
+class _BaseSearch:
     """The search for a partial build's base."""
 
     request: Request
@@ -98,24 +105,26 @@ class _PartialBase:
     dry_run: bool
 
     def choose(self) -> Facts:
-        """A stored set is preferred to the published wheels, as it has the user's own settings."""
+        """Try stored sets first, as they have the user's settings, then the published wheels."""
         if self.request.gpu.rocm:
-            problem = "ROCm's libraries are altered as they are packed, so none can be put in."
+            problem = "A partial build cannot replace ROCm's libraries, which packing modifies."
             raise InputError("partial-needs-source", problem, remedy="build with --native=source.")
-        misfits, of_store = [], self._download_shared()
+        rejections, store_findings = [], self._download_shared()
         for entry, changed in self._stored_sets():
             try:
-                return self._on_stored(entry, changed).with_findings(of_store)
-            except _MisfitError as misfit:
-                misfits.append(f"The stored set k{entry.key[:10]} does not fit: {misfit}.")
+                return self._facts_with_stored_base(entry, changed).with_findings(store_findings)
+            except _UnusableBaseError as reason:
+                rejections.append(f"The stored set k{entry.key[:10]} does not fit: {reason}.")
         try:
-            return self._on_published().with_findings(of_store)
-        except _MisfitError as misfit:
-            stored = misfits[0] if misfits else "The store has no set of these native sources."
+            return self._facts_with_published_base().with_findings(store_findings)
+        except _UnusableBaseError as reason:
+            stored = (
+                rejections[0] if rejections else "The store has no set of these native sources."
+            )
             raise InputError(
                 "partial-needs-source",
-                f"A partial build has no base. The published wheels do not fit: {misfit}. {stored}",
-                remedy="build with --native=source. That set then serves later partial builds.",
+                f"A partial build has no base. The published wheels do not fit: {reason}. {stored}",
+                remedy="build with --native=source. Later partial builds can start from that set.",
             ) from None
 
     def _gather(self, request: Request) -> Facts:
@@ -123,7 +132,7 @@ class _PartialBase:
         return gather_facts(request, self.sources, self.probe, dry_run=self.dry_run, series=series)
 
     def _stored_sets(self) -> Iterator[tuple[Entry, list[str]]]:
-        """The full builds that differ from the patched tree by patches alone, the nearest first."""
+        """Stored full builds that differ from the patched tree only by patches, closest first."""
         if not (patched := self.patched) or not self.probe.is_live:
             return
         git, record = patched.main.git, patched.main.record
@@ -141,7 +150,10 @@ class _PartialBase:
         yield from sorted(found, key=lambda pair: len(pair[1]))
 
     def _download_shared(self) -> list[Finding]:
-        """Ask the shared store, which cannot be listed, for the patched and the unpatched set."""
+        """Download the patched set, or else the unpatched one, from the shared store.
+
+        That store cannot be listed, so each set is requested by its key.
+        """
         location, patched = self.request.caches.store, self.patched
         if not (location and patched) or self.dry_run:
             return []
@@ -158,53 +170,58 @@ class _PartialBase:
                 stored = lookup.stored
                 findings += lookup.findings
             if stored:
-                # It names a tree of the clone that built it, and ours has the same native inputs.
+                # The entry's tree may exist only in the clone that built it. Record our tree
+                # instead, which has the same native inputs.
                 if not main.git.resolve(f"{stored.entry.tree}^{{tree}}"):
-                    ours = main.git.resolve(f"{tree}^{{tree}}")
-                    native_store().put_entry(replace(stored.entry, tree=ours))
+                    local_tree = main.git.resolve(f"{tree}^{{tree}}")
+                    native_store().put_entry(replace(stored.entry, tree=local_tree))
                 break
         return findings
 
-    def _on_stored(self, entry: Entry, changed: Sequence[str]) -> Facts:
-        """Settings that the request leaves open are the set's; all others must equal the set's."""
-        request, has = self.request, entry.inputs
-        if request.gpu.cuda and starts_with(has.get("cuda", ""), request.gpu.cuda):
+    def _facts_with_stored_base(self, entry: Entry, changed: Sequence[str]) -> Facts:
+        """Use a stored set as the base. It fills in unset CUDA settings; all others must match."""
+        request, inputs = self.request, entry.inputs
+        if request.gpu.cuda and starts_with(inputs.get("cuda", ""), request.gpu.cuda):
             fits_cudnn = not request.gpu.cudnn or starts_with(
-                has.get("cudnn", ""), request.gpu.cudnn
+                inputs.get("cudnn", ""), request.gpu.cudnn
             )
             request = replace(
                 request,
                 gpu=replace(
                     request.gpu,
-                    cuda=has["cuda"],
-                    cudnn=has.get("cudnn") if fits_cudnn else request.gpu.cudnn,
+                    cuda=inputs["cuda"],
+                    cudnn=inputs.get("cudnn") if fits_cudnn else request.gpu.cudnn,
                     compute=request.gpu.compute
-                    or tuple(filter(None, has.get("compute", "").split(","))),
+                    or tuple(filter(None, inputs.get("compute", "").split(","))),
                 ),
             )
         try:
             facts = self._gather(request)
         except InputError as error:
-            raise _MisfitError(error.message.rstrip(".")) from None
-        if changes := describe_changes(has, {**facts.key_inputs, "sources": has["sources"]}):
-            raise _MisfitError(f"this build changes {changes}")
+            raise _UnusableBaseError(error.message.rstrip(".")) from None
+        if changes := describe_changes(inputs, {**facts.key_inputs, "sources": inputs["sources"]}):
+            raise _UnusableBaseError(f"this build changes {changes}")
         if not facts.is_cacheable:
-            raise _MisfitError("an option points Bazel at files that the set was not built from")
+            raise _UnusableBaseError(
+                "an option points Bazel at files that the set was not built from"
+            )
         names = facts.native_names
         if (stored := native_store().get(entry.key, names)) is None:
-            raise _MisfitError("it is damaged")
+            raise _UnusableBaseError("it is damaged")
         release = parse_wheel_filename(entry.wheels[0].file)[1].base_version
         record = NativeBase(release=release, commit=entry.commit, key=entry.key, lacking_commits=0)
         base = BaseSet(record, stored.files)
-        facts = facts.with_base(_with_changes(base, names, changed, self.patched, str(entry.tree)))
+        facts = facts.with_base(
+            _with_changed_files(base, names, changed, self.patched, str(entry.tree))
+        )
         if not self.dry_run:
             native_store().mark_used(entry.key)
         return facts
 
-    def _on_published(self) -> Facts:
+    def _facts_with_published_base(self) -> Facts:
         request, sources = self.request, self.sources
         self._check_published_settings()
-        base, names = self._published()
+        base, names = self._published_base()
         changed = [
             path
             for patch in native.native_patches(sources.patches, sources.checkout.version)
@@ -214,7 +231,7 @@ class _PartialBase:
         if patched := self.patched:
             tree = patched.main.record.base
             changed = patched.native_changes(patched.main.record.tree, since=tree)
-        base = _with_changes(base, names, changed, patched, tree)
+        base = _with_changed_files(base, names, changed, patched, tree)
         cuda = self._published_cuda(base)
         if cuda:
             request = replace(
@@ -224,7 +241,9 @@ class _PartialBase:
         facts, findings = self._gather(request).with_base(base), []
         if cuda and (used := facts.checked.cuda):
             if cuda.cudnn and not starts_with(used.cudnn or "", cuda.cudnn):
-                raise _MisfitError(f"they have cuDNN {cuda.cudnn}, and {used.cudnn} is installed")
+                raise _UnusableBaseError(
+                    f"they have cuDNN {cuda.cudnn}, and {used.cudnn} is installed"
+                )
             notice = (
                 f"The base's CUDA {used.version}, cuDNN {used.cudnn} and capabilities are used."
             )
@@ -232,29 +251,37 @@ class _PartialBase:
                 notice = "A real run takes CUDA, cuDNN and the capabilities from the base's wheels."
             findings.append(Finding("base-cuda-used", "note", notice, ""))
         if facts.key_inputs.keys() & {"options", *facts.own_settings.inputs}:
-            notice = "Your Bazel options and variables reach only the libraries that are rebuilt."
+            notice = (
+                "Your Bazel options and variables apply only to the libraries that are rebuilt."
+            )
             remedy = "--native=source builds everything with them."
             findings.append(Finding("options-reach-part", "warning", notice, remedy))
         return facts.with_findings(findings)
 
     def _check_published_settings(self) -> None:
+        """Reject the published wheels if the request asks for something that they lack."""
         request = self.request
         if patch := next(
             (p for p in native.applied(self.sources.patches) if p.project == "xla"), None
         ):
-            raise _MisfitError(f"{patch.name} changes XLA")
+            raise _UnusableBaseError(f"{patch.name} changes XLA")
         if request.sources.xla_commit:
-            raise _MisfitError("--xla-commit changes XLA")
+            raise _UnusableBaseError("--xla-commit changes XLA")
         if request.tools.target not in (None, self.probe.host.platform):
-            raise _MisfitError("they are taken only for this host's platform")
+            raise _UnusableBaseError("they can be used only for this host's platform")
         if other := next((name for name in request.as_given if name != "target"), None):
-            raise _MisfitError(f"they were not built with your `{other}`")
+            raise _UnusableBaseError(f"they were not built with your `{other}`")
         for option in filter(native.changes_code, request.tools.bazel_options):
             if not _HARMLESS_OPTION.match(option):
-                raise _MisfitError(f"they were not built with your {option.partition('=')[0]}")
+                raise _UnusableBaseError(
+                    f"they were not built with your {option.partition('=')[0]}"
+                )
 
-    def _published(self) -> tuple[BaseSet, list[str]]:
-        """The wheels of the release whose native inputs are those of the unpatched tree."""
+    def _published_base(self) -> tuple[BaseSet, list[str]]:
+        """The published wheels and their names. Their native inputs must match the tree's.
+
+        The comparison is with the unpatched tree.
+        """
         major = self.request.gpu.cuda and str(numbers(self.request.gpu.cuda)[0])
         request = replace(
             self.request, native="prebuilt", gpu=replace(self.request.gpu, cuda=major, cudnn=None)
@@ -274,20 +301,22 @@ class _PartialBase:
                 offline=self.dry_run,
             )
         except InputError as error:
-            raise _MisfitError(error.message.rstrip(".")) from None
+            raise _UnusableBaseError(error.message.rstrip(".")) from None
         release, commit = base.record.release, base.record.commit
         if not (commit and patched.main.git.resolve(f"{commit}^{{commit}}")):
-            raise _MisfitError(f"the source has no tag jax-v{release} to compare this commit with")
+            raise _UnusableBaseError(
+                f"the source has no tag jax-v{release} to compare this commit with"
+            )
         differing = patched.native_changes(patched.pinned.base, since=commit)
         if others := [path for path in differing if path != prebuilt.VERSION_FILE]:
             more = f" and {len(others) - 1:,} more native inputs" if others[1:] else ""
-            raise _MisfitError(
+            raise _UnusableBaseError(
                 f"this commit is not release {release}: they differ in {others[0]}{more}"
             )
         return base, facts.native_names
 
     def _published_cuda(self, base: BaseSet) -> Cuda | None:
-        """As the wheels themselves show it. What they do not show is upstream's default."""
+        """Read the CUDA settings from the wheels. Any that they omit is upstream's default."""
         if not self.request.gpu.cuda:
             return None
         major = numbers(self.request.gpu.cuda)[0]
@@ -301,6 +330,8 @@ class _PartialBase:
             or target.replace("sm_", "compute_") not in plugin.targets
         )
         for asked in self.request.gpu.compute:
-            if compute and not any(serves(has, capability_number(asked)) for has in compute):
-                raise _MisfitError(f"they have no code for {asked}, only for {', '.join(compute)}")
+            if compute and not any(serves(built, capability_number(asked)) for built in compute):
+                raise _UnusableBaseError(
+                    f"they have no code for {asked}, only for {', '.join(compute)}"
+                )
         return Cuda(plugin.cuda or str(major), plugin.cudnn, compute)

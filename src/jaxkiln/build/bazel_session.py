@@ -1,4 +1,4 @@
-"""The time during which Bazel may run in a work tree."""
+"""Setting up a work tree for Bazel, running Bazel in it, and cleaning up afterwards."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -24,12 +24,13 @@ _SHUTDOWN_SECONDS = 30
 
 @contextmanager
 def bazel_session(plan: Plan, steps: Compile, work: Workdir, runner: Runner) -> Iterator[None]:
+    """Prepare the work tree for Bazel. On exit, stop Bazel and delete files that hold secrets."""
     require_disk(work.root)
     label.clear_the_way(work.source)
     if work.output_root:
-        _note_output_root(work)
+        _record_output_root(work)
     if plan.toolchain and steps.configure:
-        _offer_on_path(plan.toolchain.bazel, work)
+        _link_bazel_for_path(plan.toolchain.bazel, work)
     if plan.toolchain and plan.toolchain.toolkit and has_hermetic_cuda(plan.checkout.era):
         make_view(plan.toolchain.toolkit, work.toolkit_view)
     runner.make_venv(work.build_python, steps.prepare, "Preparing the build's Python")
@@ -48,22 +49,23 @@ def bazel_session(plan: Plan, steps: Compile, work: Workdir, runner: Runner) -> 
                     file.unlink()
 
 
-def _note_output_root(work: Workdir) -> None:
+def _record_output_root(work: Workdir) -> None:
     note = work.output_base_note
     roots = note.read_text("utf-8").splitlines() if note.exists() else []
     write_atomically(note, "\n".join(dict.fromkeys([*roots, str(work.output_root)])))
 
 
-def _offer_on_path(bazel: Path, work: Workdir) -> None:
+def _link_bazel_for_path(bazel: Path, work: Workdir) -> None:
     empty_folder(work.bazel_folder)
     name = work.bazel_folder / f"bazel{bazel.suffix if bazel.suffix == '.exe' else ''}"
     try:
         name.symlink_to(bazel)
-    except OSError:  # a privilege that Windows may withhold
+    except OSError:  # Windows may not allow symlinks
         link_or_copy(bazel, name)
 
 
 def shut_down(steps: Compile, work: Workdir) -> None:
+    """Shut down Bazel's server, or stop the work tree's processes if that fails."""
     if (work.output_base / "server/server.pid.txt").exists():
         command = leftovers.marked(steps.shutdown, work.root)
         if not process.run(command, timeout=_SHUTDOWN_SECONDS).ok:
@@ -71,18 +73,20 @@ def shut_down(steps: Compile, work: Workdir) -> None:
 
 
 def rehearse(plan: Plan, steps: Compile, work: Workdir, runner: Runner) -> list[rehearsal.Call]:
+    """Run build.py with a recorder in place of Bazel, and return the recorded Bazel calls."""
     rehearsal.place_recorder(work.recorder, plan.checkout.bazel)
-    with suppress(CommandFailedError):  # it may miss the wheels that it expected
+    with suppress(CommandFailedError):  # build.py may fail, since no wheels were made
         runner.run(steps.rehearsal, "The rehearsal")
     return rehearsal.recorded_calls(work.recorder, work.source)
 
 
 def no_build_started(runner: Runner) -> StepError:
+    """The error for a rehearsal that did not record the expected Bazel calls."""
     summary = "JAX's build.py ended without starting Bazel for each wheel."
     return explain_log(runner.log_file, 0, summary)
 
 
 def bazel_command(steps: Compile, call: rehearsal.Call, *arguments: str) -> Command:
-    """Bazel itself, as build.py would start it for that call. This restores the call's rc file."""
+    """The command that runs Bazel as build.py did in `call`. Also restores that call's rc file."""
     call.restore_rc(Path(steps.build.cwd))
     return replace(steps.build, argv=(steps.shutdown.argv[0], *call.arguments(*arguments)))

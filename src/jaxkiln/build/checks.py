@@ -19,16 +19,19 @@ from jaxkiln.util.errors import HostError, StepError
 from jaxkiln.wheels import label
 from jaxkiln.wheels.syntax import syntax_errors
 
-# What lies in a packaged folder and is not meant for any wheel: build files, prose and tests.
+# Files in a packaged folder that belong in no wheel: build files, documentation and tests.
 _NEVER_PACKED = re.compile(
     r".*/(BUILD(\.\w+)?|README[^/]*|\.git\w+|[^/]*(\.bzl|\.md|\.rst|\.ipynb|_test\.py))"
     r"|.*/(tests|examples|g3doc)/.*"
 )
-_SHOWN = 10
+_MAX_FILES_SHOWN = 10
 
 
 def check_missing_files(patched: Patched, *, compiles: bool) -> list[Finding]:
-    """Raise if the build reads a missing file, and note the others. `compiles`: Bazel will run."""
+    """Raise if the build needs a file that the source lacks, and report the others in a note.
+
+    `compiles` says whether Bazel will run.
+    """
     checkout = patched.checkout
     lacking = list(patched.main.git.missing_files(patched.main.record.tree))
     xla = patched.trees.get("xla")
@@ -40,27 +43,39 @@ def check_missing_files(patched: Patched, *, compiles: bool) -> list[Finding]:
         raise errors.MissingFilesError(needed, "the compile")
     if not (lacking or in_xla):
         return []
-    notice = f"The source lacks {errors.listed(lacking + in_xla)}, which this build does not read."
-    return [Finding(errors.CAUSE, "note", notice, "nothing is needed for this build.")]
+    notice = (
+        f"The source lacks {errors.list_files(lacking + in_xla)}, which this build does not read."
+    )
+    return [
+        Finding(errors.MISSING_FILES_CAUSE, "note", notice, "nothing is needed for this build.")
+    ]
 
 
 @dataclass(frozen=True)
 class WheelChecks:
+    """Checks that the patched files are packed into the wheels, and that their Python compiles."""
+
     patched: Patched
     python: Python
     host: Host
 
     def check_jax_wheel(self, wheel: Path) -> list[Finding]:
-        """Also compiles the patched Python of the native wheels, which may be hours away."""
+        """Check that the jax wheel has every patched file, and that its Python compiles.
+
+        The native wheels' patched Python is checked now too, as building them may take hours.
+        """
         packed = label.member_names(wheel)
         self._require_packed([p for p in self._changed if p.startswith("jax/")], packed)
-        return self._require_compiling({**label.python_files(wheel), **self._native_python()})
+        return self._check_syntax({**label.python_files(wheel), **self._native_python()})
 
     def check_tensorflow_sources(self) -> list[Finding]:
-        return self._require_compiling(self._native_python())
+        return self._check_syntax(self._native_python())
 
     def check_compiled_wheels(self, wheels: Collection[Path]) -> None:
-        """Only new files: an old one that is not packed may be a tool that the build runs."""
+        """Check that the Python files that patches add are packed.
+
+        Existing files are skipped: one that is not packed may be a tool that the build runs.
+        """
         main = self.patched.main
         before = list_entries(main.git, main.record.start)
         if added := [path for path in self._native_python() if path not in before]:
@@ -86,14 +101,16 @@ class WheelChecks:
             )
         }
 
-    def _blame(self, path: str) -> str:
+    def _with_patch_names(self, path: str) -> str:
         names = [p.name for p in native.applied(self.patched.results) if path in p.files]
         return f"{path} (from {', '.join(names)})" if names else path
 
     def _require_packed(self, paths: Collection[str], packed: Collection[str]) -> None:
         lost = [path for path in paths if path not in packed and not _NEVER_PACKED.fullmatch(path)]
         if lost:
-            files = "".join(f"\n  {self._blame(path)}" for path in lost[:_SHOWN])
+            files = "".join(
+                f"\n  {self._with_patch_names(path)}" for path in lost[:_MAX_FILES_SHOWN]
+            )
             raise StepError(
                 "patched-file-not-packed",
                 f"No wheel has these patched files:{files}",
@@ -112,26 +129,32 @@ class WheelChecks:
         present = list_entries(self.patched.main.git, self.patched.main.record.tree)
         markers = (f"{folder.as_posix()}/__init__.py" for folder in Path(path).parents[:-1])
         if lacking := [marker for marker in markers if marker not in present]:
-            return f"let the patch add {' and '.join(lacking)}; a comment line is content enough."
+            return f"let the patch add {' and '.join(lacking)}; one comment line in it is enough."
         return "let the patch add its package to `packages` in setup.py."
 
-    def _require_compiling(self, sources: Mapping[str, bytes]) -> list[Finding]:
-        """Without the wheels' Python, ours checks what it can: newer syntax it cannot read."""
+    def _check_syntax(self, sources: Mapping[str, bytes]) -> list[Finding]:
+        """Compile the sources with the wheels' Python, and raise on a syntax error.
+
+        If that Python is missing, use jaxkiln's. An older one may reject valid syntax, so then only
+        the errors that patches introduce are raised.
+        """
         python, missing = self.python, None
         try:
-            errors = self._errors(sources, python)
+            errors = self._syntax_errors(sources, python)
         except HostError as error:
             python, missing = self.host.python, error
-            errors = self._errors(sources, python)
+            errors = self._syntax_errors(sources, python)
         if not errors:
             return []
-        is_unsure = python.numbers < self.python.numbers
-        if missing and is_unsure and not (errors := self._of_patches(errors)):
+        is_older_python = python.numbers < self.python.numbers
+        if missing and is_older_python and not (errors := self._caused_by_patches(errors)):
             notice = f"Some of upstream's files were not compiled. {missing.message}"
             return [Finding("syntax-not-checked", "note", notice, missing.remedy)]
-        files = "".join(f"\n  {self._blame(p)}, {errors[p]}" for p in list(errors)[:_SHOWN])
-        remedy = "correct that line, and save it with `patch.refresh` if a patch has brought it."
-        if missing and is_unsure:
+        files = "".join(
+            f"\n  {self._with_patch_names(p)}, {errors[p]}" for p in list(errors)[:_MAX_FILES_SHOWN]
+        )
+        remedy = "correct that line, and save it with `patch.refresh` if it comes from a patch."
+        if missing and is_older_python:
             remedy += f" If it is valid in Python {self.python.version}, {missing.remedy}"
         raise StepError(
             "syntax-error",
@@ -140,15 +163,15 @@ class WheelChecks:
             details={"files": list(errors)},
         )
 
-    def _errors(self, sources: Mapping[str, bytes], python: Python) -> dict[str, str]:
+    def _syntax_errors(self, sources: Mapping[str, bytes], python: Python) -> dict[str, str]:
         return syntax_errors(
             sources, python.version, lambda: find_interpreter(python, self.host.uv)
         )
 
-    def _of_patches(self, errors: Mapping[str, str]) -> dict[str, str]:
-        """Less the files that failed before the series changed them."""
+    def _caused_by_patches(self, errors: Mapping[str, str]) -> dict[str, str]:
+        """The errors in patched files that compiled before they were patched."""
         git, start = self.patched.main.git, self.patched.main.record.start
         patched = errors.keys() & self._changed
         before = {path: git.read(start, path) or b"" for path in patched}
-        failed_before = self._errors(before, self.host.python)
+        failed_before = self._syntax_errors(before, self.host.python)
         return {path: errors[path] for path in sorted(patched - failed_before.keys())}

@@ -17,9 +17,9 @@ from jaxkiln.util.command import Command
 from jaxkiln.wheels.requirements import caps_for, without_nvidia
 
 _OLDEST_FOR_UV = (3, 8)
-# The installers of a venv get all other variables, which may hold their settings and logins.
+# Unset for uv and pip. They get all other variables, which may hold their settings and logins.
 _NOT_FOR_INSTALLERS = ("PYTHONDONTWRITEBYTECODE", "PYTHONHOME", "PYTHONPATH")
-# For upstream's own calls of git. These outrank the user's files, whose proxies and logins stay.
+# For upstream's calls of git. These override the user's config; its proxies and logins still apply.
 _GIT_SETTINGS = ("core.abbrev=auto", "core.autocrlf=false", "log.showSignature=false")
 _GIT = {"GIT_CONFIG_PARAMETERS": " ".join(f"'{setting}'" for setting in _GIT_SETTINGS)}
 
@@ -27,7 +27,10 @@ _GIT = {"GIT_CONFIG_PARAMETERS": " ".join(f"'{setting}'" for setting in _GIT_SET
 def build_jax(
     checkout: Checkout, commit: str | None, host: Host, work: Workdir, packages: Packages
 ) -> tuple[Command, ...]:
-    """In a venv that is kept, which is twice as fast as an isolated one and needs no network."""
+    """The commands that build the jax wheel.
+
+    They reuse a venv, which is twice as fast as an isolated build and needs no network.
+    """
     requirements = (*packages.wheel_builders, *checkout.build_requires)
     build = (
         *(str(host.uv), "build", "--wheel", "--no-build-isolation"),
@@ -44,12 +47,13 @@ def build_jax(
 
 
 def build_python_requirements(checkout: Checkout, packages: Packages) -> tuple[str, ...]:
-    """Before hermetic Python, the interpreter of upstream's scripts must have NumPy and friends."""
+    """NumPy and the other packages that upstream's scripts need without hermetic Python."""
     caps = without_nvidia(caps_for(checkout, packages.caps))
     return (*packages.build_python[checkout.project], *caps)
 
 
 def build_python(build: NativeBuild, host: Host, packages: Packages) -> tuple[Command, ...]:
+    """The commands that create the venv for upstream's scripts."""
     requirements = build_python_requirements(build.checkout, packages)
     return venv(build.work.build_python, build.python, requirements, host, build.work)
 
@@ -64,10 +68,13 @@ def compile_native(
     variables: tuple[str, ...],
     is_partial: bool,
 ) -> Compile:
-    """`variables` are those of the user's that reach upstream's scripts and Bazel."""
+    """The commands that build the native wheels.
+
+    `variables` names the user's environment variables to pass on to upstream's scripts and Bazel.
+    """
 
     def command(call: Call, also_keep: tuple[str, ...] = variables) -> Command:
-        env = {**_GIT, **build.os.environment, **_bazelisk(build.checkout), **call.env}
+        env = {**_GIT, **build.os.environment, **_bazelisk_environment(build.checkout), **call.env}
         if build.checkout.era is Era.TF_SCRIPT and (compiler := build.toolchain.compiler):
             env["CC"] = str(compiler.path)  # its configure does not ask for one
         return Command(call.argv, build.work.source, env, keep=(*NEUTRAL_VARIABLES, *also_keep))
@@ -76,9 +83,9 @@ def compile_native(
     recorded = replace(build, toolchain=replace(build.toolchain, bazel=build.work.recorder))
     rehearsal = command(recipe.script(recorded).build)
     bazel = (str(build.toolchain.bazel), *build.startup_options)
-    ahead = [
+    early = [
         command(Call((*bazel, *arguments), script.build.env))
-        for arguments in ([] if is_partial else _bazel_calls_ahead(build, first))
+        for arguments in ([] if is_partial else _early_bazel_calls(build, first))
     ]
     return Compile(
         prepare=prepare,
@@ -90,17 +97,17 @@ def compile_native(
         shutdown=command(Call((*bazel, "shutdown"), {}), ()),
         rehearsal=rehearsal,
         first=first,
-        first_commands=(rehearsal, *ahead) if ahead else (),
+        first_commands=(rehearsal, *early) if early else (),
         private=private,
         xla_tree=build.work.tree("xla") if build.patched_xla else None,
         is_partial=is_partial,
     )
 
 
-def _bazel_calls_ahead(
+def _early_bazel_calls(
     build: NativeBuild, first: Sequence[tuple[Project, str]]
 ) -> Iterator[tuple[str, ...]]:
-    """The calls that compilation.py makes before the build proper, as far as they are known."""
+    """The Bazel calls that compilation.py makes before the main build, with placeholders."""
     options, targets = "<options from the rehearsal>", ["<targets from the rehearsal>"]
     if build.patched_xla and (xla := build.checkout.xla):
         yield ("aquery", options, *queries.one_library_of(targets, xla.bazel_name))
@@ -112,6 +119,7 @@ def _bazel_calls_ahead(
 def venv(
     folder: Path, python: Python, requirements: Sequence[str], host: Host, work: Workdir
 ) -> tuple[Command, ...]:
+    """The two commands that create a venv and install the requirements into it."""
     uv, base = str(host.uv), str(executable(python))
     create: tuple[str, ...] = (uv, "venv", "--allow-existing", "--no-project", f"--python={base}")
     install: tuple[str, ...] = (uv, "pip", "install", f"--python={folder}")
@@ -126,10 +134,11 @@ def venv(
     )
 
 
-def _bazelisk(checkout: Checkout) -> dict[str, str]:
-    """Outranks a .bazeliskrc, should the Bazel that we found be Bazelisk."""
+def _bazelisk_environment(checkout: Checkout) -> dict[str, str]:
+    """Set Bazel's version, overriding any .bazeliskrc, in case `bazel` is Bazelisk."""
     return {"USE_BAZEL_VERSION": checkout.bazel} if checkout.bazel else {}
 
 
 def executable(python: Python) -> Path:
+    """The interpreter's path if it is known, or else a name to look up on PATH."""
     return python.executable or Path(f"python{python.version}")

@@ -1,4 +1,4 @@
-"""Compiling the native wheels, and trying again where that can help."""
+"""Compiling the native wheels, and retrying after failures that a retry can fix."""
 
 import logging
 import time
@@ -20,7 +20,7 @@ from jaxkiln.build.plan import with_toolchain
 from jaxkiln.build.runner import CommandFailedError, Runner
 from jaxkiln.config import paths
 from jaxkiln.host import machine
-from jaxkiln.host.jobs import Tuning, recall, remember, retuned
+from jaxkiln.host.jobs import Tuning, load_tuning, retuned, save_tuning
 from jaxkiln.model.findings import Finding
 from jaxkiln.model.plan import Compile, Plan, Toolchain
 from jaxkiln.patches.trees import Patched
@@ -35,8 +35,8 @@ from jaxkiln.wheels import label
 
 log = logging.getLogger(__name__)
 
-_DOWNLOAD_PAUSES = (1, 3, 8)
-_MOST_ATTEMPTS = 12
+_DOWNLOAD_RETRY_SECONDS = (1, 3, 8)
+_MAX_ATTEMPTS = 12
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class Compiled:
 
 
 def secrets_of(facts: Facts, steps: Compile) -> tuple[str, ...]:
-    """The values to blank in the log of those steps."""
+    """The secret values to mask in the log of these steps."""
     private = (line.partition(" ")[2] for line in steps.private)
     return secret_values([*private, *facts.own_settings.all_as_options])
 
@@ -71,13 +71,13 @@ class Compilation:
         self._runner = replace(runner, secrets=secrets_of(facts, self._steps))
         self._executes_remotely = bool(caches.remote_executor)
         self._watch = Watch(self._work.root, caches.worker_wait if caches.remote_executor else None)
-        self._pauses = list(_DOWNLOAD_PAUSES)
-        self._has_looked_ahead = not self._steps.first_commands
+        self._pauses = list(_DOWNLOAD_RETRY_SECONDS)
+        self._early_checks_done = not self._steps.first_commands
 
     def run(self) -> Compiled:
         first_toolchain, retries = self._toolchain, list[Finding]()
         with bazel_session(self._plan, self._steps, self._work, self._runner):
-            for attempts_left in reversed(range(_MOST_ATTEMPTS)):
+            for attempts_left in reversed(range(_MAX_ATTEMPTS)):
                 try:
                     self._attempt()
                     break
@@ -86,12 +86,13 @@ class Compilation:
                     if not (attempts_left and (retry := self._prepare_retry(failure))):
                         raise failure.explained() from None
                     retries.append(retry)
-        self._remember(first_toolchain)
+        self._remember_tuning(first_toolchain)
         self._check_trees_unchanged()
         wheels, findings = self._finish()
         return Compiled(wheels, self._plan, (*retries, *findings), dict(self._watch.actions))
 
     def _finish(self) -> tuple[list[NewWheel], list[Finding]]:
+        """Find the wheels that were built, and add their local version labels."""
         plan, work = self._plan, self._work
         specs, log_file = plan.native_wheels, self._runner.log_file
         raw = [label.pick(self._steps.wheel_folder, spec, plan.python, log_file) for spec in specs]
@@ -114,11 +115,11 @@ class Compilation:
     def _attempt(self) -> None:
         for command in self._steps.configure:
             self._runner.run(command, "configure")
-        if not self._has_looked_ahead:
-            calls = rehearsal.by_configuration(self._rehearse())
+        if not self._early_checks_done:
+            calls = rehearsal.merge_by_options(self._rehearse())
             self._check_xla_override(calls)
             self._compile_first(calls)
-            self._has_looked_ahead = True
+            self._early_checks_done = True
         empty_folder(self._work.raw_wheels)
         wheels = self._plan.native_wheels
         log.info("Compiling %s", ", ".join(spec.name for spec in wheels))
@@ -130,49 +131,55 @@ class Compilation:
     def _rehearse(self) -> list[rehearsal.Call]:
         return rehearse(self._plan, self._steps, self._work, self._runner)
 
-    def _ask(self, call: rehearsal.Call, query: Sequence[str]) -> list[queries.Action]:
+    def _aquery(self, call: rehearsal.Call, query: Sequence[str]) -> list[queries.Action]:
         answer: list[str] = []
         self._run(bazel_command(self._steps, call, "aquery", *query), "Bazel", answer.append)
         return queries.read_actions(answer)
 
     def _check_xla_override(self, calls: Sequence[rehearsal.Call]) -> None:
-        """Bazel ignores an override that does not fit its dependency system, and says nothing."""
-        ours, xla = self._steps.xla_tree, self._plan.checkout.xla
-        if not (ours and xla):
+        """Check that Bazel uses our XLA tree.
+
+        Bazel silently ignores an override that is meant for the other dependency system.
+        """
+        xla_tree, xla = self._steps.xla_tree, self._plan.checkout.xla
+        if not (xla_tree and xla):
             return
         if not calls:
             raise no_build_started(self._runner)
-        actions = self._ask(calls[0], queries.one_library_of(calls[0].targets, xla.bazel_name))
+        actions = self._aquery(calls[0], queries.one_library_of(calls[0].targets, xla.bazel_name))
         folders = queries.repository_folders(actions)
         used = sorted({(self._work.output_base / folder).resolve() for folder in folders})
-        if used != [Path(ours).resolve()]:
+        if used != [Path(xla_tree).resolve()]:
             raise StepError(
                 "xla-override-ignored",
                 f"Bazel takes XLA from {', '.join(map(str, used)) or 'an unknown place'}, not from "
-                f"{ours}. The wheels would lack your XLA patches or --xla-commit.",
+                f"{xla_tree}. The wheels would lack your XLA patches or --xla-commit.",
                 remedy="take any other --override_repository or --override_module for XLA out of "
                 "your Bazel options, and turn bzlmod on or off only through --bazel-options.",
             )
 
     def _compile_first(self, calls: Sequence[rehearsal.Call]) -> None:
-        """A fault in a patch then shows in seconds. Whatever else fails is left to the build."""
+        """Compile the patched files first, so that an error in a patch shows in seconds.
+
+        If the query for them fails and a retry cannot help, skip this step.
+        """
         if not (files := self._steps.first):
             return
         log.info("Compiling the patched files first: %s", ", ".join(path for _, path in files))
-        has_owner = False
+        found_rule = False
         for call in calls:
             try:
-                actions = self._ask(call, queries.compilers_of(call.targets, files))
+                actions = self._aquery(call, queries.compilers_of(call.targets, files))
             except CommandFailedError as failure:
                 if failure.diagnosis().retry:
                     raise
                 return
             for arguments in queries.builds_without_linking(actions):
-                has_owner = True
+                found_rule = True
                 command = bazel_command(self._steps, call, "build", *arguments)
                 self._run(command, "Compiling the patched files", Meter(1, self._on_progress).read)
-        if not has_owner:
-            log.info("Bazel names no rule of these wheels that compiles them")
+        if not found_rule:
+            log.info("No Bazel rule of these wheels compiles those files")
 
     def _run(self, command: Command, what: str, on_line: Callable[[str], None]) -> None:
         def read(line: str) -> None:
@@ -211,17 +218,17 @@ class Compilation:
         self._plan = with_toolchain(self._plan, self._facts, new)
         return Finding(root.cause, "warning", root.evidence, remedy)
 
-    def _remember(self, chosen: Toolchain) -> None:
-        """Keep the jobs and heap that a retry has shown to work, for later builds on this host."""
+    def _remember_tuning(self, chosen: Toolchain) -> None:
+        """Save the job count and heap size of a successful retry, for later builds on this host."""
         now = self._toolchain
         is_retuned = (now.jobs, now.heap_mib) != (chosen.jobs, chosen.heap_mib)
         if is_retuned and not self._executes_remotely:
-            has = machine.resources(paths.home().root)
-            jobs = now.jobs.count if now.jobs != chosen.jobs else recall(has).jobs
-            remember(has, Tuning(jobs, now.heap_mib))
+            resources = machine.resources(paths.home().root)
+            jobs = now.jobs.count if now.jobs != chosen.jobs else load_tuning(resources).jobs
+            save_tuning(resources, Tuning(jobs, now.heap_mib))
 
     def _check_trees_unchanged(self) -> None:
-        """Otherwise the store would hold other wheels than their key says."""
+        """Raise if a native file was edited while compiling: the wheels would not match the key."""
         for project, tree in self._patched.trees.items():
             work_tree = WorkTree(self._work.tree(project))
             changed = work_tree.changed_since(tree.record.tree)

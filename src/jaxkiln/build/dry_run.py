@@ -1,4 +1,4 @@
-"""The Plan of a build, without the network and without touching a work tree."""
+"""Planning a build without using the network or touching a work tree."""
 
 import shutil
 from collections.abc import Collection, Sequence
@@ -29,6 +29,7 @@ from jaxkiln.util.errors import InputError
 
 
 def dry_run(request: Request, original: Manifest | None = None) -> Plan:
+    """Plan the build. `original` is the manifest of a build to repeat."""
     series = trees.series_of(request)
     asked = pinning.wanted(request)
     probe = probe_for(request, dry_run=True)
@@ -41,11 +42,11 @@ def dry_run(request: Request, original: Manifest | None = None) -> Plan:
     if patched:
         sources = sources_of(request, patched, offline=True)
     else:
-        sources = _from_tables(request, asked, series)
+        sources = _sources_from_tables(request, asked, series)
 
     findings = [
         *sources.findings,
-        *_remarks(request, sources, series, patched.trees if patched else ()),
+        *_dry_run_notes(request, sources, series, patched.trees if patched else ()),
     ]
     if not has_git:
         findings.insert(0, Finding("tool-missing", "error", "git is not on PATH.", "install git."))
@@ -61,7 +62,10 @@ def dry_run(request: Request, original: Manifest | None = None) -> Plan:
     return make_plan(facts, patched, probe, cached, dry_run=True)
 
 
-def _from_tables(request: Request, asked: pinning.Wanted, series: Sequence[Patch]) -> Sources:
+def _sources_from_tables(
+    request: Request, asked: pinning.Wanted, series: Sequence[Patch]
+) -> Sources:
+    """Describe sources that have not been fetched, from the table of known releases."""
     prebuilt, is_archive = request.native == "prebuilt", pinning.takes_archive(request, asked)
     ref = pinning.release_version(asked) if is_archive else asked.ref
     known = pinning.known_release(request, replace(asked, ref=ref))
@@ -87,9 +91,9 @@ def _from_tables(request: Request, asked: pinning.Wanted, series: Sequence[Patch
     trees.report_states(results)
     patches = native.series_digest(native.native_patches(results, checkout.version))
     notice = (
-        "The source is not at hand, so this plan comes from our tables; its key is provisional."
+        "The source is not fetched, so this plan comes from our tables; its key is provisional."
     )
-    finding = Finding("planned-from-tables", "note", notice, "run `patch` first for an exact one.")
+    finding = Finding("planned-from-tables", "note", notice, "run `patch` first for an exact plan.")
     commit = known.commit if known else asked.locked and asked.locked.commit
     touched = [path for patch in native.applied(results) for path in patch.files]
     lists = revision.lists_for(request, checkout, touched=touched)
@@ -97,35 +101,39 @@ def _from_tables(request: Request, asked: pinning.Wanted, series: Sequence[Patch
     return Sources(commit or None, checkout, results, inputs, None, lists, (finding,), is_archive)
 
 
-def _remarks(
-    request: Request, sources: Sources, series: Sequence[Patch], trees_at_hand: Collection[Project]
+def _dry_run_notes(
+    request: Request,
+    sources: Sources,
+    series: Sequence[Patch],
+    available_trees: Collection[Project],
 ) -> list[Finding]:
-    remarks = []
+    """Notes on what the dry run could not check, and on faster ways to build."""
+    notes = []
     expected = native.applied(sources.patches)
-    if untried := [patch.name for patch in expected if patch.project not in trees_at_hand]:
+    if untried := [patch.name for patch in expected if patch.project not in available_trees]:
         notice = f"These patches could not be tried: {', '.join(untried)}."
-        remarks.append(Finding("patches-not-checked", "note", notice, "run `patch` to try them."))
+        notes.append(Finding("patches-not-checked", "note", notice, "run `patch` to try them."))
     if request.sources.repin and not request.sources.ref:
         notice = f"A real run pins {request.profile_ref.ref} again; this plan is for the last pin."
-        remarks.append(Finding("will-repin", "note", notice, ""))
+        notes.append(Finding("will-repin", "note", notice, ""))
     version = releases.published_version(tables.releases(), sources.commit or "")
     is_published = version and not (request.profile_host or request.as_given or request.gpu.rocm)
     if request.native == "source" and is_published and not _needs_compiling(request, sources):
         notice = f"No patch changes what the native wheels do, and {version} is a release."
         remedy = f"the published wheels would do: --native=prebuilt --ref={version} takes seconds."
-        remarks.append(Finding("prebuilt-would-do", "note", notice, remedy))
+        notes.append(Finding("prebuilt-would-do", "note", notice, remedy))
     elif request.native == "source" and is_published and _suits_partial(request, sources, series):
         notice = (
             f"The patches change only some of the native libraries, and {version} is a release."
         )
         remedy = "--native=partial would compile only those, with the published wheels' CUDA."
-        remarks.append(Finding("partial-would-do", "note", notice, remedy))
+        notes.append(Finding("partial-would-do", "note", notice, remedy))
     if request.native == "partial":
         notice = (
-            "The Bazel commands that follow build.py depend on what Bazel says the patches reach."
+            "The Bazel commands that follow build.py depend on which libraries the patches affect."
         )
-        remarks.append(Finding("targets-not-planned", "note", notice, ""))
-    return remarks
+        notes.append(Finding("targets-not-planned", "note", notice, ""))
+    return notes
 
 
 def _suits_partial(request: Request, sources: Sources, series: Sequence[Patch]) -> bool:

@@ -1,4 +1,4 @@
-"""What is settled before a build looks into the store: the checked request, and its native key."""
+"""What a build knows before it looks in the store: the checked request and its native key."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -19,7 +19,7 @@ from jaxkiln.upstream.user_settings import OwnSettings
 
 @dataclass(frozen=True, kw_only=True)
 class Checked:
-    """What preflight chose for a request. Where the host lacks a tool, the usual one is named."""
+    """What preflight chose for a request. A missing tool is filled in with its default."""
 
     checkout: Checkout | None  # None if the revision is not known yet
     host: Host
@@ -28,7 +28,7 @@ class Checked:
     rocm: Rocm | None
     toolkit: LocalToolkit | None
     compiler: Compiler | None  # None if Bazel downloads its own
-    has_compiler: bool  # False if `compiler` only names the usual one
+    has_compiler: bool  # False if `compiler` is only the default, and was not found
     driver: Driver
     jetpack: JetPack | None
     has_nvidia_packages: bool  # whether NVIDIA's Python packages run on this host
@@ -57,7 +57,7 @@ class Facts:
 
     @property
     def from_git(self) -> str | None:
-        """The commit, unless the sources are a release's archive."""
+        """The commit, or None if the sources come from a release archive."""
         return None if self.sources.from_archive else self.sources.commit
 
     @property
@@ -75,12 +75,9 @@ class Facts:
 
     @property
     def native_names(self) -> list[str]:
-        cuda, rocm, checkout, gpu = (
-            self.checked.cuda,
-            self.checked.rocm,
-            self.sources.checkout,
-            None,
-        )
+        """The package names of the native wheels."""
+        cuda, rocm, checkout = self.checked.cuda, self.checked.rocm, self.sources.checkout
+        gpu = None
         if checkout.project == "tensorflow":
             return [tensorflow.wheel_name(checkout, with_cuda=bool(cuda))]
         is_published = not self.request.may_compile
@@ -94,7 +91,7 @@ class Facts:
         return replace(self, findings=(*self.findings, *findings))
 
     def with_base(self, base: BaseSet) -> "Facts":
-        """A partial set gets a key of its own, so that it is never taken for a full build."""
+        """Add the base. A partial set gets a separate key, so it never passes for a full build."""
         inputs = dict(self.key_inputs)
         if self.request.native == "partial" and not base.is_unchanged:
             inputs[native.BASE_INPUT] = native.digest(list(base.files.values()))
@@ -129,7 +126,7 @@ def key_inputs(
 def is_tuned_to_cpu(
     request: Request, own: OwnSettings, sources: Sources, series: Sequence[Patch]
 ) -> bool:
-    """Whether an option, a variable or a native patch asks for -march=native or its like."""
+    """Whether an option, a variable or a native patch asks for -march=native or similar."""
     options = (*own.options, *request.tools.bazel_options, *own.variables.values())
     return native.is_tuned_to_cpu([*options, *_added_native_lines(series, sources)])
 

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from jaxkiln.build.bazel_options import joined
+from jaxkiln.build.bazel_options import merge_options
 from jaxkiln.config.formats import MANIFEST, read_manifest_file
 from jaxkiln.config.loading import load_request
 from jaxkiln.config.paths import looked_up
@@ -19,24 +19,28 @@ from jaxkiln.upstream import native
 from jaxkiln.util.errors import InputError
 from jaxkiln.util.files import scratch_folder, write_atomically
 
-# What a manifest settles. The other settings say where things are on this host.
-_SETTLED = with_effect(Effect.AS_GIVEN, Effect.RESOLVED)
+# The settings that a manifest fixes. The others say where things are on this host.
+_FIXED_SETTINGS = with_effect(Effect.AS_GIVEN, Effect.RESOLVED)
 
 
 def read_original(file: Path) -> Manifest:
+    """Read the manifest of the build to repeat, from a file or from an output folder."""
     remedy = "give --from-manifest the manifest.json that `build` left beside the wheels."
     return read_manifest_file(file / MANIFEST if file.is_dir() else file, remedy)
 
 
 @contextmanager
 def request_from(manifest: Manifest, flags: Flags) -> Iterator[Request]:
-    """The patches lie in a folder of their own for as long as the block runs."""
-    for name in (*_SETTLED, *(["patches"] if manifest.series is not None else [])):
+    """Yield the request that repeats the manifest's build.
+
+    Its patches are in a temporary folder, which exists until the block ends.
+    """
+    for name in (*_FIXED_SETTINGS, *(["patches"] if manifest.series is not None else [])):
         if flags.get(name):
             flag = SETTINGS[name].flag
-            problem = f"--from-manifest settles what is built, and {flag} would change that."
+            problem = f"--from-manifest decides what is built, and {flag} would change that."
             raise InputError("bad-setting", problem, remedy="drop one of the two.")
-    request = load_request(flags, (manifest.profile, _settings(manifest)), fixed=_SETTLED)
+    request = load_request(flags, (manifest.profile, _settings(manifest)), fixed=_FIXED_SETTINGS)
     request = _with_recorded_options(request, manifest.flags)
     with scratch_folder() as folder:
         files = _find_patches(manifest, request) if manifest.series is None else manifest.series
@@ -55,13 +59,16 @@ def _with_recorded_options(request: Request, flags: RecordedFlags) -> Request:
     given = request.tools
     tools = replace(
         given,
-        bazel_options=joined(flags.bazel_options, given.bazel_options),
-        bazel_startup_options=joined(flags.bazel_startup_options, given.bazel_startup_options),
+        bazel_options=merge_options(flags.bazel_options, given.bazel_options),
+        bazel_startup_options=merge_options(
+            flags.bazel_startup_options, given.bazel_startup_options
+        ),
     )
     return replace(request, tools=tools)
 
 
 def _settings(manifest: Manifest) -> dict[str, object]:
+    """The manifest as a profile's table. Recorded paths are used only if they exist here."""
     cuda, rocm, tools = manifest.cuda, manifest.rocm, manifest.toolchain or Tools()
     flags = manifest.flags
     places = {
@@ -71,7 +78,7 @@ def _settings(manifest: Manifest) -> dict[str, object]:
         "rocm_path": rocm.path if rocm else None,
         "python": manifest.interpreter,
     }
-    here = {name: looked_up(place) for name, place in places.items()}
+    local_paths = {name: looked_up(place) for name, place in places.items()}
     settings = {
         "ref": manifest.version if manifest.source_archive else manifest.commit,
         "source": manifest.source,
@@ -91,26 +98,28 @@ def _settings(manifest: Manifest) -> dict[str, object]:
         "cudnn": cuda and cuda.cudnn,
         "compute": cuda and list(cuda.compute),
         "toolkit": cuda and cuda.toolkit,
-        **{name: path for name, path in here.items() if path and Path(path).exists()},
+        **{name: path for name, path in local_paths.items() if path and Path(path).exists()},
     }
     return {name: value for name, value in settings.items() if value}
 
 
 def _find_patches(manifest: Manifest, request: Request) -> list[PatchFile]:
-    """A manifest without the patches' texts has their hashes, by which they are looked for."""
+    """Find the patches by their hashes, for a manifest that does not hold their texts."""
     folder, wanted = patches_folder(request), {patch.sha256 for patch in manifest.patches}
     return [PatchFile.of(patch, folder) for patch in series_of(request) if patch.sha256 in wanted]
 
 
 def _check_patches(manifest: Manifest, files: Sequence[PatchFile]) -> None:
     try:
-        at_hand = {parse_patch(Path(f.path), "jax", f.text.encode("latin-1")).sha256 for f in files}
+        available = {
+            parse_patch(Path(f.path), "jax", f.text.encode("latin-1")).sha256 for f in files
+        }
     except UnicodeError:
-        at_hand = set()
-    if lost := [p.name for p in native.applied(manifest.patches) if p.sha256 not in at_hand]:
-        remedy = "give --patches a folder that has it, as it was then."
+        available = set()
+    if lost := [p.name for p in native.applied(manifest.patches) if p.sha256 not in available]:
+        remedy = "give --patches a folder that has the original version of that patch."
         raise InputError(
             "patch-missing",
-            f"No patch at hand has the hash that the manifest records for {lost[0]}.",
+            f"No available patch has the hash that the manifest records for {lost[0]}.",
             remedy=remedy if manifest.series is None else "restore the manifest as it was written.",
         )

@@ -12,7 +12,7 @@ from jaxkiln.compat.combinations import check_versions
 from jaxkiln.compat.platform_rules import check_limits
 from jaxkiln.config import paths, tables
 from jaxkiln.config.request import Request
-from jaxkiln.host.probes import Probe, check_kind
+from jaxkiln.host.probes import Probe, check_machine_kind
 from jaxkiln.model.checkout import Sources
 from jaxkiln.model.findings import Finding, Problems, errors
 from jaxkiln.model.patch import Patch
@@ -26,12 +26,12 @@ from jaxkiln.util.secrets import is_masked
 
 
 def refuse_early(request: Request, series: Sequence[Patch], probe: Probe) -> None:
-    """Before the source is fetched, refuse a request that our tables already know to be wrong."""
-    Problems.in_host(*check_kind(request, probe)).raise_errors()
+    """Refuse a request that the data tables show to be invalid, before fetching the source."""
+    Problems.in_host(*check_machine_kind(request, probe)).raise_errors()
     gpu, sources = request.gpu, request.sources
     if not (gpu.cuda or gpu.rocm) or sources.xla_commit or revision.locate(request):
         return
-    if request.native == "partial":  # which takes its CUDA from the base
+    if request.native == "partial":  # it takes its CUDA settings from the base
         return
     may_differ = (sources.repin and not sources.ref) or any(
         path in checkout.FILES for patch in series for path in patch.files
@@ -45,6 +45,7 @@ def refuse_early(request: Request, series: Sequence[Patch], probe: Probe) -> Non
 
 
 def sources_of(request: Request, patched: Patched, *, offline: bool = False) -> Sources:
+    """Describe the patched trees, including the digest of their native inputs."""
     main, lock, lists = patched.main, patched.pinned.lock, None
     if request.gpu.cuda:
         lists = revision.lists_for(
@@ -69,10 +70,10 @@ def sources_of(request: Request, patched: Patched, *, offline: bool = False) -> 
 def gather_facts(
     request: Request, sources: Sources, probe: Probe, *, dry_run: bool, series: Sequence[Patch] = ()
 ) -> Facts:
-    """Run preflight and work out the native key.
+    """Run preflight and compute the native key.
 
-    A problem of the request always raises. One of the host raises in a real run, and is a finding
-    in a dry run.
+    An error in the request always raises. An error in the host raises in a real run, and is a
+    finding in a dry run.
     """
     request, findings = _without_masked_options(request)
     if request.tools.target == probe.host.platform:
@@ -109,7 +110,7 @@ def _workdir(request: Request, probe: Probe) -> Workdir:
 
 
 def _without_masked_options(request: Request) -> tuple[Request, tuple[Finding, ...]]:
-    """Drop the options whose values a manifest or a bundle has masked, and warn of them."""
+    """Drop the options whose values a manifest or a bundle has masked, and warn about them."""
     options, startup = request.tools.bazel_options, request.tools.bazel_startup_options
     flags = [
         f"{flag}={option}"

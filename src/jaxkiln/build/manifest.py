@@ -28,7 +28,7 @@ from jaxkiln.wheels import label, requirements
 def make_manifest(
     prepared: Prepared, plan: Plan, files: Mapping[Path, str], stored: Stored | None
 ) -> tuple[Manifest, tuple[Finding, ...]]:
-    """`plan` is the one that ran, and `files` are its wheels with their hashes."""
+    """Make the manifest from the plan that ran and from `files`, its wheels with their hashes."""
     facts, patched = prepared.facts, prepared.patched
     request, lock = facts.request, patched.pinned.lock
     replaced = {wheel.name: wheel.replaced for wheel in stored.entry.wheels} if stored else {}
@@ -95,7 +95,11 @@ def _version_of(wheel: Path) -> str:
 
 
 def recorded_options(options: Sequence[str]) -> tuple[str, ...]:
-    """A secret that changes no code, such as a cache's login, need not be given again."""
+    """The options to record, with secrets masked.
+
+    A secret option that changes no code, such as a cache's login, is left out, since a rebuild does
+    not need it.
+    """
     return tuple(masked(o) for o in options if changes_code(o) or not is_secret(o))
 
 
@@ -133,13 +137,13 @@ def _tools(plan: Plan) -> Tools | None:
 
 
 def _builder(probe: Probe, checked: Checked) -> Builder:
-    has, driver = probe.resources(), checked.driver
+    resources, driver = probe.resources(), checked.driver
     return Builder(
         os=probe.system.os_release.get("PRETTY_NAME") or platform.system(),
         kernel=probe.system.kernel,
         glibc=checked.host.glibc,
-        cores=has.cores,
-        memory_gib=round(has.limit_gib or has.memory_gib, 1),
+        cores=resources.cores,
+        memory_gib=round(resources.limit_gib or resources.memory_gib, 1),
         driver=driver.version,
         gpus=tuple(gpu.name for gpu in driver.gpus),
     )

@@ -21,13 +21,13 @@ from jaxkiln.wheels import label
 
 log = logging.getLogger(__name__)
 
-Rebuilt = Mapping[str, Mapping[str, Path]]  # by the wheel's name, each member's new content
+Rebuilt = Mapping[str, Mapping[str, Path]]  # wheel name -> member name -> the new file
 
 
 def replace_members(
     plan: Plan, base: BaseSet, source: Tree, work: Workdir, rebuilt: Rebuilt
 ) -> list[NewWheel]:
-    """The base's wheels with their new members. One that the plan does not label stays as it is."""
+    """Put the new members into the base's wheels. A wheel that gets no label is unchanged."""
     wheels = []
     labelled = [spec for spec in plan.native_wheels if spec.label]
     for spec, wheel in zip(plan.native_wheels, base.files, strict=True):
@@ -59,11 +59,13 @@ class PartialCompilation(Compilation):
             raise no_build_started(self._runner)
         self._check_xla_override(calls)
         log.info("Asking Bazel what depends on %s", ", ".join(self._base.compiled))
-        # All is asked before anything is compiled, so that a refusal comes at once.
-        reached = [self._reached(*pair) for pair in zip(calls, self._base.files, strict=True)]
+        # Run all queries before compiling anything, so that a refusal comes at once.
+        affected = [
+            self._affected_members(*pair) for pair in zip(calls, self._base.files, strict=True)
+        ]
         self._rebuilt = {
             spec.name: self._build(spec.name, call, found)
-            for spec, call, found in zip(specs, calls, reached, strict=True)
+            for spec, call, found in zip(specs, calls, affected, strict=True)
             if found
         }
 
@@ -76,8 +78,8 @@ class PartialCompilation(Compilation):
         remedy = "nothing was compiled. GPU code is packed only by a build with --cuda."
         return wheels, [Finding("nothing-reached", "warning", notice, remedy)]
 
-    def _reached(self, call: rehearsal.Call, wheel: Path) -> dict[str, tuple[str, str]]:
-        """Each member of that wheel that must be replaced, with its target and its output."""
+    def _affected_members(self, call: rehearsal.Call, wheel: Path) -> dict[str, tuple[str, str]]:
+        """Map each member of the wheel that must be replaced to its Bazel target and output."""
         packed = [name for name in label.member_names(wheel) if not name.endswith("/")]
         packed = [name for name in packed if ".dist-info/" not in name]
 
@@ -85,21 +87,22 @@ class PartialCompilation(Compilation):
             escaped = sorted({queries.escaped(name) for name in names})
             pattern = "|".join([members.LIBRARY_NAME, *escaped])
             query = queries.outputs_named(call.targets, pattern, depending_on)
-            return queries.makers(self._ask(call, query), pattern)
+            return queries.targets_by_output(self._aquery(call, query), pattern)
 
         others = [members.output_name(name) for name in packed if not members.is_library(name)]
-        if not (reached := outputs(others, self._base.compiled)):
+        if not (affected := outputs(others, self._base.compiled)):
             return {}
-        names = [output.rpartition("/")[2] for output in reached]
-        offered = outputs(names, None)
-        chosen = members.replacements(packed, offered, offered.keys() & reached)
-        return {member: (offered[output], output) for member, output in chosen.items()}
+        names = [output.rpartition("/")[2] for output in affected]
+        all_outputs = outputs(names, None)
+        chosen = members.replacements(packed, all_outputs, all_outputs.keys() & affected)
+        return {member: (all_outputs[output], output) for member, output in chosen.items()}
 
     def _build(
-        self, wheel: str, call: rehearsal.Call, reached: Mapping[str, tuple[str, str]]
+        self, wheel: str, call: rehearsal.Call, affected: Mapping[str, tuple[str, str]]
     ) -> dict[str, Path]:
-        log.info("Compiling for %s: %s", wheel, ", ".join(sorted(reached)))
-        targets = sorted({target for target, _ in reached.values()})
+        """Build the affected members of one wheel, and return the new file for each."""
+        log.info("Compiling for %s: %s", wheel, ", ".join(sorted(affected)))
+        targets = sorted({target for target, _ in affected.values()})
         meter, results = Meter(1, self._on_progress), list[str]()
 
         def read(line: str) -> None:
@@ -110,13 +113,13 @@ class PartialCompilation(Compilation):
         listing = f"--show_result={len(targets)}"
         self._run(bazel_command(self._steps, call, "build", listing, *targets), "Bazel", read)
         files = {}
-        for member, (target, output) in reached.items():
-            # Only what this build has listed, since bazel-bin may hold an earlier build's file.
+        for member, (target, output) in affected.items():
+            # Use only files that this build listed: bazel-bin may hold an earlier build's.
             listed = next((path for path in results if path.endswith(f"bin/{output}")), None)
             if listed is None:
                 problem = f"Bazel built {target}, and did not list {output} among the results."
                 raise StepError("build-failed", problem, remedy="build with --native=source.")
-            # Copied now, because the next wheel's options may be others.
+            # Copy it now, because the next wheel may be built with other options.
             files[member] = self._work.stage / "members" / wheel / member
             with replacing(files[member]) as scratch:
                 shutil.copyfile(self._work.source / listed, scratch)

@@ -10,7 +10,7 @@ from jaxkiln.build.bazel_options import choose_options
 from jaxkiln.build.facts import Facts
 from jaxkiln.build.recipes import RECIPES
 from jaxkiln.build.recipes.recipe import NativeBuild
-from jaxkiln.build.safe_paths import spelled
+from jaxkiln.build.safe_paths import with_posix_paths
 from jaxkiln.model.checkout import Feature
 from jaxkiln.model.kinds import Project
 from jaxkiln.model.plan import Compile, Plan, Toolchain, WheelSpec
@@ -27,16 +27,20 @@ def plan_build(
     stored: Entry | None = None,
     has_jax_wheel: bool = False,
 ) -> Plan:
-    """The native wheels are the `stored` ones, or the `toolchain`'s work, or else the base's."""
+    """Make the plan.
+
+    The native wheels are the `stored` ones if given. Otherwise they are compiled with the
+    `toolchain`, or taken from the base.
+    """
     sources, checked, checkout = facts.sources, facts.checked, facts.sources.checkout
     findings = (*sources.findings, *checked.problems.all, *facts.findings)
     steps = None
     if toolchain and facts.needs_bazel and stored is None:
-        steps = _compile(facts, toolchain)
-        findings += tuple(safe_paths.check_work(checkout, facts.work, checked.host.os))
+        steps = _compile_steps(facts, toolchain)
+        findings += tuple(safe_paths.check_workdir(checkout, facts.work, checked.host.os))
     build_jax: tuple[Command, ...] = ()
     if facts.jax_wheel and not has_jax_wheel:
-        host, work = spelled(checked.host), spelled(facts.work)
+        host, work = with_posix_paths(checked.host), with_posix_paths(facts.work)
         build_jax = commands.build_jax(checkout, facts.from_git, host, work, facts.packages)
     wheels = _native_wheels(facts)
     return Plan(
@@ -59,8 +63,8 @@ def plan_build(
 
 
 def with_toolchain(plan: Plan, facts: Facts, toolchain: Toolchain) -> Plan:
-    """The plan for a retry, as with fewer jobs."""
-    return replace(plan, toolchain=toolchain, compile=_compile(facts, toolchain))
+    """The plan for a retry with a changed toolchain, such as one with fewer jobs."""
+    return replace(plan, toolchain=toolchain, compile=_compile_steps(facts, toolchain))
 
 
 def with_stored_wheels(plan: Plan, stored: Entry) -> Plan:
@@ -92,21 +96,25 @@ def _as_stored(wheels: Sequence[WheelSpec], stored: Entry) -> tuple[WheelSpec, .
     )
 
 
-def _compile(facts: Facts, toolchain: Toolchain) -> Compile:
+def _compile_steps(facts: Facts, toolchain: Toolchain) -> Compile:
     request, checked, checkout = facts.request, facts.checked, facts.sources.checkout
     assert checkout.era  # preflight refuses a tree without one
-    host, work, toolchain = spelled(checked.host), spelled(facts.work), spelled(toolchain)
+    host, work, toolchain = (
+        with_posix_paths(checked.host),
+        with_posix_paths(facts.work),
+        with_posix_paths(toolchain),
+    )
     safe_paths.require_quotable_tools(toolchain, checked.rocm)
     hermetic = Feature.HERMETIC_PYTHON in checkout.features
     own_python = commands.executable(host.python)
-    # Upstream's scripts give Bazel their interpreter's path. If Bazel cannot read ours, use a venv.
+    # Upstream's scripts give Bazel their interpreter's path. Use a venv if it is unsafe.
     needs_venv = not (hermetic and (host.os.output_root or suits_bazel(own_python)))
     options = choose_options(request, checkout, host, toolchain, work)
     patches = native.native_patches(facts.sources.patches, checkout.version)
     build = NativeBuild(
         commit=facts.sources.commit,
         checkout=checkout,
-        python=spelled(checked.python),
+        python=with_posix_paths(checked.python),
         interpreter=work.build_python / host.os.venv_python if needs_venv else own_python,
         search_path=host.search_path,
         cuda=checked.cuda,

@@ -40,12 +40,12 @@ def prepare(request: Request) -> Prepared:
 def make_plan(
     facts: Facts, patched: Patched | None, probe: Probe, cached: Cached, *, dry_run: bool
 ) -> Plan:
-    """Plan whatever is not `cached`. `patched` is None in a dry run that lacks the source."""
+    """Plan the work that is not `cached`. `patched` is None in a dry run without the source."""
     compiles = facts.needs_bazel and cached.native is None
-    of_source = check_missing_files(patched, compiles=compiles) if patched else ()
-    toolchain, of_tools = provide_tools(facts, probe, compiles=compiles, dry_run=dry_run)
+    source_findings = check_missing_files(patched, compiles=compiles) if patched else ()
+    toolchain, tool_findings = provide_tools(facts, probe, compiles=compiles, dry_run=dry_run)
     return plan_build(
-        facts.with_findings([*cached.findings, *of_source, *of_tools]),
+        facts.with_findings([*cached.findings, *source_findings, *tool_findings]),
         toolchain,
         stored=cached.native.entry if cached.native else None,
         has_jax_wheel=cached.jax is not None,

@@ -1,7 +1,7 @@
 """Checking a request against the rules and against a host. Nothing is changed or downloaded.
 
-Each step returns what it chose, and its problems. They are added up and not raised, so that the
-user hears of all of them at once.
+Each step returns what it chose and the problems that it found. Problems are collected instead of
+raised, so that the user sees all of them at once.
 """
 
 from collections.abc import Callable
@@ -22,7 +22,7 @@ from jaxkiln.config import tables
 from jaxkiln.config.request import Request
 from jaxkiln.host import jetson
 from jaxkiln.host.compiler import check_clangxx
-from jaxkiln.host.probes import Probe, check_kind
+from jaxkiln.host.probes import Probe, check_machine_kind
 from jaxkiln.model.checkout import Checkout, Feature
 from jaxkiln.model.findings import Finding, Problems, errors
 from jaxkiln.model.machine import Compiler, Cuda, Driver, LocalToolkit, Python, Rocm
@@ -44,23 +44,23 @@ def preflight(request: Request, revision: Revision | None, probe: Probe) -> Chec
     limits = platform_rules.check_limits(
         tables.platforms().limits, host.platform, request, checkout
     )
-    problems = Problems.in_request(*limits) + Problems.in_host(*check_kind(request, probe))
+    problems = Problems.in_request(*limits) + Problems.in_host(*check_machine_kind(request, probe))
 
     cuda, toolkit, rocm = None, None, None
     if not errors(limits):
         if not request.gpu.compute and driver.capabilities:
             context = replace(context, gpus=driver.capabilities, gpus_are_hosts=True)
-        cuda, toolkit, of_cuda = _choose_cuda(request, context, driver, probe)
-        rocm, of_rocm = _choose_rocm(request, probe)
-        problems += of_cuda + of_rocm
+        cuda, toolkit, cuda_problems = _choose_cuda(request, context, driver, probe)
+        rocm, rocm_problems = _choose_rocm(request, probe)
+        problems += cuda_problems + rocm_problems
 
     python, compiler, has_compiler = host.python, None, False
     if checkout:
-        python, of_python = _choose_python(request, checkout, tested, probe)
-        problems += of_python
+        python, python_problems = _choose_python(request, checkout, tested, probe)
+        problems += python_problems
     if checkout and request.may_compile:
-        compiler, has_compiler, of_compiler = _choose_compiler(request, checkout, rocm, probe)
-        problems += of_compiler
+        compiler, has_compiler, compiler_problems = _choose_compiler(request, checkout, rocm, probe)
+        problems += compiler_problems
         if compiler and has_compiler:
             problems += _check_compiler(compiler, checkout, cuda, context, probe)
 
@@ -88,9 +88,9 @@ def preflight(request: Request, revision: Revision | None, probe: Probe) -> Chec
 def check_for_compiling(
     request: Request, checked: Checked, probe: Probe, *, offline: bool
 ) -> tuple[Path | None, Problems]:
-    """The host's Bazel, if any, and the further problems of a build that must compile.
+    """Run the extra checks for a build that compiles. Returns any Bazel found, and the problems.
 
-    Unless `offline`, a Bazelisk may download its Bazel.
+    Unless `offline`, Bazelisk may download its Bazel.
     """
     if not request.may_compile:
         return None, Problems()
@@ -100,7 +100,7 @@ def check_for_compiling(
     )
     if checkout is None:
         return None, problems
-    bazel, missing = _find(lambda: probe.bazel(checkout.bazel, request, offline=offline))
+    bazel, missing = _find_on_host(lambda: probe.bazel(checkout.bazel, request, offline=offline))
     if bazel is None and not request.tools.bazel and offline:
         notice = f"Bazel {checkout.bazel} is not on this machine; a build downloads it."
         missing += Problems.in_host(
@@ -110,11 +110,12 @@ def check_for_compiling(
 
 
 def all_problems(request: Request, checked: Checked, probe: Probe) -> Problems:
-    """Those of preflight and those of compiling, for a refusal that names them all."""
+    """The problems from preflight and from `check_for_compiling`, so one error can list all."""
     return checked.problems + check_for_compiling(request, checked, probe, offline=True)[1]
 
 
 def context_for(request: Request, revision: Revision | None) -> CompatContext:
+    """What the compatibility rules need to know about this request and revision."""
     # The a or f of sm_90a matters only to the compiler, so prebuilt wheels ignore it.
     gpus = tuple(gpu if request.may_compile else gpu.rstrip("af") for gpu in request.gpu.compute)
     context = CompatContext(tables.nvidia(), tables.support(), gpus=gpus)
@@ -123,8 +124,8 @@ def context_for(request: Request, revision: Revision | None) -> CompatContext:
     return replace(context, checkout=revision.checkout, lists=revision.lists)
 
 
-def _find(find: Callable[[], _T]) -> tuple[_T | None, Problems]:
-    """What the host has, or else the problem that it lacks it."""
+def _find_on_host(find: Callable[[], _T]) -> tuple[_T | None, Problems]:
+    """Call `find`, and turn a HostError into None and a problem."""
     try:
         return find(), Problems()
     except HostError as error:
@@ -134,7 +135,7 @@ def _find(find: Callable[[], _T]) -> tuple[_T | None, Problems]:
 def _with_tested_row(
     checkout: Checkout | None, platform: str
 ) -> tuple[Checkout | None, Tested | None]:
-    """Fill in what a TensorFlow tree does not say from the table of tested configurations."""
+    """Complete a TensorFlow checkout from the tested configurations, and return its row too."""
     if checkout is None or checkout.project != "tensorflow":
         return checkout, None
     tested = tensorflow.tested_row(tables.tensorflow(platform.partition("-")[0]), checkout)
@@ -148,42 +149,46 @@ def _choose_cuda(
     cuda, notes = choose_cuda(request, context)
     if cuda is None:
         return None, None, Problems()
-    toolkit, of_toolkit = None, Problems()
+    toolkit, toolkit_problems = None, Problems()
     if cuda.toolkit == "local":
-        cuda, toolkit, of_toolkit = _use_installed(request, cuda, context, probe)
-    of_versions = Problems.in_request(*check_versions(cuda, context))
-    of_driver = Problems.in_host(
+        cuda, toolkit, toolkit_problems = _use_installed(request, cuda, context, probe)
+    version_problems = Problems.in_request(*check_versions(cuda, context))
+    driver_problems = Problems.in_host(
         *host_rules.check_driver(cuda, context, driver),
         *host_rules.check_gpus_served(cuda, driver),
         *filter(None, [driver.trouble]),
     )
-    return cuda, toolkit, Problems.in_request(*notes) + of_toolkit + of_versions + of_driver
+    return (
+        cuda,
+        toolkit,
+        Problems.in_request(*notes) + toolkit_problems + version_problems + driver_problems,
+    )
 
 
 def _use_installed(
     request: Request, cuda: Cuda, context: CompatContext, probe: Probe
 ) -> tuple[Cuda, LocalToolkit, Problems]:
-    """The installed toolkit and cuDNN, and `cuda` with the versions that those really have."""
+    """Find the installed toolkit and cuDNN, and update `cuda` to their actual versions."""
     try:
         found = installed.choose_toolkit(request, cuda, probe)
         cudnn = installed.choose_cudnn(request, cuda, found, probe)
     except HostError as error:
-        usual = Path(probe.host.os.cuda_place.format(series=cuda.series))
-        toolkit = LocalToolkit(request.gpu.cuda_path or usual, request.gpu.cudnn_path)
+        default = Path(probe.host.os.cuda_place.format(series=cuda.series))
+        toolkit = LocalToolkit(request.gpu.cuda_path or default, request.gpu.cudnn_path)
         return cuda, toolkit, Problems.in_host(Finding.of(error))
     toolkit = LocalToolkit(found.path, cudnn.path if cudnn else None, found.nvcc)
     cuda, notes = as_installed(cuda, found, cudnn, context.nvidia)
     problems = Problems.in_host(*notes)
     if cudnn is None:
-        cuda, of_cudnn = _without_installed_cudnn(request, cuda, found.path, context)
-        problems += of_cudnn
+        cuda, cudnn_problems = _without_installed_cudnn(request, cuda, found.path, context)
+        problems += cudnn_problems
     return cuda, toolkit, problems
 
 
 def _without_installed_cudnn(
     request: Request, cuda: Cuda, toolkit: Path, context: CompatContext
 ) -> tuple[Cuda, Problems]:
-    """Take the cuDNN that Bazel downloads, where this revision can do that."""
+    """Warn that cuDNN is missing, and use the one that Bazel downloads if this revision can."""
     is_fetched = context.checkout and has_hermetic_cuda(context.checkout.era)
     outcome = "Bazel will download one" if is_fetched else "the build will not find one"
     notice = f"No cuDNN was found in {toolkit} or the system's folders, so {outcome}."
@@ -202,12 +207,12 @@ def _choose_rocm(request: Request, probe: Probe) -> tuple[Rocm | None, Problems]
     asked = request.gpu
     if asked.rocm is None:
         return None, Problems()
-    usual = Rocm(asked.rocm, (asked.rocm_path or Path("/opt/rocm")).as_posix())
+    default = Rocm(asked.rocm, (asked.rocm_path or Path("/opt/rocm")).as_posix())
     if request.native == "prebuilt":
-        return usual, Problems()
-    found, problems = _find(lambda: installed.choose_rocm(request, probe))
+        return default, Problems()
+    found, problems = _find_on_host(lambda: installed.choose_rocm(request, probe))
     if found is None:
-        return replace(usual, targets=asked.amdgpu_targets), problems
+        return replace(default, targets=asked.amdgpu_targets), problems
     return Rocm(found.version, found.path.as_posix(), asked.amdgpu_targets or found.gpus), problems
 
 
@@ -216,13 +221,13 @@ def _choose_python(
 ) -> tuple[Python, Problems]:
     asked, problems = None, Problems()
     if setting := request.tools.python:
-        asked, problems = _find(lambda: probe.python(setting))
+        asked, problems = _find_on_host(lambda: probe.python(setting))
     if tested and not (asked or checkout.pythons):
         checkout = replace(checkout, pythons=tested.python)
     python, findings = choose_python(asked, probe.host.python, checkout)
     problems += Problems.in_request(*findings)
     if request.may_compile and Feature.HERMETIC_PYTHON not in checkout.features:
-        executable, missing = _find(lambda: probe.interpreter(python))
+        executable, missing = _find_on_host(lambda: probe.interpreter(python))
         return replace(python, executable=executable), problems + missing
     return python, problems
 
@@ -230,7 +235,7 @@ def _choose_python(
 def _choose_compiler(
     request: Request, checkout: Checkout, rocm: Rocm | None, probe: Probe
 ) -> tuple[Compiler | None, bool, Problems]:
-    """The compiler, or None for Bazel's own, and whether the host has it."""
+    """Choose the compiler (None if Bazel downloads one), and say whether the host has it."""
     if checkout.era is None:
         raise InputError(
             "not-a-jax-tree",
@@ -248,10 +253,10 @@ def _choose_compiler(
         return None, False, Problems()
     system = probe.host.os.system_compiler
     family = system if default == "system" else "clang"
-    found, problems = _find(lambda: probe.compiler(family, named))
+    found, problems = _find_on_host(lambda: probe.compiler(family, named))
     compiler = found or Compiler(family, Path(named or family), "unknown")
     if system == "msvc" and compiler.family != system:  # clang uses MSVC's libraries
-        problems += _find(lambda: probe.compiler(system, None))[1]
+        problems += _find_on_host(lambda: probe.compiler(system, None))[1]
     return compiler, found is not None, problems
 
 
@@ -261,7 +266,7 @@ def _check_compiler(
     assert checkout.era
     problems = Problems()
     if compiler.family == "clang" and Feature.NEEDS_CLANGXX in checkout.features and probe.is_live:
-        problems += _find(lambda: check_clangxx(compiler))[1]
+        problems += _find_on_host(lambda: check_clangxx(compiler))[1]
     takes_gcc = RECIPES[checkout.era].takes_gcc(checkout, with_cuda=bool(cuda))
     if compiler.family == "gcc" and not takes_gcc:
         problem = f"This build of {checkout.title} works only with clang."

@@ -13,6 +13,7 @@ from jaxkiln.util.text import labelled_rows
 
 
 def plan_data(plan: Plan) -> dict[str, object]:
+    """The plan as JSON data."""
     jobs, steps = plan.toolchain.jobs if plan.toolchain else None, plan.compile
     return {
         "commit": plan.commit,
@@ -38,13 +39,14 @@ def plan_data(plan: Plan) -> dict[str, object]:
 
 
 def plan_text(plan: Plan) -> str:
+    """The plan as a dry run prints it: summary, commands and findings."""
     lines = []
     for command in plan.commands:
         if plan.compile and command is plan.compile.build and plan.compile.first_commands:
             lines.append("# First, to fail early: rehearse build.py, and try the patched sources.")
-            lines += map(_command, plan.compile.first_commands)
+            lines += map(_shell_line, plan.compile.first_commands)
             lines.append("# Then the build itself.")
-        lines.append(_command(command))
+        lines.append(_shell_line(command))
     findings = "\n".join(map(finding_text, plan.findings))
     return "\n\n".join(filter(None, (plan_summary(plan), "\n".join(lines), findings)))
 
@@ -53,7 +55,7 @@ def compared_with(original: Manifest, repeated: Manifest) -> tuple[bool, str]:
     """Whether a repeated build gave the same bytes, and a sentence that says so."""
     before = {wheel.sha256 for wheel in original.wheels}
     if others := [wheel.name for wheel in repeated.wheels if wheel.sha256 not in before]:
-        return False, f"Other bytes than the manifest's: {', '.join(others)}."
+        return False, f"These wheels differ from the manifest's: {', '.join(others)}."
     return True, "Each wheel has the hash that the manifest records."
 
 
@@ -102,7 +104,7 @@ def _origin(plan: Plan) -> str:
     return f"{origin}, {'on ' if origin == 'partial' else ''}the published {base.release}"
 
 
-def _command(command: Command) -> str:
+def _shell_line(command: Command) -> str:
     variables = [f"{name}={shlex.quote(value)}" for name, value in command.env.items()]
     line = " ".join([*variables, shlex.join(command.argv)])
     return f"cd {shlex.quote(str(command.cwd))} && {line}"

@@ -15,7 +15,7 @@ from functools import partial
 from pathlib import Path
 
 from jaxkiln.audit.run import audit_failure, audit_set
-from jaxkiln.bazel.leftovers import none_left
+from jaxkiln.bazel.leftovers import stopping_leftovers
 from jaxkiln.bazel.watch import Progress
 from jaxkiln.build import wheel_cache
 from jaxkiln.build.checks import WheelChecks
@@ -48,7 +48,7 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class Built:
     manifest: Manifest
-    planned_findings: tuple[Finding, ...]  # those of the plan, which `on_plan` has seen
+    planned_findings: tuple[Finding, ...]  # the plan's findings, already passed to `on_plan`
     later_findings: tuple[Finding, ...]
     log: Path
     actions: Mapping[str, int]  # Bazel's counts
@@ -66,7 +66,7 @@ class _JaxWheel:
 
 @dataclass(frozen=True)
 class _NativeWheels:
-    plan: Plan  # as it ran, which after a retry is not the first one
+    plan: Plan  # the plan that ran; a retry changes it
     stored: Stored | None  # None for published wheels that are taken as they are
     findings: Sequence[Finding] = ()
     actions: Mapping[str, int] = field(default_factory=dict)
@@ -80,7 +80,11 @@ def build(
     original: Manifest | None = None,
     borrowed: Stored | None = None,
 ) -> Built:
-    """`original` is a build to repeat. `borrowed` native wheels are used in place of its own."""
+    """Build the wheel set, and write it to the output folder.
+
+    `original` is the manifest of a build to repeat. `borrowed` holds native wheels to use instead
+    of building them.
+    """
     check_output(request.out)
     times: list[Timed] = []
     with _stage(Stage.PREPARE, times):
@@ -92,12 +96,12 @@ def build(
         raise error
     on_plan(plan)
 
-    # Another profile may be compiling the very same wheels.
-    same_key = locked(paths.home().key_locks / facts.key, "a build of the same native wheels")
+    # Another profile may be compiling the same wheels.
+    key_lock = locked(paths.home().key_locks / facts.key, "a build of the same native wheels")
     checks = WheelChecks(prepared.patched, plan.python, facts.checked.host)
     with (
         working(request, prepared.patched, "build") as runner,
-        same_key if plan.compile else nullcontext(),
+        key_lock if plan.compile else nullcontext(),
     ):
         make_jax = partial(_jax_wheel, prepared, plan, cached.jax, checks, times)
         with runner.in_background(make_jax, "jax") as pending, _stage(Stage.NATIVE_WHEELS, times):
@@ -109,17 +113,19 @@ def build(
             **jax.files,
             **(stored.files if stored else facts.base.files if facts.base else {}),
         }
-        manifest, of_manifest = make_manifest(prepared, native.plan, files, stored)
+        manifest, manifest_findings = make_manifest(prepared, native.plan, files, stored)
         with _stage(Stage.AUDIT, times):
-            of_audit = _audit(files, manifest, () if request.may_compile else request.gpu.compute)
+            audit_findings = _audit(
+                files, manifest, () if request.may_compile else request.gpu.compute
+            )
             if stored and request.may_compile:
                 checks.check_compiled_wheels(stored.files)
         manifest = with_times(manifest, times, request.out)
         publish_set(request.out, manifest, files)
-        of_store: Sequence[Finding] = ()
+        store_findings: Sequence[Finding] = ()
         if stored and request.may_compile:
-            of_store = wheel_cache.share(facts, stored, cached.shared)
-    later = (*native.findings, *of_store, *of_manifest, *jax.findings, *of_audit)
+            store_findings = wheel_cache.share(facts, stored, cached.shared)
+    later = (*native.findings, *store_findings, *manifest_findings, *jax.findings, *audit_findings)
     return Built(manifest, plan.findings, later, runner.log_file, native.actions)
 
 
@@ -127,7 +133,7 @@ def build(
 def working(request: Request, patched: Patched, task: str) -> Iterator[Runner]:
     """Lock the profile's work trees, bring them up to date, and start a log."""
     purpose = f"a {task} of the profile {request.profile}"
-    with paths.locked_workdir(request, purpose) as work, none_left(work.root):
+    with paths.locked_workdir(request, purpose) as work, stopping_leftovers(work.root):
         trees.check_out(request, patched)
         empty_folder(work.stage)
         work.finished_wheels.mkdir()
@@ -162,7 +168,7 @@ def _jax_wheel(
     with _stage(Stage.JAX_WHEEL, times):
         if stored is None:
             file = build_jax_wheel(plan, prepared.patched.main, prepared.facts.work, runner)
-            stored = wheel_cache.keep_jax_wheel(prepared.facts, file)
+            stored = wheel_cache.store_jax_wheel(prepared.facts, file)
         findings = checks.check_jax_wheel(*stored.files)
     jax_store().mark_used(stored.entry.key)
     return _JaxWheel(stored.files, findings)
@@ -176,6 +182,7 @@ def _native_wheels(
     on_progress: Callable[[Progress], None],
     on_tick: Callable[[], None],
 ) -> _NativeWheels:
+    """Get the native wheels: from the store, by compiling, or by patching the base."""
     facts, patched, base = prepared.facts, prepared.patched, prepared.facts.base
     if plan.compile and (stored := wheel_cache.built_meanwhile(facts)):
         log.info("The other build has made these native wheels")
@@ -183,12 +190,12 @@ def _native_wheels(
     if plan.compile:
         kind = PartialCompilation if base else Compilation
         done = kind(facts, plan, patched, runner, on_progress, on_tick).run()
-        stored = wheel_cache.keep_native_wheels(facts, done.wheels)
+        stored = wheel_cache.store_native_wheels(facts, done.wheels)
         return _NativeWheels(done.plan, stored, done.findings, done.actions)
     if base and base.packed and not stored:  # only Python files of the base are patched
         make = partial(replace_members, plan, base, patched.main, facts.work, {})
         if facts.request.may_compile:
-            return _NativeWheels(plan, wheel_cache.keep_native_wheels(facts, make()))
+            return _NativeWheels(plan, wheel_cache.store_native_wheels(facts, make()))
         return _NativeWheels(plan, wheel_cache.patched_prebuilt(facts, make))
     return _NativeWheels(plan, stored)
 
@@ -205,7 +212,7 @@ def _audit(
     found = audit_set(files, manifest, compute, remember=True)
     if error := audit_failure(found):
         kept = "".join(f"\n  {file}" for file in files)
-        message = f"{error.message}\nThe output folder is as it was. The wheels are:{kept}"
+        message = f"{error.message}\nThe output folder is unchanged. The wheels are:{kept}"
         raise StepError(error.cause, message, remedy=error.remedy, details=error.details)
     return tuple(finding for finding in found.findings if finding.severity != "note")
 

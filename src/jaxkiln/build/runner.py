@@ -1,4 +1,4 @@
-"""Running a build's commands into its log."""
+"""Running a build's commands, with their output going to its log."""
 
 import shutil
 from collections.abc import Callable, Iterator, Sequence
@@ -24,14 +24,15 @@ _T = TypeVar("_T")
 
 
 class CommandFailedError(Exception):
+    """A command failed. Its output begins at byte `start` of the log."""
+
     def __init__(self, what: str, code: int, log_file: Path, start: int) -> None:
         super().__init__(f"{what} failed with {process.describe_exit(code)}.")
         self.log_file, self.start = log_file, start
 
     def diagnosis(self) -> "Diagnosis":
-        from jaxkiln.diagnose import (
-            examine,
-        )  # slow to import, and a build that ends well needs none
+        # Slow to import, and a successful build does not need it.
+        from jaxkiln.diagnose import examine
 
         return examine.examine(self.log_file, self.start)
 
@@ -40,6 +41,7 @@ class CommandFailedError(Exception):
 
 
 def explain_log(log_file: Path, start: int, summary: str) -> StepError:
+    """Diagnose the log from byte `start` on, and return the error to show the user."""
     from jaxkiln.diagnose import examine
 
     remedy = "correct what the log reports, then build again; finished work is kept."
@@ -63,7 +65,7 @@ class Runner:
         on_line: Callable[[str], None] | None = None,
         on_tick: Callable[[], None] | None = None,
     ) -> None:
-        """Raises CommandFailedError."""
+        """Run and log the command, or raise CommandFailedError. `what` names it in messages."""
         start = self.log_file.stat().st_size if self.log_file.exists() else 0
         if bundle := self.request.bundle:  # for the pip that Bazel's Python rules run
             offline = {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": bundle.wheelhouse.as_uri()}
@@ -89,7 +91,11 @@ class Runner:
 
     @contextmanager
     def in_background(self, work: Callable[["Runner"], _T], name: str) -> Iterator[Future[_T]]:
-        """Do `work` while the block runs. Its log joins ours last, to keep diagnoses apart."""
+        """Run `work` in a thread while the block runs.
+
+        It writes a separate log, which is appended to the main log at the end, so that a diagnosis
+        never reads mixed output.
+        """
         other = replace(self, log_file=self.log_file.with_suffix(f".{name}.log"), cancelled=Event())
         with ThreadPoolExecutor(1) as thread:
             future = thread.submit(work, other)
@@ -99,22 +105,26 @@ class Runner:
             finally:
                 other.cancelled.set()
         if other.log_file.exists():
-            with other.log_file.open("rb") as part, self.log_file.open("ab") as whole:
-                shutil.copyfileobj(part, whole)
+            with other.log_file.open("rb") as part, self.log_file.open("ab") as main:
+                shutil.copyfileobj(part, main)
             other.log_file.unlink()
 
     def make_venv(self, folder: Path, commands: Sequence[Command], what: str) -> None:
-        """For one that is kept. uv and pip take a package that is half installed for whole."""
+        """Create or update a reusable venv, starting over if an earlier attempt was interrupted.
+
+        uv and pip would treat a half-installed package as complete.
+        """
         if not commands:
             return
-        if (sign := folder / "unfinished").exists():
+        if (marker := folder / "unfinished").exists():
             remove(folder)
         folder.mkdir(parents=True, exist_ok=True)
-        sign.touch()
+        marker.touch()
         self.run_uv(commands, what)
-        sign.unlink()
+        marker.unlink()
 
     def run_uv(self, commands: Sequence[Command], what: str) -> None:
+        """Run installer commands with the package index's settings. A failure is diagnosed."""
         # Added only here, because the index's address may hold a password and plans are printed.
         env = index_settings(self.request).uv_environment()
         try:

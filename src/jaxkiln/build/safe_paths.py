@@ -1,6 +1,7 @@
-"""Writing paths into a plan, and checking that Bazel and upstream's scripts can take them.
+"""Formatting the paths in a plan, and checking that Bazel and upstream's scripts accept them.
 
-Windows takes those too, and Bazel's rc files would read a backslash as an escape.
+Plans use forward slashes. Windows accepts those too, and Bazel's rc files would read a backslash as
+an escape.
 """
 
 import re
@@ -20,10 +21,11 @@ _REMEDY = "set JAXKILN_HOME to a path without spaces or accents."
 _T = TypeVar("_T")
 
 
-def check_work(checkout: Checkout, work: Workdir, os: Os) -> Iterator[Finding]:
+def check_workdir(checkout: Checkout, work: Workdir, os: Os) -> Iterator[Finding]:
+    """Report a work folder that had to be moved, or whose path Bazel may reject."""
     if work.home_link:
         notice = f"Bazel cannot work under {work.home}, so it works in {work.root}."
-        remedy = "nothing needs doing; JAXKILN_WORK_ROOT chooses another disk for them."
+        remedy = "nothing needs doing; JAXKILN_WORK_ROOT chooses another disk for that folder."
         yield Finding("work-moved", "note", notice, remedy)
     elif not os.output_root:
         if not suits_bazel(work.root):  # only in a plan for another host
@@ -38,7 +40,10 @@ def check_work(checkout: Checkout, work: Workdir, os: Os) -> Iterator[Finding]:
 
 
 def require_quotable_tools(toolchain: Toolchain, rocm: Rocm | None) -> None:
-    """Every era of both projects writes these into an rc file or a command, in double quotes."""
+    """Refuse tool paths that are unsafe in double quotes.
+
+    Every era of both projects writes them, double-quoted, into an rc file or a command.
+    """
     compiler, toolkit = toolchain.compiler, toolchain.toolkit
     found = [compiler.path] if compiler else []
     found += [toolkit.cuda, toolkit.cudnn or toolkit.cuda] if toolkit else []
@@ -47,13 +52,16 @@ def require_quotable_tools(toolchain: Toolchain, rocm: Rocm | None) -> None:
 
 
 def for_double_quotes(path: Path) -> str:
-    """A path that upstream both opens itself and puts into double quotes, unescaped."""
+    """Return the path as text, or raise if it is unsafe in double quotes.
+
+    It cannot be escaped, because upstream both opens it and pastes it into double quotes.
+    """
     if re.search(r'["$`\\\n]', path.as_posix()):
-        raise unsafe(path)
+        raise unsafe_path_error(path)
     return str(path)
 
 
-def unsafe(path: Path) -> InputError:
+def unsafe_path_error(path: Path) -> InputError:
     return InputError(
         "unsafe-path",
         f"Upstream would let a shell or Bazel interpret the special characters in {path}.",
@@ -61,11 +69,13 @@ def unsafe(path: Path) -> InputError:
     )
 
 
-def spelled(value: _T) -> _T:
-    """The same value, with each path in it fit for printing and joining, and no longer for I/O."""
+def with_posix_paths(value: _T) -> _T:
+    """Copy a value, converting each path in it to a PurePosixPath, which cannot do I/O."""
     if isinstance(value, PurePath):
         return cast(_T, PurePosixPath(value.as_posix()))
     if is_dataclass(value) and not isinstance(value, type):
-        parts: dict[str, Any] = {f.name: spelled(getattr(value, f.name)) for f in fields(value)}
+        parts: dict[str, Any] = {
+            f.name: with_posix_paths(getattr(value, f.name)) for f in fields(value)
+        }
         return cast(_T, replace(value, **parts))
     return value

@@ -1,7 +1,7 @@
 """Choosing an installed CUDA, cuDNN or ROCm, and linking it into the layout that Bazel expects.
 
-The rules read every component from one `include` and one `lib`, and pass that `include` to the
-compiler as -isystem. So the links must cover all of CUDA, and none of the system's own headers.
+Bazel's CUDA rules read every component from one `include` and one `lib`, and pass that `include`
+to the compiler as -isystem. So the links must cover all of CUDA, and none of the system's headers.
 """
 
 from collections.abc import Iterable, Sequence
@@ -11,14 +11,14 @@ from pathlib import Path
 from jaxkiln.compat.host_rules import cudnn_serves
 from jaxkiln.config.request import Request
 from jaxkiln.host.probes import Probe
-from jaxkiln.host.toolkits import CUDNN_HEADER, holder
+from jaxkiln.host.toolkits import CUDNN_HEADER, folder_with
 from jaxkiln.model.machine import Cuda, InstalledCuda, InstalledCudnn, InstalledRocm, LocalToolkit
 from jaxkiln.model.versions import starts_with
 from jaxkiln.util.errors import HostError
 from jaxkiln.util.files import empty_folder
 
 _EVERYTHING = ("*",)
-# CUDA's own files, for a prefix that it shares with other software.
+# The files that belong to CUDA, for when it shares a prefix such as /usr with other software.
 _HEADERS = (
     *("cuda*", "cublas*", "cufft*", "cupti*", "curand*", "cusolver*", "cusparse*", "cuComplex.h"),
     *("cccl", "crt", "cub", "nv", "thrust", "cooperative_groups*", "Openacc", "Openmp"),
@@ -42,7 +42,7 @@ _DEBIAN_FOLDERS = ("lib/nvidia-cuda-toolkit", "lib/cuda")
 
 
 def choose_toolkit(request: Request, cuda: Cuda, probe: Probe) -> InstalledCuda:
-    """One with the X.Y that was asked for."""
+    """Find an installed toolkit with the requested X.Y version, or raise."""
     named, others = request.gpu.cuda_path, []
     for toolkit in probe.toolkits(named):
         if toolkit.series == cuda.series:
@@ -51,22 +51,22 @@ def choose_toolkit(request: Request, cuda: Cuda, probe: Probe) -> InstalledCuda:
     seen = "; ".join(f"{other.path} is CUDA {other.series}" for other in others)
     seen = seen or f"there is no bin/nvcc in {named or 'the usual places'}"
     instead = f", or pass --cuda={others[0].series}" if others else ""
-    way = f"run `install --cuda={cuda.version}` (with --method=redist it needs no root)"
+    how_to_install = f"run `install --cuda={cuda.version}` (with --method=redist it needs no root)"
     if probe.system.jetson:
-        way = "install JetPack's with `apt install nvidia-jetpack`"
+        how_to_install = "install JetPack's with `apt install nvidia-jetpack`"
     elif not probe.host.os.runtime_packages:
-        way = "run NVIDIA's installer"
+        how_to_install = "run NVIDIA's installer"
     raise HostError(
         "cuda-files-not-found",
         f"This build needs an installed CUDA {cuda.series} toolkit, but {seen}.",
-        remedy=f"{way}, name its folder with --cuda-path{instead}.",
+        remedy=f"{how_to_install}, name its folder with --cuda-path{instead}.",
     )
 
 
 def choose_cudnn(
     request: Request, cuda: Cuda, toolkit: InstalledCuda, probe: Probe
 ) -> InstalledCudnn | None:
-    """The version that was asked for, or else a newer one of its major. None if there is none."""
+    """Find the requested cuDNN, or a newer one of the same major. None if none is installed."""
     named, asked = request.gpu.cudnn_path, request.gpu.cudnn
     copies = [copy for copy in probe.cudnns(named, [toolkit.path], cuda.major) if copy.has_headers]
     if named and not copies:
@@ -79,8 +79,8 @@ def choose_cudnn(
         return next(iter(copies), None)
     wanted = cuda.cudnn if cuda.cudnn and "." in asked else asked
     exact = [c for c in copies if c.version and starts_with(wanted, c.version)]
-    serving = [c for c in copies if not c.version or cudnn_serves(wanted, c.version)]
-    if not serving:
+    compatible = [c for c in copies if not c.version or cudnn_serves(wanted, c.version)]
+    if not compatible:
         raise HostError(
             "cudnn-runtime-mismatch",
             f"cuDNN {wanted} or a later one of that major is needed, and {copies[0].path} has "
@@ -88,10 +88,11 @@ def choose_cudnn(
             remedy=f"run `install --cudnn={cuda.cudnn}`, name another folder with --cudnn-path, "
             f"or pass --cudnn={copies[0].version}.",
         )
-    return (exact or serving)[0]
+    return (exact or compatible)[0]
 
 
 def choose_rocm(request: Request, probe: Probe) -> InstalledRocm:
+    """Find an installed ROCm with the requested version, or raise."""
     found = probe.rocm(request.gpu.rocm, request.gpu.rocm_path)
     if found and starts_with(found.version, request.gpu.rocm or ""):
         return found
@@ -109,32 +110,34 @@ def choose_rocm(request: Request, probe: Probe) -> InstalledRocm:
 
 
 def make_view(toolkit: LocalToolkit, view: Path) -> None:
-    """Make the folders for LOCAL_CUDA_PATH and LOCAL_CUDNN_PATH."""
+    """Make the folders of symlinks that LOCAL_CUDA_PATH and LOCAL_CUDNN_PATH point to."""
     empty_folder(view)
     _link_cuda(_prefix(toolkit.cuda), view / "cuda")
     if cudnn := toolkit.cudnn:
-        headers = [holder(cudnn, "include", name) for name in ("cudnn.h", CUDNN_HEADER)]
+        headers = [folder_with(cudnn, "include", name) for name in ("cudnn.h", CUDNN_HEADER)]
         _link_entries(headers, [CUDNN_HEADER], view / "cudnn/include")
-        _link_entries([holder(cudnn, "lib", "libcudnn*")], ["libcudnn*"], view / "cudnn/lib")
+        _link_entries([folder_with(cudnn, "lib", "libcudnn*")], ["libcudnn*"], view / "cudnn/lib")
 
 
 def _prefix(toolkit: Path) -> Path:
     """The folder under which the toolkit's headers and libraries are."""
-    if any(map(toolkit.match, _DEBIAN_FOLDERS)) and not holder(toolkit, "include", "cuda.h"):
+    if any(map(toolkit.match, _DEBIAN_FOLDERS)) and not folder_with(toolkit, "include", "cuda.h"):
         return toolkit.parents[1]
     return toolkit
 
 
 def _link_cuda(root: Path, view: Path) -> None:
-    is_shared = any((root / sign).exists() for sign in ("include/stdlib.h", "sbin", "conda-meta"))
-    # The .run installer keeps CUPTI apart, and the HPC SDK the math libraries.
+    is_shared = any(
+        (root / marker).exists() for marker in ("include/stdlib.h", "sbin", "conda-meta")
+    )
+    # The .run installer has a separate folder for CUPTI, and the HPC SDK one for math libraries.
     parts = (root, root / "extras/CUPTI", root.parent.parent / "math_libs" / root.name)
-    for kind, landmarks, own in (
+    for kind, landmarks, cuda_files in (
         ("include", ("cuda.h", "cupti.h", "cublas*.h"), _HEADERS),
         ("lib", ("libcudart*", "libcupti*", "libcublas*"), _LIBRARIES),
     ):
-        folders = [holder(part, kind, landmark) for part in parts for landmark in landmarks]
-        _link_entries(folders, own if is_shared else _EVERYTHING, view / kind)
+        folders = [folder_with(part, kind, landmark) for part in parts for landmark in landmarks]
+        _link_entries(folders, cuda_files if is_shared else _EVERYTHING, view / kind)
 
     homes = (root, *(root / folder for folder in _DEBIAN_FOLDERS))
     # An nvcc that reads nvcc.profile finds its other parts only from its real folder.
@@ -147,7 +150,7 @@ def _link_cuda(root: Path, view: Path) -> None:
 
 
 def _link_entries(folders: Iterable[Path | None], patterns: Sequence[str], view: Path) -> None:
-    """Link the matching entries of all the folders. Of two with one name, the first is taken."""
+    """Link the matching entries of all the folders. If names clash, the first wins."""
     view.mkdir(parents=True)
     for folder in dict.fromkeys(filter(None, folders)):
         for entry in folder.glob("*"):
@@ -158,7 +161,10 @@ def _link_entries(folders: Iterable[Path | None], patterns: Sequence[str], view:
 
 
 def _link_folder(candidates: Iterable[Path], link: Path) -> None:
-    """Link the first that exists, or make an empty one: the rules need nvml, yet never read it."""
+    """Link the first folder that exists, or make an empty one.
+
+    Bazel's rules need the nvml folder to exist, but never read it.
+    """
     if folder := next(filter(Path.is_dir, candidates), None):
         link.symlink_to(folder, target_is_directory=True)
     else:

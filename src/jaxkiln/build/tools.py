@@ -23,9 +23,10 @@ from jaxkiln.util.secrets import without_credentials
 def provide_tools(
     facts: Facts, probe: Probe, *, compiles: bool, dry_run: bool
 ) -> tuple[Toolchain | None, tuple[Finding, ...]]:
-    """A missing tool raises in a real run, and is a finding in a dry run.
+    """Find or download Bazel, choose the job count, and check the remote servers.
 
-    Unless the build `compiles`, the tools are only named, for the manifest.
+    A missing tool raises in a real run, and is a finding in a dry run. If `compiles` is false, the
+    tools are only named, for the manifest.
     """
     request, checked, version = facts.request, facts.checked, facts.sources.checkout.bazel
     if not request.may_compile:
@@ -34,7 +35,7 @@ def provide_tools(
     if compiles or errors(checked.problems.all):
         bazel, problems = check_for_compiling(request, checked, probe, offline=dry_run)
         (checked.problems + problems).raise_errors(of_host=not dry_run)
-    findings = [*problems.all, *(_check_room(facts, probe, resources) if compiles else ())]
+    findings = [*problems.all, *(_check_space(facts, probe, resources) if compiles else ())]
 
     remote_cache, executor = request.caches.remote_cache, request.caches.remote_executor
     if compiles and not dry_run:
@@ -45,7 +46,7 @@ def provide_tools(
             findings.append(warning)
     bazel = bazel or binary.download_place(version, probe.home, probe.host.os)
 
-    learnt = jobs.recall(resources) if probe.is_live else jobs.Tuning()
+    learnt = jobs.load_tuning(resources) if probe.is_live else jobs.Tuning()
     has_own_heap = any("-Xmx" in option for option in request.tools.bazel_startup_options)
     toolchain = Toolchain(
         bazel=bazel,
@@ -61,11 +62,11 @@ def provide_tools(
     return toolchain, tuple(findings)
 
 
-def _check_room(facts: Facts, probe: Probe, resources: Resources) -> Iterator[Finding]:
+def _check_space(facts: Facts, probe: Probe, resources: Resources) -> Iterator[Finding]:
     if not (probe.is_live and facts.work.output_base.exists()):  # a first build needs the most
         yield from check_disk(resources, probe.home.as_posix())
     if probe.system.jetson:
-        yield from jetson.check_room(resources, facts.sources.checkout)
+        yield from jetson.check_memory(resources, facts.sources.checkout)
 
 
 def _require_executor(url: str | None) -> None:
@@ -81,5 +82,5 @@ def _check_remote_cache(url: str | None) -> Finding | None:
     if not (url and (reason := why_unreachable(url))):
         return None
     notice = f"Cannot reach the remote cache {without_credentials(url)}: {reason}."
-    remedy = "the build goes on locally, without it."
+    remedy = "the build continues locally, without it."
     return Finding("remote-cache-unreachable", "warning", notice, remedy)

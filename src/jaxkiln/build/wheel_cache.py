@@ -31,7 +31,10 @@ class Cached:
 def look_up(
     facts: Facts, *, offline: bool = False, this_host: bool = True, borrowed: Stored | None = None
 ) -> Cached:
-    """A plan for another host takes nothing from our stores. `borrowed` wheels spare the search."""
+    """Look up the build's native wheels and its jax wheel in the stores.
+
+    A plan for another host does not use the stores. `borrowed` replaces the native lookup.
+    """
     is_usable = this_host and facts.sources.tree is not None and not facts.request.caches.rebuild
     if borrowed:
         cached = Cached(borrowed)
@@ -58,18 +61,22 @@ def built_meanwhile(facts: Facts) -> Stored | None:
     return native_store().get(facts.key, facts.native_names)
 
 
-def keep_native_wheels(facts: Facts, wheels: Sequence[NewWheel]) -> Stored:
+def store_native_wheels(facts: Facts, wheels: Sequence[NewWheel]) -> Stored:
+    """Put the wheels into the store, or into a temporary one if they cannot be cached."""
     entry = _entry(facts, facts.key, facts.key_inputs, facts.native_names, wheels)
     store = native_store() if facts.is_cacheable else FolderStore(facts.work.stage / "store")
     return store.put(entry, [wheel.file for wheel in wheels])
 
 
-def keep_jax_wheel(facts: Facts, file: Path) -> Stored:
+def store_jax_wheel(facts: Facts, file: Path) -> Stored:
     return jax_store().put(_entry(facts, _jax_key(facts), {}, ["jax"], [NewWheel(file)]), [file])
 
 
 def patched_prebuilt(facts: Facts, make: Callable[[], Sequence[NewWheel]]) -> Stored:
-    """Published wheels with patched Python files. They are quick to make, so they lie with jax."""
+    """Get the published wheels with patched Python files, calling `make` if they are not cached.
+
+    They are quick to make, so they share the jax wheels' store.
+    """
     assert facts.base
     patches = native.native_patches(facts.sources.patches, facts.sources.checkout.version)
     made_from = [*facts.base.files.values(), native.series_digest(patches)]
@@ -103,17 +110,22 @@ def _look_up_native(facts: Facts, *, offline: bool) -> Cached:
     if stored is None and facts.base is None:
         entries = [entry for _, entry in native_store().entries()]
         findings.append(
-            explain_miss(facts.key_inputs, entries, lambda entry: _changed(facts, entry) or [])
+            explain_miss(
+                facts.key_inputs, entries, lambda entry: _changed_native_files(facts, entry) or []
+            )
         )
     return Cached(stored, findings=tuple(findings), shared=shared)
 
 
 def _under_older_key(facts: Facts, *, keep: bool) -> Stored | None:
-    """A set whose key differs only because an earlier release counted more files as native."""
+    """Find a set whose key differs only because an older jaxkiln counted more files as native.
+
+    With `keep`, also store it under the current key.
+    """
     inputs = dict(facts.key_inputs)
     for _, entry in native_store().entries():
         is_alike = {**entry.inputs, "sources": inputs["sources"]} == inputs
-        if is_alike and _changed(facts, entry) == []:
+        if is_alike and _changed_native_files(facts, entry) == []:
             stored = native_store().get(entry.key, facts.native_names)
             if stored and keep:
                 return native_store().put_entry(replace(entry, key=facts.key, inputs=inputs))
@@ -122,7 +134,7 @@ def _under_older_key(facts: Facts, *, keep: bool) -> Stored | None:
     return None
 
 
-def _changed(facts: Facts, entry: Entry) -> list[str] | None:
+def _changed_native_files(facts: Facts, entry: Entry) -> list[str] | None:
     """The native files that differ from the entry's tree. None if that is not in our clone."""
     git, sources = Git(clone_folder(facts.request.project)), facts.sources
     if not (entry.tree and sources.tree):

@@ -1,4 +1,4 @@
-"""A bundle's file: a tar of plain files, the first of which lists the others with their hashes."""
+"""The bundle format: a tar of regular files. The first lists the others with their hashes."""
 
 import hashlib
 import io
@@ -35,22 +35,16 @@ SOURCES = {"jax": "source/jax.git", "xla": "source/xla.git"}
 WHEELS = "wheels"
 BUNDLE_FORMAT = 1
 _INDEX = "bundle.json"
-_REMEDY = "copy the file again, or make it anew with `bundle`."
-
-
-def files_under(folder: Path, name: str) -> Iterator[tuple[str, Path]]:
-    """Each file, with its name in a bundle. A link gives way to what it leads to."""
-    for top, folders, files in os.walk(folder, followlinks=True):
-        here = Path(top).resolve()
-        folders[:] = sorted(f for f in folders if not here.is_relative_to((here / f).resolve()))
-        for file in (Path(top, file) for file in sorted(files)):
-            if file.is_file():
-                yield f"{name}/{file.relative_to(folder).as_posix()}", file
+_REMEDY = "copy the file again, or make a new one with `bundle`."
 
 
 @dataclass(frozen=True, kw_only=True)
 class Contents:
-    """`settings` is a profile; `repositories` names those of Bazel's that are packed as folders."""
+    """The bundle's index.
+
+    `settings` is a profile's table. `repositories` names the Bazel repositories that are packed as
+    folders.
+    """
 
     format: int = BUNDLE_FORMAT
     jaxkiln: str
@@ -61,8 +55,18 @@ class Contents:
     files: dict[RelativePath, Sha256] = field(default_factory=dict)
 
 
+def files_under(folder: Path, name: str) -> Iterator[tuple[str, Path]]:
+    """Yield each file's name in a bundle, under `name`, and its path. Symlinks are followed."""
+    for top, folders, files in os.walk(folder, followlinks=True):
+        here = Path(top).resolve()
+        folders[:] = sorted(f for f in folders if not here.is_relative_to((here / f).resolve()))
+        for file in (Path(top, file) for file in sorted(files)):
+            if file.is_file():
+                yield f"{name}/{file.relative_to(folder).as_posix()}", file
+
+
 def check_target(target: Path) -> None:
-    """Before the downloads: only an earlier bundle may be overwritten."""
+    """Refuse to overwrite anything but an earlier bundle. Call this before downloading."""
     if target.is_file():
         with target.open("rb") as file:
             if file.read(100).startswith(_INDEX.encode() + b"\0"):
@@ -85,7 +89,7 @@ def pack(contents: Contents, files: Mapping[str, Path], target: Path) -> None:
 
 
 def unpack(file: Path) -> tuple[Contents, Path]:
-    """Into a folder of its own under JAXKILN_HOME, unless an earlier run has done so."""
+    """Unpack a bundle under JAXKILN_HOME, if not done yet, and return its index and folder."""
     try:
         with tarfile.open(file, "r|*") as tar:
             members = limits.members(tar, limits.BUNDLE)
@@ -111,7 +115,7 @@ def unpack(file: Path) -> tuple[Contents, Path]:
     except limits.TooLargeError as error:
         raise InputError("bad-bundle", f"Cannot unpack {file}: {error}.", remedy=_REMEDY) from error
     except (tarfile.TarError, EOFError, UnicodeError, zlib.error, lzma.LZMAError) as error:
-        problem = f"{file} is not a whole bundle: {error}."
+        problem = f"{file} is not a complete bundle: {error}."
         raise InputError("bad-bundle", problem, remedy=_REMEDY) from error
     return contents, folder
 

@@ -1,4 +1,4 @@
-"""bundle: packing all that a build and its smoke tests would take from the network."""
+"""bundle: packing everything that a build and its smoke tests would download."""
 
 import logging
 import zipfile
@@ -20,7 +20,7 @@ from jaxkiln.build.runner import Runner
 from jaxkiln.build.wheel_cache import Cached
 from jaxkiln.bundle import archive
 from jaxkiln.bundle.archive import Contents, check_target, pack
-from jaxkiln.bundle.repositories import Collector
+from jaxkiln.bundle.repositories import RepositoryCollector
 from jaxkiln.config import locks, paths, tables
 from jaxkiln.config.locks import write_lock
 from jaxkiln.config.request import Request
@@ -84,18 +84,23 @@ def make_bundle(request: Request, target: Path, *, with_nvidia: bool) -> Packed:
         findings.append(Finding("options-not-recorded", "note", notice, remedy))
     with working(request, patched, "bundle") as runner:
         try:
-            _sources(request, patched, packed)
+            _pack_sources(request, patched, packed)
             wheels = [build_jax_wheel(plan, patched.trees["jax"], work, runner)]
-            wheels += _published(request, facts, patched, packed)
-            needed = for_smoke_tests(plan, patched.trees["jax"], wheels, with_nvidia=with_nvidia)
-            download(facts, needed, packed / archive.WHEELS, runner)
+            wheels += _pack_published(request, facts, patched, packed)
+            needed = _smoke_test_requirements(
+                plan, patched.trees["jax"], wheels, with_nvidia=with_nvidia
+            )
+            _download_packages(facts, needed, packed / archive.WHEELS, runner)
             repositories = []
             if plan.compile and plan.toolchain:
                 runner = replace(runner, secrets=secrets_of(facts, plan.compile))
-                repositories = Collector(plan, plan.compile, work, runner, packed).collect()
-                findings += _bazel(plan.toolchain.bazel, plan.checkout.bazel, packed)
-            cuda = _as_asked(request, plan.cuda)
-            findings += _toolkit(request, cuda, packed) if cuda else []
+                repositories = RepositoryCollector(
+                    plan, plan.compile, work, runner, packed
+                ).collect()
+                findings += _pack_bazel(plan.toolchain.bazel, plan.checkout.bazel, packed)
+            cuda = _requested_cuda(request, plan.cuda)
+            if cuda:
+                findings += _pack_toolkit(request, cuda, packed)
             contents = Contents(
                 jaxkiln=jaxkiln.__version__,
                 profile=request.profile,
@@ -107,12 +112,15 @@ def make_bundle(request: Request, target: Path, *, with_nvidia: bool) -> Packed:
             files = {name.lstrip("/"): file for name, file in archive.files_under(packed, "")}
             pack(contents, files, target)
         finally:
-            empty_folder(work.stage)  # it holds two whole output bases
+            empty_folder(work.stage)  # it holds two complete output bases
     return Packed(target, plan, findings)
 
 
-def _as_asked(request: Request, cuda: Cuda | None) -> Cuda | None:
-    """Not as this host's own toolkit has it: the offline host installs what `fetch` has fetched."""
+def _requested_cuda(request: Request, cuda: Cuda | None) -> Cuda | None:
+    """Use the requested CUDA and cuDNN versions, not those installed on this host.
+
+    The offline host installs what `fetch` has downloaded.
+    """
     if cuda is None or cuda.toolkit != "local":
         return cuda
     return replace(
@@ -121,7 +129,7 @@ def _as_asked(request: Request, cuda: Cuda | None) -> Cuda | None:
 
 
 def _settings(request: Request, facts: Facts, cuda: Cuda | None) -> dict[str, str | list[str]]:
-    """Those that decide what is fetched. Paths and servers are left to the offline host."""
+    """The settings that decide what is downloaded. The offline host sets paths and servers."""
     settings: dict[str, str | list[str] | None] = {
         "ref": facts.from_git or facts.sources.checkout.version,
         "native": request.native,
@@ -138,7 +146,8 @@ def _settings(request: Request, facts: Facts, cuda: Cuda | None) -> dict[str, st
     return {key: value for key, value in settings.items() if value}
 
 
-def _sources(request: Request, patched: Patched, packed: Path) -> None:
+def _pack_sources(request: Request, patched: Patched, packed: Path) -> None:
+    """Pack the lock, the patches, and the source of JAX and XLA."""
     lock = packed / archive.LOCKS / f"{request.profile}.lock"
     source = public_source(patched.pinned.lock.source) or archive.SOURCES["jax"]
     pinned = replace(patched.pinned.lock, source=source, profile=None)
@@ -152,10 +161,10 @@ def _sources(request: Request, patched: Patched, packed: Path) -> None:
         if project == "jax" or request.sources.xla_source or request.sources.xla_commit:
             clone.export(tree.git, tree.record.base, packed / archive.SOURCES[project])
         elif (xla := patched.checkout.xla) and (file := archives.obtain(xla, offline=False)):
-            _into_home(file, archives.place(xla), packed)
+            _pack_into_home(file, archives.place(xla), packed)
 
 
-def _published(request: Request, facts: Facts, patched: Patched, packed: Path) -> list[Path]:
+def _pack_published(request: Request, facts: Facts, patched: Patched, packed: Path) -> list[Path]:
     """Pack the published native wheels and the source archive, if the build takes those."""
     wheels, archives = list(facts.base.files) if facts.base else [], []
     if locked := patched.pinned.lock.archive:
@@ -167,8 +176,11 @@ def _published(request: Request, facts: Facts, patched: Patched, packed: Path) -
     return wheels
 
 
-def _bazel(found: Path, version: str | None, packed: Path) -> list[Finding]:
-    """A release of Bazel is one file, with a zip at its end. Bazelisk and wrappers are not."""
+def _pack_bazel(found: Path, version: str | None, packed: Path) -> list[Finding]:
+    """Pack Bazel, downloading a release if `found` is only Bazelisk or a wrapper.
+
+    A release is recognised by the zip archive at the end of its file.
+    """
     if not zipfile.is_zipfile(found):
         with suppress(HostError):
             found = marked_as_ours(binary.download_bazel(version))
@@ -180,8 +192,8 @@ def _bazel(found: Path, version: str | None, packed: Path) -> list[Finding]:
     return [Finding("bazel-not-bundled", "warning", notice, remedy)]
 
 
-def _toolkit(request: Request, cuda: Cuda, packed: Path) -> list[Finding]:
-    """Whatever `fetch` has downloaded of this CUDA and cuDNN, by any method."""
+def _pack_toolkit(request: Request, cuda: Cuda, packed: Path) -> list[Finding]:
+    """Pack the installers that `fetch` has downloaded for this CUDA and cuDNN, by any method."""
     order = InstallRequest(
         replace(
             request,
@@ -201,7 +213,7 @@ def _toolkit(request: Request, cuda: Cuda, packed: Path) -> list[Finding]:
         f for name in names if cache.record_of(f := cache.folder() / name).exists() and f.exists()
     ]
     for file in (*files, *map(cache.record_of, files)):
-        _into_home(file, file, packed)
+        _pack_into_home(file, file, packed)
     if files or cuda.toolkit != "local":
         return []
     notice = f"The build needs an installed CUDA {cuda.series}, and none of its installers is here."
@@ -209,20 +221,25 @@ def _toolkit(request: Request, cuda: Cuda, packed: Path) -> list[Finding]:
     return [Finding("toolkit-not-bundled", "warning", notice, remedy)]
 
 
-def _into_home(file: Path, place: Path, packed: Path) -> None:
+def _pack_into_home(file: Path, place: Path, packed: Path) -> None:
     link_or_copy(file, packed / archive.HOME / place.relative_to(paths.home().root))
 
 
-def for_smoke_tests(
+def _smoke_test_requirements(
     plan: Plan, source: Tree, wheels: list[Path], *, with_nvidia: bool
 ) -> list[str]:
-    """`wheels` are those of the set that exist already; the others are known by their sources."""
+    """The requirements that the smoke tests install.
+
+    They are read from `wheels`, the set's wheels that already exist. For the wheels that are still
+    to be compiled, they are read from the source.
+    """
     declared = [line for wheel in wheels for line in label.declared_requirements(wheel)]
-    ours = {spec.name for spec in plan.wheels}
+    in_set = {spec.name for spec in plan.wheels}
     needed = [
         str(requirement)
         for requirement in map(Requirement, declared)
-        if requirement.name.replace("_", "-") not in ours and "extra" not in str(requirement.marker)
+        if requirement.name.replace("_", "-") not in in_set
+        and "extra" not in str(requirement.marker)
     ]
     caps = requirements.caps_for(plan.checkout, tables.packages().caps)
     if plan.cuda and with_nvidia:
@@ -233,8 +250,8 @@ def for_smoke_tests(
     return [*needed, *requirements.without_nvidia(caps)]
 
 
-def download(facts: Facts, for_tests: list[str], folder: Path, runner: Runner) -> None:
-    """With pip, since uv cannot save wheels."""
+def _download_packages(facts: Facts, for_tests: list[str], folder: Path, runner: Runner) -> None:
+    """Download the packages for building and testing. Uses pip, since uv cannot save wheels."""
     log.info("Downloading Python packages")
     checkout, host, stage = facts.sources.checkout, facts.checked.host, facts.work.stage
     for_packer = [*facts.packages.wheel_builders, *checkout.build_requires]

@@ -1,4 +1,4 @@
-"""What Bazel fetches for a build, found by having it fetch, and proved by having it do without."""
+"""Collecting the repositories that Bazel fetches, and checking that they suffice offline."""
 
 import logging
 import re
@@ -6,7 +6,7 @@ import time
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from jaxkiln.bazel.rehearsal import Call, by_configuration
+from jaxkiln.bazel.rehearsal import Call, merge_by_options
 from jaxkiln.build.bazel_session import bazel_command, bazel_session, no_build_started, rehearse
 from jaxkiln.build.runner import CommandFailedError, Runner
 from jaxkiln.bundle import archive
@@ -22,8 +22,8 @@ _FAILED_FETCH = re.compile(r"during the fetch of repository '([\w.+~-]+)'")
 
 
 @dataclass(frozen=True)
-class Collector:
-    """Whatever is collected goes under `packed`, in a bundle's layout."""
+class RepositoryCollector:
+    """Copies Bazel's downloads into `packed`, in a bundle's layout."""
 
     plan: Plan
     steps: Compile
@@ -32,13 +32,13 @@ class Collector:
     packed: Path
 
     def collect(self) -> list[str]:
-        """The names of the repositories that had to be packed as folders."""
+        """Collect everything, and return the names of the repositories packed as folders."""
         with bazel_session(self.plan, self.steps, self.work, self.runner):
-            calls = by_configuration(rehearse(self.plan, self.steps, self.work, self.runner))
+            calls = merge_by_options(rehearse(self.plan, self.steps, self.work, self.runner))
             if not calls:
                 raise no_build_started(self.runner)
             try:
-                return self._prove(calls, self._fetch(calls))
+                return self._check_offline(calls, self._fetch(calls))
             except CommandFailedError as failure:
                 raise failure.explained() from None
 
@@ -49,7 +49,11 @@ class Collector:
         )
 
     def _fetch(self, calls: list[Call]) -> Path:
-        """In a new output base, so that Bazel touches each file that it needs from its cache."""
+        """Make Bazel fetch, pack its downloads, and return the folder of its repositories.
+
+        A new output base makes Bazel touch each cached file that it needs, so those can be found by
+        their modification times.
+        """
         log.info("Having Bazel fetch its repositories")
         base, start = self.work.stage / "fetched", time.time() - 1
         self._analyse(calls, base, self.runner, [])
@@ -60,8 +64,12 @@ class Collector:
             link_or_copy(wheel.resolve(), self.packed / archive.WHEELS / wheel.name)
         return base / "external"
 
-    def _prove(self, calls: list[Call], fetched: Path) -> list[str]:
-        """A repository that cannot be made from the cache, as one with no checksum, is copied."""
+    def _check_offline(self, calls: list[Call], fetched: Path) -> list[str]:
+        """Repeat the analysis with downloads disabled, and return the copied repositories.
+
+        A repository that cannot be rebuilt from the cache, such as one without a checksum, is
+        packed as a folder.
+        """
         log.info("Checking that Bazel needs nothing else")
         offline = UnpackedBundle("", self.packed / archive.WHEELS, None, {})
         runner = replace(self.runner, request=replace(self.runner.request, bundle=offline))
@@ -94,9 +102,9 @@ class Collector:
         self, calls: list[Call], base: Path, runner: Runner, lines: list[str], *options: str
     ) -> None:
         for call in calls:
-            alone = replace(call, startup=(*call.startup, f"--output_base={base}", "--batch"))
+            batch_call = replace(call, startup=(*call.startup, f"--output_base={base}", "--batch"))
             command = bazel_command(
-                self.steps, alone, "build", "--nobuild", *options, *call.targets
+                self.steps, batch_call, "build", "--nobuild", *options, *call.targets
             )
             if runner.request.bundle:
                 command = replace(command, env={**command.env, "GIT_ALLOW_PROTOCOL": "none"})

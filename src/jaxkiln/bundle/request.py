@@ -3,7 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from jaxkiln.build.bazel_options import joined
+from jaxkiln.build.bazel_options import merge_options
 from jaxkiln.bundle import archive
 from jaxkiln.bundle.archive import unpack
 from jaxkiln.config import paths
@@ -23,7 +23,7 @@ def request_or_bundle(flags: Flags) -> Request:
 
 
 def _request_from(file: Path, flags: Flags) -> Request:
-    """The bundle's settings stand in for a profile, so flags and variables still outrank them."""
+    """Unpack the bundle and use its settings as the profile. Flags and variables override them."""
     contents, folder = unpack(file)
     for name in (name for name in contents.files if name.startswith(_CACHES)):
         target = paths.home().root / name.removeprefix(f"{archive.HOME}/")
@@ -39,7 +39,9 @@ def _request_from(file: Path, flags: Flags) -> Request:
     if any(map(is_masked, packed := contents.settings.get("bazel_options", ()))):
         request = replace(
             request,
-            tools=replace(request.tools, bazel_options=joined(packed, request.tools.bazel_options)),
+            tools=replace(
+                request.tools, bazel_options=merge_options(packed, request.tools.bazel_options)
+            ),
         )
     bazel, source = folder / archive.BAZEL, folder / archive.SOURCES["jax"]
     return replace(

@@ -1,6 +1,6 @@
-"""A folder with a plain path, for the work of a JAXKILN_HOME in which Bazel cannot run.
+"""A fallback work folder, for when Bazel cannot handle the path of JAXKILN_HOME.
 
-Bazel resolves the links to its workspace and output base, so those two must really lie there.
+A symlink is not enough: Bazel resolves the links to its workspace and its output base.
 """
 
 import hashlib
@@ -17,11 +17,11 @@ from jaxkiln.util.errors import HostError, InputError
 
 VARIABLE = "JAXKILN_WORK_ROOT"
 HOME_LINK = "home"
-_SHARED = Path("/var/tmp")
+_SYSTEM_TEMP = Path("/var/tmp")
 
 
-def place(home: Path) -> Path | None:
-    """None if that home needs none. Nothing is made."""
+def folder_for(home: Path) -> Path | None:
+    """The fallback folder for this home, or None if it needs none. Nothing is created."""
     if sys.platform == "win32" or suits_bazel(home):
         return None
     name = f"jaxkiln-{os.getuid()}-{hashlib.sha256(bytes(home)).hexdigest()[:12]}"
@@ -34,11 +34,14 @@ def place(home: Path) -> Path | None:
             )
         return root / name
     cache = Path(platformdirs.user_cache_dir()).resolve()
-    return (cache if suits_bazel(cache) else _SHARED.resolve()) / name
+    return (cache if suits_bazel(cache) else _SYSTEM_TEMP.resolve()) / name
 
 
 def is_private(folder: Path) -> bool:
-    """Anyone may take a name in /var/tmp, and could then change what we compile."""
+    """Whether this is a real folder that the user owns and no one else can write to.
+
+    Anyone can create a folder in /var/tmp, and could then change what we compile.
+    """
     with suppress(OSError):
         found = folder.lstat()
         is_own = sys.platform == "win32" or found.st_uid == os.getuid()
@@ -46,11 +49,12 @@ def is_private(folder: Path) -> bool:
     return False
 
 
-def refuse_if_foreign(folder: Path, home: Path) -> None:
+def require_private(folder: Path, home: Path) -> None:
+    """Raise if the folder exists and is not private."""
     if os.path.lexists(folder) and not is_private(folder):
         raise HostError(
             "unsafe-path",
-            f"Bazel cannot work in {home}, and {folder}, which stands in, is not yours alone.",
+            f"Bazel cannot work in {home}, and the fallback {folder} is not yours alone.",
             remedy=f"set {VARIABLE} to a folder of your own that has a plain path.",
         )
 
@@ -59,6 +63,6 @@ def make(folder: Path, home: Path) -> None:
     """Make the folder, with a link through which Bazel reaches the caches in the home."""
     with suppress(FileExistsError):
         folder.mkdir(mode=0o700, parents=True)
-    refuse_if_foreign(folder, home)
+    require_private(folder, home)
     with suppress(FileExistsError):
         (folder / HOME_LINK).symlink_to(home)

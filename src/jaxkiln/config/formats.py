@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from jaxkiln.model.kinds import in_words
+from jaxkiln.model.kinds import with_readable_patterns
 from jaxkiln.model.manifest import MANIFEST_FORMAT, Manifest
 from jaxkiln.util import limits
 from jaxkiln.util.errors import InputError
@@ -34,13 +34,14 @@ def manifest_text(manifest: Manifest) -> str:
 
 
 def _as_path(kind: type, value: object) -> Path:
-    """It may be another system's, so it is given the slashes that all of them take."""
+    """Decode a path for msgspec. Backslashes become slashes, which work on every system."""
     if kind is not Path or not isinstance(value, str):
         raise TypeError("Expected a path")
     return Path(value.replace("\\", "/"))
 
 
 def check_format(path: Path, found: object, newest: int, cause: str) -> None:
+    """Refuse a file whose format is newer than this jaxkiln can read."""
     if type(found) is int and found > newest:
         raise InputError(
             cause,
@@ -59,14 +60,17 @@ def read_stored(
     text: str | None = None,
     limit: int = limits.STORED,
 ) -> _T:
-    """`text` is the content, where `path` is only a name for messages."""
+    """Read a stored file and validate it as `kind`, or raise an InputError.
+
+    If `text` is given, it is parsed instead, and `path` only names it in messages.
+    """
     try:
         data = parse(decoded(limits.read_whole(path, limit)) if text is None else text)
         if isinstance(data, dict):
             check_format(path, data.get("format"), newest, cause)
         return msgspec.convert(data, kind, dec_hook=_as_path)
     except msgspec.ValidationError as error:
-        problem = in_words(str(error))
+        problem = with_readable_patterns(str(error))
     except OSError as error:
         problem = error.strerror or str(error)
     except RecursionError:

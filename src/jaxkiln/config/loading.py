@@ -22,9 +22,9 @@ UPSTREAMS = {
 
 _Part = TypeVar("_Part")
 _PROFILE_KEYS = [name for name, row in SETTINGS.items() if row.in_profile]
-# For these a flag outranks a variable, which outranks the profile.
+# For these settings a flag overrides a variable, which overrides the profile.
 _LAYERED = ("native", "cpu", "out", *settings.flags_of(*PARTS))
-# Each kind of GPU's settings. The first of them turns it on.
+# The settings for each kind of GPU. The first of them enables that kind.
 _GPU_KINDS = {
     kind: (kind, *(name for name, row in SETTINGS.items() if row.needs == kind))
     for kind in ("cuda", "rocm")
@@ -36,10 +36,10 @@ def load_request(
     stored_profile: tuple[str, Mapping[str, object]] | None = None,
     fixed: Collection[str] = (),
 ) -> Request:
-    """Merge the settings.
+    """Merge the flags, the variables and the profile into a request.
 
     `stored_profile` is the name and the table of a profile that comes from a bundle or a manifest.
-    No variable changes the settings in `fixed`.
+    Variables are ignored for the settings in `fixed`.
     """
     name, profile = _choose_profile(flags, stored_profile)
     project = profile.pop("project")
@@ -75,7 +75,7 @@ def load_request(
 
 
 def value_of(setting: str | Setting, flags: Flags) -> Any:
-    """The parsed value of its flag, or else of its variable, or else its default."""
+    """A setting's parsed value: from its flag, or else its variable, or else its default."""
     row = SETTINGS[setting] if isinstance(setting, str) else setting
     if (value := _from_flag(row, flags)) is None:
         value = _from_variable(row)
@@ -83,18 +83,18 @@ def value_of(setting: str | Setting, flags: Flags) -> Any:
 
 
 def required_tests(name: str) -> Tests:
-    """What that profile requires of a set. No flag or variable can ask for less."""
-    profile = _read_profile(find_profile(_stored_name(name)))
+    """The tests that the profile requires of a wheel set. No flag or variable can reduce them."""
+    profile = _read_profile(find_profile(_checked_profile_name(name)))
     return _tests(profile, profile.get("project", "jax"))
 
 
 def _choose_profile(
     flags: Flags, stored: tuple[str, Mapping[str, object]] | None
 ) -> tuple[str, dict[str, Any]]:
-    """The profile's name and its parsed settings, among which `project` always is."""
+    """The profile's name and its parsed settings, which always include `project`."""
     project = value_of("project", flags)
     if stored:
-        name = _stored_name(stored[0])
+        name = _checked_profile_name(stored[0])
         return name, {"project": "jax", **_parse_profile(stored[1], f"the profile {name}")}
     usual = "tensorflow" if project == "tensorflow" else "default"
     file = find_profile(value_of("profile", flags) or usual)
@@ -118,7 +118,7 @@ def _tests(profile: Mapping[str, Any], project: str) -> Tests:
 
 
 def _overlay(merged: dict[str, Any], layer: dict[str, Any]) -> None:
-    """Add a layer. `cpu`, `cuda` and `rocm` each clear the others' settings in those below it."""
+    """Merge a layer on top. `cpu`, `cuda` and `rocm` each clear the other two's settings."""
     asked = {kind: [key for key in keys if key in layer] for kind, keys in _GPU_KINDS.items()}
     choices = [keys[0] for keys in asked.values() if keys]
     if layer.pop("cpu", False):
@@ -138,7 +138,7 @@ def _overlay(merged: dict[str, Any], layer: dict[str, Any]) -> None:
             name, example = ("CUDA", "12.4.0") if kind == "cuda" else ("ROCm", "6.4")
             raise InputError(
                 "bad-setting",
-                f"`{keys[0]}` was given, but this build is without {name}.",
+                f"`{keys[0]}` was given, but this build does not use {name}.",
                 remedy=f"name a {name} version too, such as --{kind}={example}.",
             )
 
@@ -153,7 +153,7 @@ def _from_variable(row: Setting) -> Any:
     return _parsed(value, row, row.variable, "bad-setting") if value else None
 
 
-def _stored_name(name: str) -> str:
+def _checked_profile_name(name: str) -> str:
     return str(_parsed(name, SETTINGS["profile"], "the profile's name", "bad-profile"))
 
 

@@ -1,4 +1,4 @@
-"""A profile's lock file. `pin` writes one part and `fetch` another; each keeps the other's."""
+"""A profile's lock file. `pin` and `fetch` each write one part, and preserve the other."""
 
 import tomllib
 from collections.abc import Mapping
@@ -25,7 +25,7 @@ LOCK_FORMAT = 1
 
 @dataclass(frozen=True, kw_only=True)
 class Lock:
-    """Exact inputs. `commit` is None only for a source archive whose commit is on no record."""
+    """A profile's pinned inputs. `commit` is None only for an archive of unknown commit."""
 
     format: int = LOCK_FORMAT
     ref: str
@@ -39,14 +39,14 @@ class Lock:
 
 @dataclass(frozen=True)
 class _Downloads:
-    """The part of a lock that `fetch` writes. It is all of one that has not been pinned yet."""
+    """The part of a lock that `fetch` writes. Before the first `pin`, it is the only part."""
 
     ref: str | None = None
     downloads: dict[FileName, Sha256] = field(default_factory=dict)
 
 
 def file_of(profile: str) -> Path:
-    """A profile in the current folder never takes the bundled lock of its namesake."""
+    """The profile's lock file. A local profile never uses the bundled lock of the same name."""
     own = Path.cwd() / "configs" / f"{profile}.lock"
     return own if own.exists() else paths.find("configs", f"{profile}.toml").with_name(own.name)
 
@@ -60,15 +60,17 @@ def downloads(profile: str) -> dict[str, str]:
 
 
 def save_pin(profile: str, lock: Lock) -> Path:
+    """Write the pin to the profile's lock, keeping its download checksums."""
     with locked(paths.home().profile_locks):
         kept = {}
-        with suppress(InputError):  # pinning anew is the remedy for a damaged lock
+        with suppress(InputError):  # a damaged lock is fixed by pinning again
             kept = downloads(profile)
         write_lock(target := _target(profile), lock, kept)
     return target
 
 
 def save_download(profile: str, name: str, sha256: str) -> Path:
+    """Add a download's checksum to the profile's lock, keeping its pin."""
     with locked(paths.home().profile_locks):
         write_lock(target := _target(profile), pinned(profile), downloads(profile) | {name: sha256})
     return target
@@ -79,7 +81,7 @@ def _target(profile: str) -> Path:
 
 
 def read_lock(path: Path) -> Lock | None:
-    """None if nothing is pinned there."""
+    """Read the pin from a lock file. None if the file is missing or has no pin."""
     if not path.exists():
         return None
     part = _read_lock_as(_Downloads, path)
@@ -101,7 +103,7 @@ def write_lock(path: Path, lock: Lock | None, downloads: Mapping[str, str] | Non
 
 
 def _read_lock_as(kind: type[_T], path: Path) -> _T:
-    remedy = f"restore it from git, or make it anew with `pin --profile={path.stem}`."
+    remedy = f"restore it from git, or recreate it with `pin --profile={path.stem}`."
     return read_stored(
         path, kind, tomllib.loads, LOCK_FORMAT, "bad-lock", remedy, limit=limits.PROFILE
     )

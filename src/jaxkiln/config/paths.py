@@ -22,8 +22,8 @@ from jaxkiln.util.secrets import is_system_path
 from jaxkiln.util.text import composed
 
 _PACKAGE = Path(__file__).resolve().parents[1]
-_ENCODED = "+"  # no profile's name starts with it
-_HASHED = re.compile(r"local:([0-9a-f]{16})(?:/.*)?")
+_PUNYCODE_PREFIX = "+"  # no profile's name starts with it
+_HASHED_PATH = re.compile(r"local:([0-9a-f]{16})(?:/.*)?")
 
 
 def home() -> Home:
@@ -36,22 +36,22 @@ def home() -> Home:
 
 
 def workdir(request: Request, other_home: Path | None = None) -> Workdir:
-    """Where the profile's build works. Nothing is made. `other_home` is another machine's."""
-    its_home, name = Home(other_home) if other_home else home(), folder_name(request.profile)
-    work = Workdir(its_home.work / name, request.native, its_home.root, request.project)
-    if its_home != home() or request.native == "prebuilt" or sys.platform == "win32":
+    """The profile's work folder. Nothing is created. `other_home` is another machine's home."""
+    build_home, name = Home(other_home) if other_home else home(), folder_name(request.profile)
+    work = Workdir(build_home.work / name, request.native, build_home.root, request.project)
+    if build_home != home() or request.native == "prebuilt" or sys.platform == "win32":
         return work
-    users_own = (Path(platformdirs.user_cache_dir()), Path(os.environ.get("HOME", "/")))
-    work = replace(work, installs_bazel=not all(map(suits_bazel, users_own)))
-    if folder := fallback_workdir.place(its_home.root):
-        fallback_workdir.refuse_if_foreign(folder, its_home.root)
+    user_folders = (Path(platformdirs.user_cache_dir()), Path(os.environ.get("HOME", "/")))
+    work = replace(work, installs_bazel=not all(map(suits_bazel, user_folders)))
+    if folder := fallback_workdir.folder_for(build_home.root):
+        fallback_workdir.require_private(folder, build_home.root)
         link = folder / fallback_workdir.HOME_LINK
         return replace(work, root=Home(folder).work / name, home_link=link)
     return work
 
 
 def make_workdir(request: Request) -> Workdir:
-    """The same, ready to be written to."""
+    """Like `workdir`, but also create the fallback folder if one is needed."""
     work = workdir(request)
     if work.home_link:
         fallback_workdir.make(work.home_link.parent, work.home)
@@ -66,22 +66,23 @@ def locked_workdir(request: Request, purpose: str) -> Iterator[Workdir]:
 
 
 def work_folders() -> list[Path]:
-    """The folders that hold a folder for each profile: the home's, and any fallback's."""
-    fallback = fallback_workdir.place(home().root)
+    """The parents of the profiles' work folders: one in the home, and one in any fallback."""
+    fallback = fallback_workdir.folder_for(home().root)
     if fallback and fallback_workdir.is_private(fallback):
         return [home().work, Home(fallback).work]
     return [home().work]
 
 
 def folder_name(profile: str) -> str:
-    """Without accents, for Bazel's sake."""
-    return profile if profile.isascii() else _ENCODED + profile.encode("punycode").decode()
+    """The name of the profile's work folder, encoded as ASCII because Bazel needs that."""
+    return profile if profile.isascii() else _PUNYCODE_PREFIX + profile.encode("punycode").decode()
 
 
 def profile_of(root: Path) -> str:
+    """The profile that a work folder belongs to. The inverse of `folder_name`."""
     with suppress(UnicodeError):
-        if root.name.startswith(_ENCODED):
-            return root.name.removeprefix(_ENCODED).encode().decode("punycode")
+        if root.name.startswith(_PUNYCODE_PREFIX):
+            return root.name.removeprefix(_PUNYCODE_PREFIX).encode().decode("punycode")
     return root.name
 
 
@@ -90,7 +91,7 @@ def new_log(name: str) -> Path:
 
 
 def stamped(folder: Path, name: str) -> Path:
-    """A path in that folder which no earlier run has used."""
+    """A new path in the folder: `name`, prefixed with the time and the process id."""
     return folder / f"{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}-{name}"
 
 
@@ -114,7 +115,7 @@ def find(*parts: str) -> Path:
 
 
 def namesakes(file: Path) -> list[Path]:
-    """That file; or else those beside it whose names differ from it only in letter case."""
+    """The file itself if it exists, or else those beside it whose names differ only in case."""
     name = composed(file.name).casefold()
     found = sorted(f for f in file.parent.glob("*.*") if composed(f.name).casefold() == name)
     found = [each for each in found if each.is_file()]
@@ -128,7 +129,11 @@ def writable(folder: str) -> Path:
 
 
 def recorded(path: Path | str, *, is_program: bool = False) -> str:
-    """A system's path as it is. Any other is noted under JAXKILN_HOME, and named by its hash."""
+    """The form of a path to put in a manifest, which does not reveal private folders.
+
+    A system path is kept. Any other becomes `local:HASH`, and is saved under JAXKILN_HOME so that
+    `looked_up` can restore it.
+    """
     if is_system_path(text := str(path)):
         return text
     name = hashlib.sha256(os.fsencode(text)).hexdigest()[:16]
@@ -138,8 +143,8 @@ def recorded(path: Path | str, *, is_program: bool = False) -> str:
 
 
 def looked_up(text: str | None) -> str | None:
-    """The path that `recorded` was given. None if that was on another machine."""
-    if not (text and (match := _HASHED.fullmatch(text))):
+    """The inverse of `recorded`. None if the path was recorded on another machine."""
+    if not (text and (match := _HASHED_PATH.fullmatch(text))):
         return text
     with suppress(OSError):
         return os.fsdecode((home().local_paths / match[1]).read_bytes())

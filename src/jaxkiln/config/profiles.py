@@ -1,4 +1,4 @@
-"""Finding a profile's file, and reading it as people save it."""
+"""Finding a profile's file, and reading it with tolerance for common slips."""
 
 import logging
 import re
@@ -17,14 +17,14 @@ _BARE_WORD = re.compile(r"^([ \t]*[\w-]+[ \t]*=[ \t]*)([\w./+-]+)(?=[ \t]*(?:#|\
 
 
 def find_profile(name: str) -> Path:
-    """The current folder's before a bundled one, in whatever letter case."""
+    """Find a profile, ignoring case. One in the current folder wins over a bundled one."""
     folders = (Path.cwd() / "configs", paths.bundled("configs"))
     for folder in folders:
         if len(found := paths.namesakes(folder / f"{name}.toml")) > 1:
             raise InputError(
                 "bad-profile",
                 f"The profile {name!r} may mean {' or '.join(map(str, found))}.",
-                remedy="rename one of them, or give --profile the name in its own letter case.",
+                remedy="rename one of them, or give --profile the name in its exact letter case.",
             )
         if found:
             return found[0]
@@ -38,7 +38,7 @@ def find_profile(name: str) -> Path:
 
 
 def read_table(path: Path) -> dict[str, object]:
-    """Keys come in lower case and with underscores, and numbers as they were written."""
+    """Read a profile. Keys get lower case and underscores, and numbers stay as written text."""
     try:
         table = _parse(path, decoded(limits.read_whole(path, limits.PROFILE)))
     except limits.TooLargeError as error:
@@ -51,19 +51,19 @@ def read_table(path: Path) -> dict[str, object]:
             remedy="correct that line, and save it as UTF-8. Text goes in straight quotes, and a "
             "path with backslashes in single ones.",
         ) from error
-    spellings: dict[str, str] = {}
+    written_keys: dict[str, str] = {}
     for key in table:
-        if (other := spellings.setdefault(key.lower().replace("-", "_"), key)) != key:
+        if (other := written_keys.setdefault(key.lower().replace("-", "_"), key)) != key:
             problem = f"{path} has both {other!r} and {key!r}, which are one setting."
             raise InputError("bad-profile", problem, remedy="delete one of the two lines.")
-    return {plain: table[key] for plain, key in spellings.items()}
+    return {plain: table[key] for plain, key in written_keys.items()}
 
 
 def _parse(path: Path, text: str) -> dict[str, object]:
     try:
         table = tomllib.loads(text, parse_float=str)  # so that `cuda = 12.10` keeps its last digit
     except tomllib.TOMLDecodeError as error:
-        # `cuda = 12.4.0` and `cpu = True` are no TOML, but can mean only one thing.
+        # `cuda = 12.4.0` and `cpu = True` are invalid TOML, but their meaning is clear.
         table = tomllib.loads(_BARE_WORD.sub(r'\1"\2"', text), parse_float=str)
         _warn_of_bare_word(path, str(error))
     return {key: str(value) if type(value) is int else value for key, value in table.items()}

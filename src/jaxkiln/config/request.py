@@ -42,7 +42,7 @@ class Tests:
     upstream: tuple[str, ...] = ()  # patched, core, or names of JAX's test files
     command: str | None = None
     packages: tuple[str, ...] = ()
-    source: str | None = None  # of JAX's tests, if not the set's own
+    source: str | None = None  # where JAX's tests come from, if not the wheel set's source
     timeout: int | None = None  # for the command
     is_required: bool = False
 
@@ -52,7 +52,7 @@ class Tests:
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
-    """The parts are declared in settings.py."""
+    """What to build, and how. The groups of settings are declared in settings.py."""
 
     profile: str
     profile_ref: ProfileRef
@@ -76,11 +76,11 @@ class Request:
 
     @property
     def backend(self) -> Literal["cpu", "gpu"]:
-        """Where its wheels are tested by default."""
+        """The backend on which the wheels are tested by default."""
         return "gpu" if self.gpu.cuda or self.gpu.rocm else "cpu"
 
     def changed_settings(self, *effects: Effect) -> dict[str, object]:
-        """The settings of the parts that have one of those effects, and are not at the default."""
+        """The settings that have one of these effects and differ from their defaults."""
         parts = (self.sources, self.gpu, self.tools, self.caches, self.installers)
         return {
             each.name: value
@@ -92,7 +92,7 @@ class Request:
 
     @property
     def as_given(self) -> dict[str, str]:
-        """The settings that go into the native key as they are, spelled as on a command line."""
+        """The settings that go into the native key verbatim, in their command-line form."""
         return {
             name: " ".join(value) if isinstance(value, tuple) else str(value)
             for name, value in self.changed_settings(Effect.AS_GIVEN).items()

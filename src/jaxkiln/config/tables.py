@@ -48,7 +48,7 @@ def support() -> tuple[Support, ...]:
 
 @cache
 def hermetic_lists() -> Mapping[str, HermeticLists]:
-    """By the commit of XLA or of rules_ml_toolchain."""
+    """The CUDA and cuDNN versions that Bazel can download, by XLA or rules_ml_toolchain commit."""
     rows = _load("jax-cuda")["hermetic"]
     return {pin: convert(row, HermeticLists) for row in rows for pin in row["pins"]}
 
@@ -85,7 +85,7 @@ def jetsons() -> Jetsons:
 
 @cache
 def tensorflow(system: str | None = None) -> tuple[Tested, ...]:
-    """What was tested on that system, or on any."""
+    """TensorFlow's tested configurations for one system, or for all systems."""
     return tuple(
         convert({**row, "series": release["series"]}, Tested)
         for release in _load("tensorflow")["release"]
@@ -100,7 +100,7 @@ def _load(name: str) -> dict[str, Any]:
 
 
 def _checkout(row: dict[str, Any]) -> Checkout:
-    """A row names its XLA and its CUDA rules only by their commits."""
+    """Convert a release's row, which names XLA and the CUDA rules only by their commits."""
     is_xla = row["xla"]["repository"].endswith("/xla")
     xla = rules = {"pin": row["xla"], "bazel_name": "xla" if is_xla else "org_tensorflow"}
     if commit := row.get("cuda_rules"):

@@ -1,4 +1,4 @@
-"""Parsers for single settings, as people type them. Each raises ValueError with what it wants."""
+"""Parsers for the values of settings. Each raises a ValueError that says what is expected."""
 
 import re
 import unicodedata
@@ -10,7 +10,7 @@ from urllib.parse import unquote, urlsplit
 _URL = r"(?i)[a-z][a-z0-9+.-]*://|[\w.-]+@[\w.-]+:|[\w-]+(\.[\w-]+)+:"
 _PYTHON = r"(?:python ?)?(3\.[0-9]{1,2})(?:\.[0-9]+)?(t|-ft)?"
 _MACHINES = {"amd64": "x86_64", "arm64": "aarch64", "sbsa": "aarch64"}
-# These decide the wheels' names. Set behind our back, they make build.py copy no wheel.
+# These decide the wheels' names. If the user sets them, build.py finds no wheel to copy.
 _RESERVED_OPTIONS = r"ML_WHEEL_\w+|HERMETIC_PYTHON_VERSION"
 
 
@@ -22,7 +22,7 @@ def text(value: object) -> str:
     if not isinstance(value, str):
         raise ValueError("it must be text in quotes")
     line = value.strip()
-    # Not `isprintable`, which refuses a no-break space, a joined emoji, and one that Python lacks.
+    # `isprintable` would refuse no-break spaces, joined emoji and emoji newer than Python.
     if not line or any(unicodedata.category(c) in ("Cc", "Cs", "Zl", "Zp") for c in line):
         raise ValueError("it must be one line of text, and not empty")
     return line
@@ -38,7 +38,7 @@ def ref(value: object) -> str:
 
 def commit(value: object) -> str:
     if not re.fullmatch(r"[0-9a-f]{40}", name := text(value).lower()):
-        raise ValueError("it must be a commit's whole id, of 40 digits")
+        raise ValueError("it must be a commit's full id, of 40 digits")
     return name
 
 
@@ -57,7 +57,7 @@ def _expanded(name: str) -> Path:
 
 
 def _address(value: object) -> str:
-    """git and Bazel know a URL's scheme only in lower case."""
+    """The text with any URL scheme in lower case, which git and Bazel require."""
     return re.sub(r"^[A-Za-z]+://", lambda scheme: scheme[0].lower(), text(value))
 
 
@@ -84,7 +84,7 @@ def source(value: object) -> str:
 
 
 def program(value: object) -> str:
-    """A bare name stays one, to be found on PATH; a path becomes absolute, links intact."""
+    """A program: a bare name to find on PATH, or a path, made absolute with its links kept."""
     name = text(value)
     return name if Path(name).name == name else str(_expanded(name).absolute())
 
@@ -113,7 +113,7 @@ def machine(value: object) -> str:
 
 
 def platform(value: object) -> str:
-    """One that can be cross-compiled for."""
+    """A platform that can be the target of cross-compiling."""
     name = text(value).lower().replace("macos", "darwin")
     name = {"aarch64": "linux-aarch64", "linux-arm64": "linux-aarch64"}.get(name, name)
     return one_of("linux-aarch64", "darwin-arm64", "darwin-x86_64")(name)
@@ -140,19 +140,22 @@ def driver(value: object) -> str:
 
 
 def server(value: object) -> str:
+    """An HTTP URL, or a file:/// URL."""
     url = _address(value).rstrip("/")
     return url if url.startswith("file:///") else endpoint("http", "https")(url)
 
 
 def endpoint(*schemes: str) -> Callable[[object], str]:
+    """Make a parser for URLs with one of these schemes."""
+
     def parse(value: object) -> str:
         url = _address(value)
         try:
             parts = urlsplit(url)
-            is_whole = parts.scheme in schemes and parts.hostname and parts.port != 0
-        except ValueError:  # whose own message may quote a password
-            is_whole = False
-        if not is_whole or " " in url:
+            is_valid = parts.scheme in schemes and parts.hostname and parts.port != 0
+        except ValueError:  # its message may quote a password
+            is_valid = False
+        if not is_valid or " " in url:
             raise ValueError(f"it must be a URL that starts with {':// or '.join(schemes)}://")
         return url
 
@@ -174,6 +177,7 @@ def index_folder(value: object) -> Path:
 
 
 def size(value: object) -> int:
+    """A size in bytes, from text such as 50GB or 500MiB."""
     match = re.fullmatch(r"(\d{1,18}(?:\.\d+)?) ?([kmgt]?)(i?)b?", text(value).lower())
     if not match:
         raise ValueError("it must be a size such as 50GB or 500MiB")
@@ -181,7 +185,7 @@ def size(value: object) -> int:
 
 
 def age(value: object) -> float:
-    """In seconds. A bare number is in days."""
+    """An age in seconds, from text such as 12h. A bare number means days."""
     match = re.fullmatch(r"(\d{1,18}(?:\.\d+)?) ?(s|min|h|d|days?|w|)", text(value).lower())
     if not match:
         raise ValueError("it must be an age such as 30d, 2w or 12h")
@@ -199,17 +203,17 @@ def python(value: object) -> str:
 
 
 def compute(value: object) -> tuple[str, ...]:
-    """Capabilities in upstream's explicit spelling: its dotted lists sort 9.0 above 10.0."""
-    spelled = []
+    """Compute capabilities in the form sm_86, since upstream sorts a dotted 9.0 above 10.0."""
+    targets = []
     for item in value if isinstance(value, list) else [value]:
         for word in filter(None, re.split(r"[,;\s]+", str(item).lower())):
             match = re.fullmatch(r"(sm_|compute_)?([1-9][0-9]?)\.?([0-9][af]?)", word)
             if not match:
                 raise ValueError("it must be a list of capabilities such as 8.6 or sm_86")
-            spelled.append(f"{match[1] or 'sm_'}{match[2]}{match[3]}")
-    if not spelled:
+            targets.append(f"{match[1] or 'sm_'}{match[2]}{match[3]}")
+    if not targets:
         raise ValueError("it must name at least one capability, such as 8.6")
-    return tuple(dict.fromkeys(spelled))
+    return tuple(dict.fromkeys(targets))
 
 
 def count(value: object) -> int:
@@ -241,7 +245,7 @@ def names(value: object) -> tuple[str, ...]:
 
 
 def suites(value: object) -> tuple[str, ...]:
-    """The words patched and core, and names of test files, whose letter case counts."""
+    """Test suites: `patched` and `core` in any case, and case-sensitive names of test files."""
     words = names(" ".join(map(text, value)) if isinstance(value, list) else value)
     return tuple(w.lower() if w.lower() in ("patched", "core") else w for w in words)
 

@@ -51,7 +51,7 @@ def examine(request: Request) -> Report:
         of_host += host_rules.check_runtime_cudnn(build.cuda.cudnn, host.software.cudnn)
     if request.native == "source":
         of_host += health.check_resources(host.resources, str(probe.home))
-        of_host += jetson.check_room(host.resources, build.checkout) if host.system.jetson else ()
+        of_host += jetson.check_memory(host.resources, build.checkout) if host.system.jetson else ()
     if known is None:
         notice = "That revision is not fetched, so its compiler, Bazel and Python were not checked."
         of_host.append(Finding("revision-unknown", "note", notice, "run `pin` first."))

@@ -72,7 +72,7 @@ def describe(system: System, jetpack: JetPack | None) -> Finding:
     )
 
 
-def check_room(resources: Resources, checkout: Checkout | None) -> Iterator[Finding]:
+def check_memory(resources: Resources, checkout: Checkout | None) -> Iterator[Finding]:
     """Warn if memory and swap are small, and suggest cross-compiling where JAX supports it."""
     if resources.swap_gib + resources.memory_gib < 1.5 * _SWAP_GIB:
         zram_gib = resources.zram_gib

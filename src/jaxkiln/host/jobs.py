@@ -68,7 +68,7 @@ def retuned(toolchain: Toolchain, retry: str, has: Resources) -> Toolchain | Non
     return None
 
 
-def recall(has: Resources) -> Tuning:
+def load_tuning(has: Resources) -> Tuning:
     """Load this host's saved tuning. It is empty if missing, expired or unreadable."""
     with suppress(OSError, ValueError, LookupError, TypeError):
         if time.time() - _tuning_file(has).stat().st_mtime < _TUNING_EXPIRY_SECONDS:
@@ -77,7 +77,7 @@ def recall(has: Resources) -> Tuning:
     return Tuning()
 
 
-def remember(has: Resources, tuning: Tuning) -> None:
+def save_tuning(has: Resources, tuning: Tuning) -> None:
     """Save the tuning for later builds on this host."""
     write_atomically(
         _tuning_file(has), json.dumps({"jobs": tuning.jobs, "heap_mib": tuning.heap_mib})

@@ -216,12 +216,12 @@ def probe_for(request: Request, *, dry_run: bool) -> Probe:
     live = Live()
     if dry_run and request.profile_host:
         lacks_rocm = request.gpu.rocm and not (request.gpu.rocm_path or live.rocm(None, None))
-        if lacks_rocm or check_kind(request, live):
+        if lacks_rocm or check_machine_kind(request, live):
             return Recorded(_load_host_file(request.profile_host))
     return live
 
 
-def check_kind(request: Request, probe: Probe) -> list[Finding]:
+def check_machine_kind(request: Request, probe: Probe) -> list[Finding]:
     """Report an error if the profile is for another kind of machine, such as a Jetson."""
     if request.profile_host is None or request.host:
         return []

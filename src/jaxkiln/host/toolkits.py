@@ -57,14 +57,17 @@ def cudnns(others: Sequence[Path], root: Path = Path("/")) -> list[InstalledCudn
 
 
 def inspect_cudnn(folder: Path) -> InstalledCudnn | None:
-    headers, libraries = holder(folder, "include", CUDNN_HEADER), holder(folder, "lib", "libcudnn*")
+    headers, libraries = (
+        folder_with(folder, "include", CUDNN_HEADER),
+        folder_with(folder, "lib", "libcudnn*"),
+    )
     if not headers and not libraries:
         return None
     version = _header_version(folder) or (_library_version(libraries) if libraries else None)
     return InstalledCudnn(folder, version, has_headers=headers is not None)
 
 
-def holder(root: Path, kind: str, pattern: str) -> Path | None:
+def folder_with(root: Path, kind: str, pattern: str) -> Path | None:
     """The include or lib folder with a file that matches `pattern`, in any of NVIDIA's layouts."""
     return next((file.parent for file in _files(root, kind, pattern)), None)
 
@@ -100,7 +103,7 @@ def gpu_targets(root: Path = Path("/")) -> tuple[str, ...]:
     return tuple(dict.fromkeys(targets))
 
 
-def require_gpu(root: Path = Path("/")) -> None:
+def require_amd_gpu(root: Path = Path("/")) -> None:
     """Raise unless this user can open an AMD GPU."""
     device = root / "dev/kfd"
     if not device.exists():

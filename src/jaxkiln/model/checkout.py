@@ -20,11 +20,11 @@ class Era(StrEnum):
     TF_SCRIPT = "tensorflow-script"  # configure is a shell script
     TF_PACKAGER = "tensorflow-packager"  # configure.py, and build_pip_package
     TF_WHEEL = "tensorflow-wheel"  # a target that makes the wheel
-    TF_HERMETIC = "tensorflow-hermetic"  # that, and Bazel downloads CUDA
+    TF_HERMETIC = "tensorflow-hermetic"  # like TF_WHEEL, and Bazel downloads CUDA
 
 
 class Feature(StrEnum):
-    """What varies inside an era."""
+    """A trait of upstream's build that varies within an era."""
 
     HERMETIC_PYTHON = "hermetic-python"  # Bazel brings its own Python: --python_version
     COMPUTE_FLAG = "compute-flag"  # --cuda_compute_capabilities
@@ -37,9 +37,9 @@ class Feature(StrEnum):
     NCCL_FLAG = "nccl-flag"  # NCCL can be left out
     AMDGPU_FLAG = "amdgpu-flag"  # --rocm_amdgpu_targets
     ROCM_PLUGINS = "rocm-plugins"  # ROCm goes into a plugin wheel and a PJRT wheel
-    ROCM_RC_FILE = "rocm-rc-file"  # the rocm configuration has left .bazelrc
+    ROCM_RC_FILE = "rocm-rc-file"  # the rocm config is in a separate rc file, not .bazelrc
     ROCM_RELEASE_CONFIG = "rocm-release-config"  # rocm_release_wheel, for the wheels' RPATH
-    ROCM_CLANG_CONFIGS = "rocm-clang-configs"  # a further config chooses Bazel's or the host's
+    ROCM_CLANG_CONFIGS = "rocm-clang-configs"  # an extra config selects Bazel's or the host's clang
     ROCM_MAJOR_NAMES = "rocm-major-names"  # the wheels are named after the installed ROCm's major
     HERMETIC_CLANG = "hermetic-clang"  # TensorFlow ignores the host's compiler without clang_local
     CROSS_AARCH64 = "cross-aarch64"  # .bazelrc has cross_compile_linux_aarch64
@@ -69,7 +69,7 @@ class XlaArchive:
 
 @dataclass(frozen=True)
 class CudaDefaults:
-    """Upstream's own CUDA settings; `major` is None where one set serves every CUDA."""
+    """Upstream's default CUDA settings. `major` is None if they apply to every CUDA major."""
 
     major: int | None = None
     cuda: str | None = None
@@ -111,7 +111,7 @@ class Checkout:
 
 @dataclass(frozen=True)
 class HermeticLists:
-    """The versions that a revision's Bazel rules can download, as they spell them."""
+    """The versions that a revision's Bazel rules can download, as the rules write them."""
 
     cuda: tuple[str, ...]
     cudnn: tuple[str, ...]
@@ -126,7 +126,7 @@ class Sources:
     checkout: Checkout
     patches: tuple[PatchResult, ...]
     native_inputs: str
-    tree: str | None = None  # None if the sources are not at hand
+    tree: str | None = None  # None if the sources have not been fetched
     hermetic: HermeticLists | None = None
     findings: tuple[Finding, ...] = ()
     from_archive: bool = False  # a release's source archive, not a git commit

@@ -1,4 +1,4 @@
-"""Findings: what a check has to say, and the one error that reports all of them."""
+"""Findings (the errors, warnings and notes from checks), and raising them as one error."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
@@ -23,7 +23,7 @@ class Finding:
 
 @dataclass(frozen=True)
 class Problems:
-    """The findings of a check: those that no change to the host would fix, and the host's own."""
+    """A check's findings, split by whether the request or the host is at fault."""
 
     of_request: tuple[Finding, ...] = ()
     of_host: tuple[Finding, ...] = ()
@@ -44,7 +44,7 @@ class Problems:
         return self.of_request + self.of_host
 
     def raise_errors(self, *, of_host: bool = True) -> None:
-        """Raise one error that names them all. Without `of_host`, the host's alone do not raise."""
+        """Raise one error that lists all errors. Host errors alone raise only if `of_host`."""
         error = refusal(self.of_request, self.of_host)
         if error and (of_host or errors(self.of_request)):
             raise error
@@ -59,7 +59,10 @@ def errors(findings: Sequence[Finding]) -> list[Finding]:
 
 
 def refusal(of_request: Sequence[Finding], of_host: Sequence[Finding] = ()) -> KilnError | None:
-    """All the errors at once. It is bad input if any of them would be an error on every host."""
+    """Combine all errors into one exception, or return None if there are none.
+
+    It is an InputError if any error is in the request, and a HostError otherwise.
+    """
     findings = by_severity([*of_request, *of_host])
     if not (problems := errors(findings)):
         return None

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 
-class _Place:
+class _HomePath:
     """A path below the home folder."""
 
     def __init__(self, relative: str) -> None:
@@ -18,35 +18,35 @@ class _Place:
 class Home:
     root: Path
 
-    # `clean` never evicts these: they may hold edits, or are for `purge` to remove.
-    clones = _Place("git")
-    work = _Place("work")  # a folder for each profile; see Workdir
-    set_aside = _Place("set-aside")  # edits that were moved out of a work tree
-    toolkits = _Place("toolkits")
-    install_record = _Place("installed.json")
-    nights = _Place("nightly")
-    bench_history = _Place("history/bench")
+    # `clean` never evicts these: they may hold edits, or only `purge` removes them.
+    clones = _HomePath("git")
+    work = _HomePath("work")  # a folder for each profile; see Workdir
+    set_aside = _HomePath("set-aside")  # edits that were moved out of a work tree
+    toolkits = _HomePath("toolkits")
+    install_record = _HomePath("installed.json")
+    nights = _HomePath("nightly")
+    bench_history = _HomePath("history/bench")
 
     # Downloads and results, which can be fetched or made again.
-    native_store = _Place("store")
-    jax_store = _Place("cache/jax")
-    downloads = _Place("downloads")
-    nvidia_downloads = _Place("downloads/nvidia")
-    tools = _Place("tools")
-    bundles = _Place("bundles")
-    venvs = _Place("venvs")
-    bytecode = _Place("bytecode")
-    logs = _Place("logs")
-    caches = _Place("cache")
-    bazel_actions = _Place("cache/actions")
-    bazel_downloads = _Place("cache/repository")
-    audits = _Place("cache/audits")
-    hermetic_lists = _Place("cache/hermetic")
-    syntax_checks = _Place("cache/compiled")
-    tuning = _Place("cache/tuning")
+    native_store = _HomePath("store")
+    jax_store = _HomePath("cache/jax")
+    downloads = _HomePath("downloads")
+    nvidia_downloads = _HomePath("downloads/nvidia")
+    tools = _HomePath("tools")
+    bundles = _HomePath("bundles")
+    venvs = _HomePath("venvs")
+    bytecode = _HomePath("bytecode")
+    logs = _HomePath("logs")
+    caches = _HomePath("cache")
+    bazel_actions = _HomePath("cache/actions")
+    bazel_downloads = _HomePath("cache/repository")
+    audits = _HomePath("cache/audits")
+    hermetic_lists = _HomePath("cache/hermetic")
+    syntax_checks = _HomePath("cache/compiled")
+    tuning = _HomePath("cache/tuning")
 
     # Small notes, and the names of file locks.
-    build_attempts = _Place("outputs")
-    local_paths = _Place("paths")
-    key_locks = _Place("cache/keys")
-    profile_locks = _Place("locks")
+    build_attempts = _HomePath("outputs")
+    local_paths = _HomePath("paths")
+    key_locks = _HomePath("cache/keys")
+    profile_locks = _HomePath("locks")

@@ -1,4 +1,4 @@
-"""The words and kinds of text that settings and stored files may hold. Reading checks them."""
+"""Literal and constrained types for settings and stored files. msgspec checks them on reading."""
 
 from typing import Annotated, Literal
 
@@ -17,31 +17,32 @@ Fault = Literal["wrong-device", "wrong-value", "python-error"]
 TITLES = {"jax": "JAX", "xla": "XLA", "tensorflow": "TensorFlow"}
 
 _DESCRIPTIONS: dict[str, str] = {}
-_PART = r"(?!\.\.?(?:/|\Z))[^/\\\0]+"
+_PATH_PART = r"(?!\.\.?(?:/|\Z))[^/\\\0]+"
 
 
-def in_words(complaint: str) -> str:
-    """msgspec's complaint, with each pattern's description in its place."""
+def with_readable_patterns(message: str) -> str:
+    """Replace each regex in a msgspec error message with its description."""
     for pattern, description in _DESCRIPTIONS.items():
-        complaint = complaint.replace(f"`str` matching regex {pattern!r}", description)
-    return complaint
+        message = message.replace(f"`str` matching regex {pattern!r}", description)
+    return message
 
 
-def _shaped(pattern: str, description: str) -> Meta:
-    _DESCRIPTIONS[whole := rf"\A(?:{pattern})\Z"] = description
-    return Meta(pattern=whole)
+def _matching(pattern: str, description: str) -> Meta:
+    _DESCRIPTIONS[anchored := rf"\A(?:{pattern})\Z"] = description
+    return Meta(pattern=anchored)
 
 
-CommitId = Annotated[str, _shaped(r"[0-9a-f]{40}", "a full commit id")]
-Sha256 = Annotated[str, _shaped(r"[0-9a-f]{64}", "a sha256")]
-FileName = Annotated[str, _shaped(r"\w[\w.+!-]*", "a plain file name")]
-ReleaseNumber = Annotated[str, _shaped(r"\d+(\.\d+)*", "a version number")]
-PythonVersion = Annotated[str, _shaped(r"3\.\d+(-ft)?", "a Python version")]
-AnyPythonVersion = Annotated[str, _shaped(r"[23]\.[0-9]{1,2}(-ft)?", "a version such as 3.12")]
-ToolVersion = Annotated[str, _shaped(r"[0-9]{1,9}(\.[0-9]{1,9})*", "a version number")]
-AmdTarget = Annotated[str, _shaped(r"gfx[0-9a-f]{3,4}", "a target such as gfx90a")]
+CommitId = Annotated[str, _matching(r"[0-9a-f]{40}", "a full commit id")]
+Sha256 = Annotated[str, _matching(r"[0-9a-f]{64}", "a sha256")]
+FileName = Annotated[str, _matching(r"\w[\w.+!-]*", "a plain file name")]
+ReleaseNumber = Annotated[str, _matching(r"\d+(\.\d+)*", "a version number")]
+PythonVersion = Annotated[str, _matching(r"3\.\d+(-ft)?", "a Python version")]
+AnyPythonVersion = Annotated[str, _matching(r"[23]\.[0-9]{1,2}(-ft)?", "a version such as 3.12")]
+ToolVersion = Annotated[str, _matching(r"[0-9]{1,9}(\.[0-9]{1,9})*", "a version number")]
+AmdTarget = Annotated[str, _matching(r"gfx[0-9a-f]{3,4}", "a target such as gfx90a")]
 Count = Annotated[int, Meta(ge=0, le=10**15)]
 Gib = Annotated[float, Meta(ge=0, le=1e15)]
 RelativePath = Annotated[
-    str, _shaped(rf"(?![A-Za-z]:){_PART}(?:/{_PART})*", "a path that stays in its folder")
+    str,
+    _matching(rf"(?![A-Za-z]:){_PATH_PART}(?:/{_PATH_PART})*", "a path that stays in its folder"),
 ]

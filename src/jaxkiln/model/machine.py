@@ -27,7 +27,7 @@ class Gpu:
 
 @dataclass(frozen=True)
 class Driver:
-    """What nvidia-smi says. `trouble` is why it said nothing, if it is there at all."""
+    """What nvidia-smi reports. `trouble` says why it failed, if it is installed."""
 
     version: str | None = None
     gpus: tuple[Gpu, ...] = ()
@@ -55,7 +55,7 @@ class InstalledCudnn:
     path: Path
     version: ToolVersion | None
     has_headers: bool
-    loaded_first: bool = False  # on LD_LIBRARY_PATH, which outranks NVIDIA's Python packages
+    loaded_first: bool = False  # on LD_LIBRARY_PATH, which wins over NVIDIA's Python packages
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class InstalledRocm:
 
 @dataclass(frozen=True)
 class System:
-    """The operating system. None stands for what could not be read."""
+    """The operating system. A field is None if it could not be read."""
 
     os_release: dict[str, str]
     machine: str
@@ -78,7 +78,7 @@ class System:
     secure_boot: bool | None
     nouveau: bool
     pci_gpus: tuple[int, ...]  # the device ids of NVIDIA's display controllers
-    l4t: str | None = None  # these three are a Jetson's
+    l4t: str | None = None  # this and the next two are set only on a Jetson
     soc: str | None = None
     model: str | None = None
 
@@ -92,11 +92,13 @@ class Resources:
     swap_gib: Gib  # free, and on a disk
     disk_free_gib: Gib
     zram_gib: Gib = 0
-    roomier_disk: str | None = None  # looked for only if ours is short of space
+    roomier_disk: str | None = None  # a disk with more space; set only if the current one is low
 
 
 @dataclass(frozen=True)
 class Os:
+    """How building differs on one operating system. The values are in platforms.toml."""
+
     title: str = "this system"
     system_compiler: CompilerFamily = "gcc"  # for a project that asks for no clang
     program_suffix: str = ""
@@ -104,9 +106,9 @@ class Os:
     venv_python: str = "bin/python"
     path_separator: str = ":"
     quote: str = "'"
-    bash: tuple[str, ...] = ()  # what starts a shell script, if it does not start itself
+    bash: tuple[str, ...] = ()  # the command that runs shell scripts, if they need one
     output_root: str | None = None
-    action_folders: tuple[str, ...] = ()  # the PATH of Bazel's actions; none: the user's
+    action_folders: tuple[str, ...] = ()  # the PATH of Bazel's actions; if empty, the user's
     cuda_place: str = "/usr/local/cuda"
     cuda_places: tuple[str, ...] = ()  # patterns, below the root of the file system
     clang_places: tuple[str, ...] = ()
@@ -117,7 +119,7 @@ class Os:
     tensorflow_clang_options: tuple[str, ...] = ()
 
     def quoted(self, word: str) -> str:
-        """For this system's shell. Bazel reads an rc file's quotes alike."""
+        """Quote a word for this system's shell. Bazel reads the same quotes in an rc file."""
         if self.quote == "'":
             return shlex.quote(word)
         return word if re.fullmatch(r"[\w@+=:,./~-]+", word) else f'"{word}"'
@@ -150,7 +152,7 @@ class Host:
     uv: Path
     search_path: str
     glibc: str | None = None
-    tool_folders: tuple[str, ...] = ()  # beyond the system's, where PATH leads to a linker or such
+    tool_folders: tuple[str, ...] = ()  # non-system folders on PATH with a linker or similar
     python_folder: Path | None = None  # has a `python`; None if the system's own folders have one
     fallback_folders: tuple[str, ...] = ()  # for python3, git or patch, if the system has none
     library_folders: tuple[str, ...] = ()  # those of LD_LIBRARY_PATH
@@ -176,7 +178,7 @@ class LocalToolkit:
 
 @dataclass(frozen=True)
 class Cuda:
-    """The CUDA side of a build, with versions spelled as upstream wants them."""
+    """The CUDA side of a build, with versions in the form that upstream expects."""
 
     version: str
     cudnn: str | None = None
@@ -190,7 +192,7 @@ class Cuda:
 
     @property
     def series(self) -> str:
-        """X.Y"""
+        """The version as X.Y."""
         return ".".join(self.version.split(".")[:2])
 
 
@@ -198,7 +200,7 @@ class Cuda:
 class Rocm:
     version: str
     path: str
-    targets: tuple[str, ...] = ()  # none: upstream's list
+    targets: tuple[str, ...] = ()  # if empty, upstream's default list
 
     @property
     def major(self) -> str:
@@ -206,5 +208,5 @@ class Rocm:
 
     @property
     def tag(self) -> str:
-        """In the published wheels' names. All of ROCm 6 is 60."""
+        """The version as it appears in the published wheels' names. Every ROCm 6.x is 60."""
         return f"{self.major}0" if int(self.major) < 7 else self.major

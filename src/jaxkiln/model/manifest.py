@@ -34,7 +34,7 @@ class RecordedFlags:
     xla_commit: CommitId | None = None
     xla_source: str | None = None
     bazelrc: tuple[str, ...] = ()  # from the user's own files; only for the record
-    settings: dict[str, str] = field(default_factory=dict)  # those that the key holds as given
+    settings: dict[str, str] = field(default_factory=dict)  # see Request.as_given
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,6 +49,8 @@ class Tools:
 
 @dataclass(frozen=True, kw_only=True)
 class Builder:
+    """The machine that ran the build."""
+
     os: str
     kernel: str
     glibc: str | None
@@ -96,13 +98,13 @@ class Wheel:
 
 @dataclass(frozen=True, kw_only=True)
 class NativeBase:
-    """The wheels that prebuilt or partial native wheels are, or were made from."""
+    """The existing wheels that a prebuilt or a partial build started from."""
 
     release: ReleaseNumber
     commit: CommitId | None = None
     key: Sha256 | None = None  # of a stored set; None for published wheels
     xla: XlaPin | None = None
-    lacking_commits: int | None = None  # native commits of the built tree; None if unknown
+    lacking_commits: int | None = None  # the tree's native commits that it lacks; None if unknown
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -119,7 +121,7 @@ class Manifest:
     era: Era | None
     xla: XlaPin | None
     python: PythonVersion
-    interpreter: str | None  # where that Python was, if the build was told
+    interpreter: str | None  # the interpreter's path, if the user gave one
     platform: str
     cuda: Cuda | None
     compiler: str | None
@@ -135,7 +137,7 @@ class Manifest:
     project: MainProject = "jax"
     rocm: Rocm | None = None
     created: str | None = None
-    native_inputs: dict[str, str] = field(default_factory=dict)  # of which the key is the hash
+    native_inputs: dict[str, str] = field(default_factory=dict)  # `native_key` is the hash of these
     flags: RecordedFlags
     toolchain: Tools | None = None
     host: Builder | None = None
@@ -148,7 +150,7 @@ class Manifest:
 def for_publishing(manifest: Manifest) -> Manifest:
     """The manifest as an index shows it: without patches' texts, rc files, secrets or paths.
 
-    An earlier release may have written this one, with all of those in it.
+    A manifest from an earlier jaxkiln may contain all of those, so they are removed here.
     """
     flags, tools, rocm = manifest.flags, manifest.toolchain, manifest.rocm
     flags = replace(

@@ -11,7 +11,7 @@ from packaging.specifiers import SpecifierSet
 from jaxkiln.model.kinds import Project
 
 PATCH_FORMAT = 1  # of the header lines
-# What moves the cursor, starts a line or turns the direction of text.
+# Characters that move the cursor, start a line or change the direction of text.
 CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 
@@ -38,13 +38,13 @@ class PatchResult:
 
 
 def shown(text: object) -> str:
-    """A name or a path for a message, with control characters spelled out as in Python."""
+    """A name or a path for a message, with control characters escaped as in Python."""
     return CONTROL.sub(lambda match: ascii(match[0])[1:-1], str(text))
 
 
 @dataclass(frozen=True)
 class Hunk:
-    """Lines have their newlines. `leading` and `trailing` count the lines of context."""
+    """A hunk. Its lines keep their newlines. `leading` and `trailing` count context lines."""
 
     header: str
     heading: bytes  # the line that diff quotes after the header, such as the function's first
@@ -62,13 +62,17 @@ class Hunk:
 
 @dataclass(frozen=True)
 class FileChange:
-    """Names are as the diff has them, with any a/ and b/. None: the file is added or deleted."""
+    """A diff's change to one file.
+
+    `old` and `new` keep any a/ and b/ prefix. `old` is None for an added file, and `new` for a
+    deleted one.
+    """
 
     old: str | None
     new: str | None
     hunks: tuple[Hunk, ...]
     text: bytes = b""  # its section of the diff
-    ids: tuple[str, str] | None = None  # how the ids of the old and the new blob begin
+    ids: tuple[str, str] | None = None  # the abbreviated ids of the old and the new blob
     new_mode: str | None = None
     is_whole: bool = False  # one side is /dev/null
     is_copy: bool = False
@@ -88,7 +92,7 @@ class Headers:
 
 @dataclass(frozen=True)
 class Patch:
-    """`strip` is the number of leading folders to drop, as far as the diff itself shows it."""
+    """A parsed patch. `strip` is its -p level, as far as the diff itself shows it."""
 
     path: Path
     project: Project
@@ -98,11 +102,11 @@ class Patch:
     commits: tuple[tuple[FileChange, ...], ...]
     strip: int
     content: bytes  # the file, as it was read
-    listed_strip: int | None = None  # from a `series` file; the tree does not overrule it
+    listed_strip: int | None = None  # -p from a `series` file; never adjusted to fit the tree
 
     @property
     def name(self) -> str:
-        """Safe to print, and so in every message and report."""
+        """The file's name with control characters escaped, for messages and reports."""
         return shown(self.path.name)
 
     @property

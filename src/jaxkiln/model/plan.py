@@ -20,15 +20,15 @@ class Jobs:
 
 @dataclass(frozen=True)
 class Toolchain:
-    """What this host brings to a build from source. No compiler: Bazel downloads its own."""
+    """The host's tools for a source build. `compiler` is None if Bazel downloads one."""
 
     bazel: Path
     jobs: Jobs
     compiler: Compiler | None = None
     toolkit: LocalToolkit | None = None
-    heap_mib: int | None = None  # for Bazel's server, if its default will not do
+    heap_mib: int | None = None  # the heap of Bazel's server, if its default is too small
     remote_cache: str | None = None
-    sets_output_user_root: bool = False  # whether `bazel` is a wrapper that does
+    sets_output_user_root: bool = False  # True if `bazel` is a wrapper that sets that option
 
 
 @dataclass(frozen=True)
@@ -58,11 +58,11 @@ class Compile:
     rehearsal: Command
     first: tuple[tuple[Project, str], ...]
     # What runs before `build` to check the XLA override and to compile `first`. Words in <angle
-    # brackets> stand for what only the rehearsal or a query can tell.
+    # brackets> are placeholders for results of the rehearsal or of a query.
     first_commands: tuple[Command, ...]
     private: tuple[str, ...] = field(repr=False)  # options with credentials, for an rc file
-    xla_tree: Path | None = None  # which Bazel is to use in place of the pinned XLA
-    is_partial: bool = False  # `build` is not run: Bazel is asked for the reached libraries alone
+    xla_tree: Path | None = None  # the tree that Bazel must use instead of the pinned XLA
+    is_partial: bool = False  # skip `build`, and compile only the affected libraries
 
 
 @dataclass(frozen=True)

@@ -40,7 +40,7 @@ class Platforms:
     checks: tuple[TraitCheck, ...]
 
     def os(self, platform: str) -> Os:
-        """For a platform such as linux-x86_64."""
+        """The operating system of a platform such as linux-x86_64."""
         return self.systems.get(platform.partition("-")[0]) or Os()
 
 
@@ -84,7 +84,7 @@ class Tested:
 
 @dataclass(frozen=True)
 class Release:
-    """A known revision. `contains` holds the commits of note that it is known to include."""
+    """A known revision. `contains` holds the notable commits that it is known to include."""
 
     tag: str | None
     commit: str | None

@@ -19,15 +19,15 @@ def starts_with(version: str, prefix: str) -> bool:
 
 
 def is_older(version: str, other: str) -> bool:
-    """Compared over the parts that both have, so 9.5 is not older than 9.5.1."""
+    """Compare only the parts that both versions have, so 9.5 is not older than 9.5.1."""
     pairs = list(zip(numbers(version), numbers(other), strict=False))
-    return [ours for ours, _ in pairs] < [theirs for _, theirs in pairs]
+    return [left for left, _ in pairs] < [right for _, right in pairs]
 
 
 def find_release(releases: Sequence[NvidiaRelease], version: str) -> NvidiaRelease | None:
-    """The release that `version` names, also by the number that its nvcc prints.
+    """Find the release that `version` names. The version that its nvcc prints also matches.
 
-    For X.Y, the first that Bazel can download, if any; for X alone, the newest.
+    X.Y matches the first release that Bazel can download, if any. X alone matches the newest.
     """
     for release in releases:
         if version in (release.version, release.full, release.hermetic):
@@ -40,7 +40,7 @@ def find_release(releases: Sequence[NvidiaRelease], version: str) -> NvidiaRelea
 
 
 def like(releases: Sequence[NvidiaRelease], version: str) -> NvidiaRelease | None:
-    """That release, or else one of its X.Y, which has the same limits."""
+    """Find that release, or else another with the same X.Y, which has the same limits."""
     return find_release(releases, version) or find_release(releases, series_of(version))
 
 
@@ -49,7 +49,7 @@ def series_of(version: str) -> str:
 
 
 def resolve(releases: Sequence[NvidiaRelease], typed: str, preferred: Sequence[str] = ()) -> str:
-    """The whole version that `typed` stands for. A short one takes the first `preferred` it can."""
+    """Expand `typed` to a full version. A short one becomes its first match in `preferred`."""
     if typed.count(".") < 2:
         typed = next((version for version in preferred if starts_with(version, typed)), typed)
     if release := find_release(releases, typed):
@@ -58,7 +58,7 @@ def resolve(releases: Sequence[NvidiaRelease], typed: str, preferred: Sequence[s
 
 
 def spelling(releases: Sequence[NvidiaRelease], version: str, listed: Sequence[str]) -> str:
-    """Bazel looks versions up as exact strings: 8.9.7 fails where 8.9.7.29 works."""
+    """The version as Bazel's rules list it. They match exactly: 8.9.7 fails, 8.9.7.29 works."""
     release = find_release(releases, version)
     for entry in listed:
         if entry == version or (release and entry in (release.full, release.hermetic)):
@@ -67,12 +67,12 @@ def spelling(releases: Sequence[NvidiaRelease], version: str, listed: Sequence[s
 
 
 def nearest(version: str, choices: Sequence[str]) -> list[str]:
-    """The closest choice below and the closest above, the one that shares more with it first."""
-    ours = numbers(version)
+    """The closest choices below and above `version`. One with the same X.Y comes first."""
+    wanted = numbers(version)
     ordered = sorted(choices, key=numbers)
-    below = [choice for choice in ordered if numbers(choice) < ours][-1:]
-    above = [choice for choice in ordered if numbers(choice) > ours][:1]
-    return sorted(below + above, key=lambda choice: numbers(choice)[:2] != ours[:2])
+    below = [choice for choice in ordered if numbers(choice) < wanted][-1:]
+    above = [choice for choice in ordered if numbers(choice) > wanted][:1]
+    return sorted(below + above, key=lambda choice: numbers(choice)[:2] != wanted[:2])
 
 
 def capability_number(capability: str) -> int:
@@ -81,19 +81,21 @@ def capability_number(capability: str) -> int:
 
 
 def dotted(number: int) -> str:
+    """8.6 for 86."""
     return f"{number // 10}.{number % 10}"
 
 
 def target_order(target: str) -> tuple[bool, int, str]:
-    """Machine code before PTX, and each by its number."""
+    """A sort key: machine code before PTX, and then by capability number."""
     return target.startswith("compute_"), capability_number(target), target
 
 
 def serves(target: str, gpu: int) -> bool:
-    """Machine code serves later GPUs of its major, and PTX serves all later ones.
+    """Whether code that is compiled for `target` runs on a GPU of capability `gpu`.
 
-    An `a` target serves its own capability alone, and an `f` target stays within its major.
-    NVIDIA gives no binary compatibility to, from or among Tegra GPUs.
+    Machine code runs on later GPUs of the same major, and PTX on all later ones. An `a` target runs
+    only on its exact capability, and an `f` target only within its major. NVIDIA gives no binary
+    compatibility to, from or among Tegra GPUs.
     """
     number = capability_number(target)
     if target.endswith("a") or (target.startswith("sm_") and {number, gpu} & _TEGRA):

@@ -10,7 +10,10 @@ from jaxkiln.model.kinds import MainProject, Native, Project
 
 
 def suits_bazel(path: Path) -> bool:
-    """Bazel 6 refuses a space, 6 and 7 crash on an accent, and upstream's scripts quote nothing."""
+    """Whether Bazel and upstream's scripts can work under this path.
+
+    Bazel 6 refuses a space, 6 and 7 crash on an accent, and upstream's scripts quote nothing.
+    """
     return not re.search(r"""[^!-~]|["'$`\\:%]""", path.as_posix())
 
 
@@ -22,11 +25,11 @@ class Workdir:
     project: MainProject = "jax"
     output_root: Path | None = None  # for Bazel's output base, if not in `root`
     script_suffix: str = ""
-    home_link: Path | None = None  # to the home, by a path that suits Bazel; only in a fallback
-    installs_bazel: bool = False  # whether Bazel cannot run from the user's own cache folder
+    home_link: Path | None = None  # a Bazel-safe symlink to the home; only in a fallback folder
+    installs_bazel: bool = False  # True if Bazel cannot unpack into the user's cache folder
 
     def for_bazel(self, path: Path) -> Path:
-        """The name by which Bazel is to reach something in the home."""
+        """The path to give Bazel for a file in the home. It goes through `home_link`, if set."""
         if self.home_link and path.is_relative_to(self.home):
             return self.home_link / path.relative_to(self.home)
         return path
@@ -52,12 +55,12 @@ class Workdir:
 
     @property
     def output_base_note(self) -> Path:
-        """Tells `clean` of each output root that has been used."""
+        """A file that lists every output root used so far, for `clean`."""
         return self.root / "output-roots.txt"
 
     @property
     def bazel_folder(self) -> Path:
-        """Holds the chosen Bazel by the name `bazel`, for scripts that look on PATH."""
+        """Holds the chosen Bazel under the name `bazel`, for scripts that look on PATH."""
         return self.stage / "bin"
 
     @property
@@ -70,7 +73,7 @@ class Workdir:
 
     @property
     def build_python(self) -> Path:
-        """The venv that runs upstream's scripts, before hermetic Python."""
+        """The venv that runs upstream's scripts, in eras without hermetic Python."""
         return self.root / "python"
 
     @property
@@ -80,6 +83,7 @@ class Workdir:
 
     @property
     def toolkit_view(self) -> Path:
+        """Symlinks to an installed CUDA and cuDNN, in the layout that Bazel expects."""
         return self.root / "toolkit"
 
     @property
@@ -89,11 +93,12 @@ class Workdir:
 
     @property
     def recorder(self) -> Path:
+        """The script that replaces Bazel in a rehearsal, and records how it is called."""
         return self.stage / "recorder" / f"bazel{self.script_suffix}"
 
     @property
     def stage(self) -> Path:
-        """Emptied at the start of each build."""
+        """A scratch folder, emptied at the start of each build."""
         return self.root / "stage"
 
     @property

@@ -114,7 +114,7 @@ def _require_gpu(manifest: Manifest) -> None:
     This only saves time: the checks assert the device anyway.
     """
     if manifest.rocm:
-        toolkits.require_gpu()
+        toolkits.require_amd_gpu()
         return
     if manifest.cuda:
         gpu.require_gpu(manifest.cuda.major)

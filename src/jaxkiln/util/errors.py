@@ -4,7 +4,7 @@ import errno
 from collections.abc import Collection, Mapping
 from enum import StrEnum
 
-CAUSE = "source-lacks-files"
+MISSING_FILES_CAUSE = "source-lacks-files"
 _MISSING_FILES_REMEDY = (
     "fetch what is missing into the source (in a partial clone, check out that commit while "
     "online), or give --source (for XLA, --xla-source) a full clone or a URL."
@@ -74,9 +74,14 @@ class MissingFilesError(InputError):
     """The source repository lacks files. `reader` is what needs them, such as "the jax wheel"."""
 
     def __init__(self, files: Collection[str], reader: str) -> None:
-        message = f"The source lacks {listed(files)}, which {reader} reads. {_MISSING_FILES_REASON}"
+        message = (
+            f"The source lacks {list_files(files)}, which {reader} reads. {_MISSING_FILES_REASON}"
+        )
         super().__init__(
-            CAUSE, message, remedy=_MISSING_FILES_REMEDY, details={"missing": sorted(files)}
+            MISSING_FILES_CAUSE,
+            message,
+            remedy=_MISSING_FILES_REMEDY,
+            details={"missing": sorted(files)},
         )
 
 
@@ -89,13 +94,13 @@ def from_os_error(error: OSError) -> HostError:
     return HostError("file-error", message, remedy=remedy)
 
 
-def missing_folders(revision: str) -> InputError:
+def missing_trees_error(revision: str) -> InputError:
     """The error for a source repository that lacks git trees of `revision`."""
     message = f"The source lacks folders (git trees) of {revision}. {_MISSING_FILES_REASON}"
-    return InputError(CAUSE, message, remedy=_MISSING_FILES_REMEDY)
+    return InputError(MISSING_FILES_CAUSE, message, remedy=_MISSING_FILES_REMEDY)
 
 
-def listed(files: Collection[str]) -> str:
+def list_files(files: Collection[str]) -> str:
     """The first few file names in sorted order, and how many more there are."""
     names = ", ".join(sorted(files)[:_MAX_LISTED])
     more = len(files) - _MAX_LISTED

@@ -18,7 +18,8 @@ from jaxkiln.build.recipes.recipe import (
 from jaxkiln.model.checkout import Checkout, Feature
 from jaxkiln.model.machine import Cuda
 
-# These write --bazel_options into an rc file as they are, where a space would split one.
+# These versions write --bazel_options unquoted into an rc file, where a space would split an
+# option.
 _OPTIONS_GO_TO_RC_FILE = SpecifierSet(">=0.3.15,<0.4.27")
 
 
@@ -41,7 +42,7 @@ class Monolithic(BuildPy):
             else f"--python_bin_path={build.interpreter}",
             *self._compiler(build),
             *(["--enable_cuda", *self._cuda(build, build.cuda)] if build.cuda else []),
-            *["--noenable_nccl"] * (not build.nccl and build.has(Feature.NCCL_FLAG)),
+            *(["--noenable_nccl"] if not build.nccl and build.has(Feature.NCCL_FLAG) else []),
             *self._rocm(build),
             *target_arguments(build),
             f"--bazel_path={build.toolchain.bazel}",
@@ -53,7 +54,7 @@ class Monolithic(BuildPy):
     def environment(self, build: NativeBuild) -> dict[str, str]:
         compiler = build.toolchain.compiler
         path = {"PATH": search_path(build)} if build.toolchain.toolkit else {}
-        if compiler is None or compiler.family == "msvc":  # which Bazel finds by itself
+        if compiler is None or compiler.family == "msvc":  # Bazel finds MSVC by itself
             return path
         for_nvcc = build.cuda and compiler.family == "gcc"
         names = ("CC", "GCC_HOST_COMPILER_PATH") if for_nvcc else ("CC",)
@@ -66,7 +67,7 @@ class Monolithic(BuildPy):
         plugin = ["--build_gpu_plugin", f"--gpu_plugin_rocm_version={tag}"]
         return [
             "--enable_rocm",
-            *plugin * build.has(Feature.ROCM_PLUGINS),
+            *(plugin if build.has(Feature.ROCM_PLUGINS) else []),
             *rocm_arguments(build, rocm),
         ]
 
@@ -93,10 +94,10 @@ class Monolithic(BuildPy):
 
 
 class PluginFlags(Monolithic):
-    """As before, but CUDA can go into plugin wheels."""
+    """Like Monolithic, but CUDA can go into plugin wheels."""
 
     def _cuda(self, build: NativeBuild, cuda: Cuda) -> list[str]:
-        plugin = _plugin(cuda) if build.has(Feature.PLUGIN_PAIR) else []
+        plugin = _plugin_arguments(cuda) if build.has(Feature.PLUGIN_PAIR) else []
         return [*plugin, *super()._cuda(build, cuda)]
 
 
@@ -116,11 +117,11 @@ class HermeticFlags(Monolithic):
         return ["--nouse_clang"]
 
     def _cuda(self, build: NativeBuild, cuda: Cuda) -> list[str]:
-        return [*_plugin(cuda), *hermetic_cuda_arguments(cuda)]
+        return [*_plugin_arguments(cuda), *hermetic_cuda_arguments(cuda)]
 
     def _cuda_options(self, build: NativeBuild) -> list[str]:
         return hermetic_cuda_options(build)
 
 
-def _plugin(cuda: Cuda) -> list[str]:
+def _plugin_arguments(cuda: Cuda) -> list[str]:
     return ["--build_gpu_plugin", f"--gpu_plugin_cuda_version={cuda.major}"]

@@ -1,4 +1,4 @@
-"""What a recipe is given, and what it must answer."""
+"""The interface of a recipe, which makes one era's build commands, and helpers for recipes."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -12,9 +12,13 @@ from jaxkiln.model.plan import Toolchain
 from jaxkiln.model.workdir import Workdir
 from jaxkiln.upstream.checkout import BUILD_PY
 
+AS_RELEASE = {"JAX_RELEASE": "1", "JAXLIB_RELEASE": "1"}
+
 
 @dataclass(frozen=True)
 class NativeBuild:
+    """The inputs of a recipe."""
+
     commit: str | None
     checkout: Checkout
     python: Python
@@ -44,7 +48,7 @@ class Call:
 
 @dataclass(frozen=True)
 class Script:
-    """Each call is made in the work tree. `build` is the long one, which may be tried again."""
+    """A recipe's commands, run in the work tree. `build` is the long one, and may be retried."""
 
     build: Call
     wheel_folder: Path
@@ -54,7 +58,7 @@ class Script:
 
 class Recipe(Protocol):
     def default_compiler(self, checkout: Checkout) -> Literal["clang", "system"] | None:
-        """None where Bazel downloads a compiler, on the platforms that it has one for."""
+        """The compiler to use by default. None if Bazel downloads one where it can."""
 
     def takes_gcc(self, checkout: Checkout, *, with_cuda: bool) -> bool:
         """Whether this build works with GCC at all."""
@@ -73,16 +77,16 @@ class BuildPy(ABC):
 
     def script(self, build: NativeBuild) -> Script:
         argv = (str(build.interpreter), BUILD_PY, *self.arguments(build))
-        # A .dev jaxlib sorts below the version that jax requires. The local label that is added
-        # afterwards keeps this "release" apart from the real one.
+        # Build as a release, since a .dev jaxlib sorts below the version that jax requires. The
+        # local label, which is added later, distinguishes it from the real release.
         return Script(Call(argv, AS_RELEASE | self.environment(build)), build.work.raw_wheels)
 
 
-AS_RELEASE = {"JAX_RELEASE": "1", "JAXLIB_RELEASE": "1"}
-
-
 def search_path(build: NativeBuild, *first: Path) -> str:
-    """An installed toolkit leads, since on Windows the build fails if it comes late."""
+    """The build's PATH: `first`, any installed toolkit, then the host's PATH.
+
+    On Windows the build fails if the toolkit comes late.
+    """
     toolkit = build.toolchain.toolkit
     folders = [*first, *([toolkit.cuda / "bin"] if toolkit else [])]
     return build.os.path_separator.join([*map(str, folders), build.search_path])
@@ -102,7 +106,7 @@ def bazel_options(build: NativeBuild) -> list[str]:
 
 
 def target_arguments(build: NativeBuild) -> list[str]:
-    """Left to itself, build.py would choose the CPU's features by the host."""
+    """The arguments for cross-compiling. By default build.py would use the host's CPU features."""
     if build.target is None:
         return []
     cpu = build.target.removeprefix("linux-").replace("-", "_")
@@ -117,7 +121,7 @@ def rocm_arguments(build: NativeBuild, rocm: Rocm) -> list[str]:
 
 
 def hermetic_cuda_options(build: NativeBuild) -> list[str]:
-    """An installed toolkit, shown to the hermetic rules through folders in the layout they want."""
+    """Point the hermetic rules at an installed toolkit, through the links from toolkit.py."""
     if not (toolkit := build.toolchain.toolkit):
         return []
     options = [f"--repo_env=LOCAL_CUDA_PATH={build.work.toolkit_view / 'cuda'}"]

@@ -14,7 +14,7 @@ from jaxkiln.build.recipes.recipe import (
     search_path,
     target_arguments,
 )
-from jaxkiln.build.safe_paths import for_double_quotes, unsafe
+from jaxkiln.build.safe_paths import for_double_quotes, unsafe_path_error
 from jaxkiln.model.checkout import Checkout, Feature
 from jaxkiln.upstream.checkout import ROCM_RC_FILE
 from jaxkiln.util.errors import InputError
@@ -32,7 +32,8 @@ class SubcommandRun(BuildPy):
         return Feature.GCC_FLAG in checkout.features
 
     def arguments(self, build: NativeBuild) -> list[str]:
-        # Always the long names: the short ones in build.py's help are rejected or never copied.
+        # Use the long wheel names. The short ones in build.py's help are rejected, or their wheels
+        # are never copied.
         gpu = "cuda" if build.cuda else "rocm" if build.rocm else None
         wheels = f"jaxlib,jax-{gpu}-plugin,jax-{gpu}-pjrt" if gpu else "jaxlib"
         startup = [*build.startup_options]
@@ -52,10 +53,10 @@ class SubcommandRun(BuildPy):
             f"--python_version={build.python.version}",
             *self._compiler(build),
             *(hermetic_cuda_arguments(build.cuda) if build.cuda else []),
-            *["--disable_nccl"] * (not build.nccl),
+            *([] if build.nccl else ["--disable_nccl"]),
             *self._rocm(build),
             *target_arguments(build),
-            f"--bazel_path={bazel if _is_plain(build, bazel) else _plain_name(build, bazel)}",
+            f"--bazel_path={bazel if _needs_no_quotes(build, bazel) else _bare_name(build, bazel)}",
             # An option may reach the shell, the rc file or both. Both read the same quotes.
             *(f"--bazel_startup_options={_for_shell(build, option)}" for option in startup),
             *(f"--bazel_options={_for_shell(build, option)}" for option in options),
@@ -64,7 +65,7 @@ class SubcommandRun(BuildPy):
 
     def environment(self, build: NativeBuild) -> dict[str, str]:
         bazel = build.toolchain.bazel
-        return {} if _is_plain(build, bazel) else {"PATH": search_path(build, bazel.parent)}
+        return {} if _needs_no_quotes(build, bazel) else {"PATH": search_path(build, bazel.parent)}
 
     def _rocm(self, build: NativeBuild) -> list[str]:
         if (rocm := build.rocm) is None:
@@ -96,7 +97,7 @@ class SubcommandBuild(SubcommandRun):
         return False  # --gcc_path is still accepted, and does nothing
 
     def _version_options(self, build: NativeBuild) -> list[str]:
-        # The glob is made from --bazel_options alone, so the wheel type must be said here.
+        # The glob is made from --bazel_options alone, so the wheel type must be set here.
         options = ["--repo_env=ML_WHEEL_TYPE=release"]
         if build.has(Feature.GIT_HASH_SETTING) and build.commit:
             options.append(f"--//jaxlib/tools:jaxlib_git_hash={build.commit}")
@@ -104,7 +105,7 @@ class SubcommandBuild(SubcommandRun):
 
 
 def _rocm_options(build: NativeBuild) -> list[str]:
-    """The configs of upstream's own ROCm wheels, and then our values for what those configs set."""
+    """Select the configs of upstream's ROCm wheels, then override their paths and targets."""
     if (rocm := build.rocm) is None:
         return []
     compiler, options = build.toolchain.compiler, []
@@ -115,29 +116,30 @@ def _rocm_options(build: NativeBuild) -> list[str]:
         options.append("--config=rocm_release_wheel")
     if compiler and options:
         options.append(f"--action_env=CLANG_COMPILER_PATH={compiler.path}")
-    # build.py passes these as --action_env, which any --repo_env in an rc file outranks.
+    # build.py passes these as --action_env, which any --repo_env in an rc file overrides.
     options.append(f"--repo_env=ROCM_PATH={rocm.path}")
     if rocm.targets:
         options.append(f"--repo_env=TF_ROCM_AMDGPU_TARGETS={','.join(rocm.targets)}")
     return options
 
 
-def _is_plain(build: NativeBuild, text: Path | str) -> bool:
+def _needs_no_quotes(build: NativeBuild, text: Path | str) -> bool:
     return build.os.quoted(str(text)) == str(text)
 
 
-def _plain_name(build: NativeBuild, bazel: Path) -> str:
-    """build.py runs this value both with and without a shell, so no quoting can serve.
+def _bare_name(build: NativeBuild, bazel: Path) -> str:
+    """Bazel's file name, for a path that would need quotes. Its folder then goes first on PATH.
 
-    The bare name does: the command's PATH then starts with Bazel's folder.
+    build.py runs --bazel_path both with and without a shell, so no quoting works for both.
     """
-    if not _is_plain(build, bazel.name):
-        raise unsafe(bazel)
+    if not _needs_no_quotes(build, bazel.name):
+        raise unsafe_path_error(bazel)
     return bazel.name
 
 
 def _for_shell(build: NativeBuild, option: str) -> str:
-    if build.os.quote == '"' and re.search(r'["%]', option):  # no quoting tames these in cmd.exe
+    # cmd.exe interprets these even in quotes
+    if build.os.quote == '"' and re.search(r'["%]', option):
         raise InputError(
             "bad-setting",
             f"JAX's build.py would let cmd.exe interpret the \" or % in {option}.",

@@ -1,4 +1,4 @@
-"""TensorFlow: configure, answered through the environment, and then Bazel itself."""
+"""TensorFlow's recipe: run configure with its answers in the environment, then run Bazel."""
 
 from typing import Literal
 
@@ -9,7 +9,8 @@ from jaxkiln.model.machine import Cuda
 from jaxkiln.model.versions import capability_number, dotted, numbers
 
 _PACKAGE = "tensorflow/tools/pip_package"
-# A question is skipped if its variable is set, and one that this tree never asks does no harm.
+# Questions that we answer with no. configure skips a question whose variable is set, and ignores
+# the variables that it does not know.
 _DECLINED = (
     *("TF_NEED_ROCM", "TF_NEED_TENSORRT", "TF_SET_ANDROID_WORKSPACE", "TF_DOWNLOAD_CLANG"),
     *("TF_NEED_OPENCL", "TF_NEED_OPENCL_SYCL", "TF_NEED_MPI", "TF_NEED_GCP", "TF_NEED_HDFS"),
@@ -30,18 +31,18 @@ class TensorFlow:
         checkout, work = build.checkout, build.work
         # configure runs whatever `bazel` is first on PATH.
         path = {"PATH": search_path(build, work.bazel_folder)}
-        starts: tuple[str, ...] = (str(build.interpreter), "configure.py")
+        configure_argv: tuple[str, ...] = (str(build.interpreter), "configure.py")
         if checkout.era is Era.TF_SCRIPT:
-            starts = (*(build.os.bash or ("bash",)), "./configure")
+            configure_argv = (*(build.os.bash or ("bash",)), "./configure")
         target = "build_pip_package" if _has_packager(checkout) else "wheel"
         options = (*self._options(build), *bazel_options(build), *build.options)
         bazel = (str(build.toolchain.bazel), *build.startup_options)
-        configure = Call(starts, path | self._answers(build))
+        configure = Call(configure_argv, path | self._answers(build))
         compile_ = Call((*bazel, "build", *options, f"//{_PACKAGE}:{target}"), path)
-        made = work.source / "bazel-bin" / _PACKAGE
+        output_folder = work.source / "bazel-bin" / _PACKAGE
         if not _has_packager(checkout):
-            return Script(compile_, made / "wheel_house", before=(configure,))
-        pack = Call((*build.os.bash, str(made / target), str(work.raw_wheels)), path)
+            return Script(compile_, output_folder / "wheel_house", before=(configure,))
+        pack = Call((*build.os.bash, str(output_folder / target), str(work.raw_wheels)), path)
         return Script(compile_, work.raw_wheels, before=(configure,), after=(pack,))
 
     def _answers(self, build: NativeBuild) -> dict[str, str]:
@@ -74,11 +75,11 @@ class TensorFlow:
         checkout, compiler = build.checkout, build.toolchain.compiler
         options = ["--compilation_mode=opt"] if checkout.era is Era.TF_SCRIPT else ["--config=opt"]
         if build.cuda:
-            options += [
-                "--config=cuda",
-                *["--config=cuda_wheel"] * (checkout.era is Era.TF_HERMETIC),
-            ]
-            options += [] if build.nccl else ["--config=nonccl"]
+            options.append("--config=cuda")
+            if checkout.era is Era.TF_HERMETIC:
+                options.append("--config=cuda_wheel")
+            if not build.nccl:
+                options.append("--config=nonccl")
         options += _host_compiler_options(build)
         options += _cuda_overrides(build)
         if not build.enable_xla:
@@ -92,14 +93,14 @@ class TensorFlow:
             and checkout.era is not Era.TF_SCRIPT
         ):
             options.append(f"--action_env=CC={compiler.path}")
-        if build.has(Feature.HERMETIC_PYTHON):  # or the wheel may be for another Python
+        if build.has(Feature.HERMETIC_PYTHON):  # otherwise the wheel may be for another Python
             names = ("TF_PYTHON_VERSION", "HERMETIC_PYTHON_VERSION")
             options += [f"--repo_env={name}={build.python.version}" for name in names]
         if _has_packager(checkout):
             return [*options, *build.os.tensorflow_options]
         name = wheel_name(checkout, with_cuda=bool(build.cuda))
         options.append(f"--repo_env=WHEEL_NAME={name.replace('-', '_')}")
-        if numbers(checkout.version) >= (2, 19):  # or its version would end in .dev0
+        if numbers(checkout.version) >= (2, 19):  # otherwise the version ends in .dev0
             options += [f"--repo_env={name}=release" for name in ("WHEEL_TYPE", "ML_WHEEL_TYPE")]
         if numbers(checkout.version) >= (2, 20):
             options.append("--repo_env=USE_PYWRAP_RULES=1")
@@ -115,7 +116,7 @@ def _has_packager(checkout: Checkout) -> bool:
 
 
 def _host_compiler_options(build: NativeBuild) -> list[str]:
-    """Make Bazel use the compiler that configure was given, and the manifest names."""
+    """Make Bazel use the compiler that configure was given and that the manifest records."""
     if not build.has(Feature.HERMETIC_CLANG) or build.os.title != "Linux":
         return []
     if build.cuda:
@@ -148,7 +149,7 @@ def _hermetic_cuda(build: NativeBuild, cuda: Cuda) -> dict[str, str]:
 
 def _installed_cuda(build: NativeBuild, cuda: Cuda) -> dict[str, str]:
     compute, toolkit = cuda.compute, build.toolchain.toolkit
-    if numbers(build.checkout.version) < (2, 4):  # the only spelling of the older ones
+    if numbers(build.checkout.version) < (2, 4):  # older versions accept only the dotted form
         compute = tuple(dict.fromkeys(dotted(capability_number(each)) for each in compute))
     answers = {"TF_CUDA_VERSION": cuda.series, "TF_CUDA_COMPUTE_CAPABILITIES": ",".join(compute)}
     if cuda.cudnn:

@@ -34,12 +34,12 @@ class Repository:
         return self.git("rev-parse", "HEAD^{tree}").strip()
 
     def lines(self, count):
-        """Half of them are twins of others."""
+        """Random lines, about half of them identical."""
         words = (self.random.choice(["}", f"  v{self.random.random()}"]) for _ in range(count))
         return [f"{word}\n" for word in words]
 
     def act(self, action, file):
-        """Returns the file's name afterwards."""
+        """Make one change to the file, and return its path afterwards."""
         free = [self.folder / name for name in ("a", "b", "c", "d", "e f", "ü", *"ghijklmnop")]
         other = next(path for path in free if not path.exists())
         if action == "add" or not file.exists():
@@ -91,7 +91,7 @@ class Repository:
 
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(16))
-def test_a_random_series(tmp_path, seed):
+def test_a_random_series_gives_the_same_tree_as_git_am(tmp_path, seed):
     repository, mails = Repository(tmp_path, seed), []
     file, choose = tmp_path / "a", repository.random.choice
     for _ in range(4):

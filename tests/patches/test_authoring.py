@@ -115,7 +115,7 @@ def test_another_profiles_damaged_tree_stops_only_that_profile(mini):
     replace_in(mini.tree("--profile=nightly") / CONSTANTS, "ONE = 1", "ONE = 11")
     mini.refused(1, "work-tree-damaged", "patch.new", "--name=one", "--profile=cpu")
     assert mini.invoke("patch.new", "--name=one")["files"] == [f"{mini.patches}/jax/0002-one.patch"]
-    assert "The profile cpu is passed over" in mini.said
+    assert "The profile cpu is skipped" in mini.said
 
 
 def test_a_rebase_waits_for_the_profile_whose_tree_it_uses(mini):
@@ -129,7 +129,7 @@ def test_a_rebase_waits_for_the_profile_whose_tree_it_uses(mini):
     assert task.returncode == 0
 
 
-def test_a_new_file_is_saved_or_named(project, fork):
+def test_a_new_file_is_saved_or_reported_as_left_out(project, fork):
     fork.commit({".gitignore": "*_pb2.py\n*.bin\n"})
     project.invoke("pin", f"--source={fork.path}", "--ref=main")
     tree = project.tree()

@@ -15,12 +15,12 @@ def names(folder):
 @pytest.mark.parametrize(
     "name", ["a.diff", "a.PATCH", "très bien.patch", "readme-typo.patch", "a.patch.txt", "a"]
 )
-def test_what_is_a_patch(tmp_path, name):
+def test_a_file_with_a_diff_is_loaded_as_a_patch(tmp_path, name):
     (tmp_path / name).write_text(FOUR, "utf-16")
     assert names(tmp_path) == [name]
 
 
-def test_what_is_not_even_with_a_diff_in_it(tmp_path, caplog):
+def test_backups_and_readmes_are_skipped_even_with_a_diff_in_them(tmp_path, caplog):
     backups = ("~", ".bak", ".orig", ".old", ".save", ".swo", ".~1~", ".disabled")
     others = ("README", "ReadMe.txt", "notes.md", "#a.patch#", ".#a.patch", "__MACOSX/._a.patch")
     (tmp_path / "__MACOSX").mkdir()
@@ -48,7 +48,7 @@ def test_what_cannot_be_read_is_refused(tmp_path, make):
         load_series(tmp_path)
 
 
-def test_the_limits(tmp_path, monkeypatch):
+def test_a_patch_or_series_over_the_size_limit_is_refused(tmp_path, monkeypatch):
     for name in ("a.patch", "b.patch", "big.bin"):
         (tmp_path / name).write_text(FOUR if name != "big.bin" else "")
     os.truncate(tmp_path / "big.bin", 10**11)
@@ -67,17 +67,17 @@ def write(folder, *paths):
         (folder / path).write_text(FOUR)
 
 
-def test_no_patch_is_passed_over_without_a_word(tmp_path, caplog):
+def test_a_skipped_patch_gets_a_warning(tmp_path, caplog):
     write(tmp_path, "#31234-fix.patch", ".hidden.patch", "more/fix")
     assert names(tmp_path) == ["#31234-fix.patch"]
-    assert ".hidden.patch is hidden" in caplog.text and "more/fix lies in" in caplog.text
+    assert ".hidden.patch is hidden" in caplog.text and "more/fix is in a folder" in caplog.text
 
 
 def test_a_linked_folder_is_like_any_other(tmp_path):
     write(tmp_path, "shared/a.patch", "patches/b.patch")
     (tmp_path / "shared/loop").symlink_to(".")
     (link := tmp_path / "patches/team").symlink_to("../shared")
-    with pytest.raises(InputError, match=r"team/a\.patch lies in a folder"):
+    with pytest.raises(InputError, match=r"team/a\.patch is in a folder"):
         names(link.parent)
     link = link.rename(link.with_name("jax"))
     assert names(link.parent) == ["a.patch", "b.patch"]
@@ -102,7 +102,7 @@ def test_a_series_file_is_followed(tmp_path, caplog, place):
     assert names(tmp_path) == ["z.patch", "a b.patch", added.name, "x.patch"]
 
 
-def test_the_top_series_file_rules_only_the_folders_that_it_mentions(tmp_path):
+def test_the_top_series_file_covers_only_the_folders_that_it_mentions(tmp_path):
     write(tmp_path, "a.patch", "jax/shipped.patch", "xla/x.patch")
     (tmp_path / "series").write_text("a.patch\n# xla/x.patch\n")
     assert names(tmp_path) == ["shipped.patch", "a.patch"]

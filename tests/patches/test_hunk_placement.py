@@ -1,10 +1,10 @@
-"""No hunk is applied twice or to a twin of its code, and a revert is noticed."""
+"""No hunk is applied twice or to a duplicate of its code, and a revert is noticed."""
 
 from pathlib import Path
 
 import pytest
 
-from jaxkiln.patches.apply import apply_series, placed
+from jaxkiln.patches.apply import apply_series, with_detected_strip
 from jaxkiln.patches.parse import parse_patch
 from jaxkiln.patches.rebase import apply_what_fits, rebase
 from jaxkiln.patches.states import Circumstances
@@ -88,14 +88,14 @@ def test_where_a_hunk_goes(repository, words, hunks, expected):
     assert found == expected if expected[:4] not in ("conf", "alre") else found.startswith(expected)
 
 
-def test_a_line_number_alone_does_not_do_for_another_file(repository):
+def test_a_hunk_without_context_is_refused_if_the_file_hash_differs(repository):
     text = OTHER_FILES + NAMES + hunk("@@ -2,0 +3 @@", "+9")
     assert "has no context" in outcome(repository, "1 2", text)
     text = OTHER_FILES + NAMES + hunk("@@ -1 +0,0 @@", "-2")
     assert "has no context" in outcome(repository, "1 2", text)
 
 
-def test_a_patch_is_not_upstream_while_its_mode_is_not(repository):
+def test_a_patch_is_not_upstream_if_its_mode_change_is_missing(repository):
     text = f"diff --git a/f b/f\nold mode 100644\nnew mode 100755\n{NAMES}{CHANGE}"
     assert outcome(repository, "0 1 9 3", text).startswith("conflict")
 
@@ -157,6 +157,6 @@ def test_a_rebase_with_less_context(repository):
     assert rebase(repository, tree_of(repository, "0 0 0 1 2 3 1 2 3"), patch) is None
 
 
-def test_quilts_new_file_loses_the_name_of_the_tree():
+def test_the_trees_folder_name_is_stripped_from_a_new_file_made_by_quilt():
     text = f"Index: mine/jax/a.py\n{'=' * 67}\n" + new_file("jax/a.py", "1").replace("b/", "mine/")
-    assert placed(parsed(text), ["jax/b.py"]).files == ("jax/a.py",)
+    assert with_detected_strip(parsed(text), ["jax/b.py"]).files == ("jax/a.py",)

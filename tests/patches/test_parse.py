@@ -25,7 +25,7 @@ def parse(content):
     return parse_patch(Path("p.patch"), "jax", raw)
 
 
-def test_headers():
+def test_headers_are_read_from_the_text_before_the_diff():
     text = (
         "Subject: x\n\napplies-to: >=0.4.34, <0.5\n# Upstream: https://x/commit/ABCDEF1 (merged)\n"
     )
@@ -56,7 +56,7 @@ def test_headers():
         *("mail", "quoted-printable", "base64", "colours"),
     ],
 )
-def test_however_it_was_saved(saved):
+def test_encodings_line_ends_and_mail_wrapping_do_not_change_the_diff(saved):
     assert parse(saved).diff == FOUR.encode()
 
 
@@ -111,10 +111,10 @@ def test_joined_files_may_each_have_a_bom():
 def test_an_added_file_loses_the_folder_that_was_compared(old):
     header = "diff --git before/jax/a.py after/jax/a.py\nnew file mode 100644\n"
     text = f"--- {old}\n+++ after/jax/a.py\n@@ -0,0 +1 @@\n+A = 1\n"
-    assert parse(header * (old == "/dev/null") + text).files == ("jax/a.py",)
+    assert parse(header + text if old == "/dev/null" else text).files == ("jax/a.py",)
 
 
-def test_git_is_given_the_files_that_we_saw():
+def test_the_extracted_diff_parses_to_the_same_changes():
     patch = parse(f"{RENAME}Prose.\n{FOUR}")
     assert parse(patch.diff).changes == patch.changes and len(patch.changes) == 2
 

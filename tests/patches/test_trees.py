@@ -186,7 +186,7 @@ def test_edits_that_are_set_aside_can_be_brought_back(mini):
     assert mine.read_text() == "MINE = 1\n"
 
 
-def test_a_run_that_was_killed_among_the_files_is_not_taken_for_edits(mini):
+def test_an_interrupted_checkout_is_not_taken_for_edits(mini):
     tree = mini.tree()
     record_file = tree.with_suffix(".json")
     old = json.loads(record_file.read_text())
@@ -233,7 +233,7 @@ def test_bad_patches_are_refused_before_anything_is_made(mini):
     assert not mini.home.exists()
 
 
-def test_xla_patches_go_on_top_of_jaxs_own(mini):
+def test_xla_patches_apply_after_the_xla_patches_that_jax_ships(mini):
     assert mini.invoke("patch")["xla_tree"] is None
     mini.add_patch("xla/level.patch", XLA_LEVEL)
     result = mini.invoke("patch")
@@ -262,13 +262,13 @@ def test_xla_is_checked_against_its_pin_or_taken_from_a_clone(mini, fork):
 
 
 def test_a_patchs_name_cannot_forge_a_line(mini):
-    name, spelled = "a\x1b[2K\napplied b.patch", r"a\x1b[2K\napplied b.patch"
+    name, escaped = "a\x1b[2K\napplied b.patch", r"a\x1b[2K\napplied b.patch"
     file = mini.add_patch(name, FOUR)
     mini.add_patch(f"{name}.off", FOUR)
-    assert mini.states()[spelled] == "applied"
+    assert mini.states()[escaped] == "applied"
     said = mini.said
     file.write_text(FOUR.replace("= 4\n", "= 0\n"))
-    assert spelled in mini.refused(1, "patch-conflict", "patch")
+    assert escaped in mini.refused(1, "patch-conflict", "patch")
     said += mini.said
     file.write_text(new_file("jax/\x1b[2K.py", "A = 1"))
     assert "control character" in mini.refused(2, "malformed-patch", "patch")

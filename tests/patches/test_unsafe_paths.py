@@ -1,4 +1,4 @@
-"""What only shows when a patch meets a tree."""
+"""Unsafe symlinks, unsafe paths and truncated lines that show only when a patch is applied."""
 
 from pathlib import Path
 

@@ -38,7 +38,7 @@ def test_the_pin_follows_the_options_that_turn_bzlmod_off(mini):
 
 
 def test_a_bazel_that_ignores_our_xla_stops_the_build_before_it_compiles(mini, tools):
-    """This Bazel turns bzlmod on behind our back, as a site's wrapper may."""
+    """This Bazel drops the --override_module option, as a site's wrapper may."""
     mini.add_patch("xla/level.patch", XLA_LEVEL)
     bazel = write_script(
         mini.folder / "tools/bazel",

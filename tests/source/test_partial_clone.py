@@ -18,7 +18,7 @@ LARGE = "frame\n" * 20_000
 
 
 @pytest.fixture
-def ours():
+def cached():
     return clone.open_clone("jax")
 
 
@@ -38,7 +38,7 @@ def loose_file(fork, revision):
 
 
 def lose(fork, path):
-    """Change a file, and take its new content out of the repository. Returns what undoes that."""
+    """Change a file and remove its new blob from the repository. Returns an undo function."""
     old = (fork.path / path).read_text() if (fork.path / path).exists() else ""
     fork.commit({path: f"{old}\n\n\n"})
     file = loose_file(fork, f"HEAD:{path}")
@@ -118,118 +118,118 @@ def test_a_missing_file_is_no_edit_and_appears_when_the_source_has_it(project, f
 
 
 @pytest.mark.parametrize("kind", ["blob:none", "tree:0"])
-def test_a_checkout_has_its_own_commit_and_a_full_source_adds_the_rest(ours, fork, kind):
+def test_a_checkout_has_its_own_commit_and_a_full_source_adds_the_rest(cached, fork, kind):
     source = partial(fork, f"--filter={kind}")
-    newest, old = (clone.fetch(ours, str(source), ref) for ref in ("main", "0.4.35"))
-    assert not ours.missing_objects(newest) and clone.is_ancestor(ours, old, newest)
+    newest, old = (clone.fetch(cached, str(source), ref) for ref in ("main", "0.4.35"))
+    assert not cached.missing_objects(newest) and clone.is_ancestor(cached, old, newest)
     with pytest.raises(InputError, match="The source lacks"):
-        contents.read_text(ours, old, "jax/version.py")
+        contents.read_text(cached, old, "jax/version.py")
     if kind == "tree:0":
         with pytest.raises(InputError, match="lacks folders"):
-            contents.first_parents(ours, newest, old)
+            contents.first_parents(cached, newest, old)
 
-    clone.fetch(ours, str(fork.path), "main")
-    assert "0.4.35" in contents.read_text(ours, old, "jax/version.py")
-    assert contents.first_parents(ours, newest, old)[-1].id == newest
+    clone.fetch(cached, str(fork.path), "main")
+    assert "0.4.35" in contents.read_text(cached, old, "jax/version.py")
+    assert contents.first_parents(cached, newest, old)[-1].id == newest
 
 
 @pytest.mark.parametrize("kind", ["blob:none", "tree:0"])
 @pytest.mark.parametrize("protocol", ["0", "2"])
 def test_the_remote_of_a_partial_clone_fills_only_our_clone(
-    ours, fork, monkeypatch, kind, protocol
+    cached, fork, monkeypatch, kind, protocol
 ):
     source = partial(fork, "--no-checkout", f"--filter={kind}", online=True)
     monkeypatch.setenv("GIT_CONFIG_PARAMETERS", f"'protocol.version={protocol}'")
     before = snapshot(source)
-    commit = clone.fetch(ours, str(source), "main")
-    assert ours.missing_objects(commit)
+    commit = clone.fetch(cached, str(source), "main")
+    assert cached.missing_objects(commit)
     assert clone.local_commit(source, "e" * 40) is None
-    clone.download_missing(ours, str(source), commit)
-    assert not ours.missing_objects(commit)
+    clone.download_missing(cached, str(source), commit)
+    assert not cached.missing_objects(commit)
     assert snapshot(source) == before
 
 
-def test_a_remote_that_never_answers_is_given_up(ours, fork, silent_port, monkeypatch, caplog):
+def test_a_remote_that_never_answers_is_given_up(cached, fork, silent_port, monkeypatch, caplog):
     source = partial(fork, "--bare", "--filter=blob:none")
     git(source, "config", "remote.origin.url", f"git://127.0.0.1:{silent_port}/jax")
     monkeypatch.setattr(clone, "_PROMISOR_SECONDS", 0.3)
     caplog.set_level("INFO", "jaxkiln")
-    commit = clone.fetch(ours, str(source), "main")
+    commit = clone.fetch(cached, str(source), "main")
     for _ in range(2):
-        clone.download_missing(ours, str(source), commit)
-    assert ours.missing_objects(commit) and caplog.text.count("does not answer") == 1
+        clone.download_missing(cached, str(source), commit)
+    assert cached.missing_objects(commit) and caplog.text.count("does not answer") == 1
 
 
 @pytest.mark.parametrize("kind", ["blob:none", "tree:0"])
-def test_a_url_works_after_a_partial_clone(ours, fork, monkeypatch, kind):
+def test_a_url_works_after_a_partial_clone(cached, fork, monkeypatch, kind):
     fork.commit({MOVIE: LARGE})
     source = partial(fork, "--bare", f"--filter={kind}")
-    old = clone.fetch(ours, str(source), "main")
+    old = clone.fetch(cached, str(source), "main")
     url = "https://127.0.0.1/fork"
     rewrite = f"'url.{fork.path.as_uri()}.insteadOf={url}'"
     monkeypatch.setenv("GIT_CONFIG_PARAMETERS", rewrite)
-    assert clone.fetch(ours, url, "0.4.35") == fork.commits["jax-v0.4.35"]
-    assert not ours.missing_objects(fork.commits["jax-v0.4.35"])
+    assert clone.fetch(cached, url, "0.4.35") == fork.commits["jax-v0.4.35"]
+    assert not cached.missing_objects(fork.commits["jax-v0.4.35"])
 
     fork.commit({MOVIE: LARGE + "end\n"})  # which the server sends as a difference
-    assert contents.read_text(ours, clone.fetch(ours, url, "main"), MOVIE) == LARGE + "end\n"
-    assert contents.read_text(ours, clone.fetch(ours, url, old), MOVIE) == LARGE
+    assert contents.read_text(cached, clone.fetch(cached, url, "main"), MOVIE) == LARGE + "end\n"
+    assert contents.read_text(cached, clone.fetch(cached, url, old), MOVIE) == LARGE
 
 
-def test_a_shallow_source_can_be_deepened(ours, fork):
+def test_a_shallow_source_can_be_deepened(cached, fork):
     source = partial(fork, "--depth=2", online=True)
-    commit = clone.fetch(ours, str(source), "main")
-    assert commits_in(ours.folder, commit) == commits_in(source, commit)
+    commit = clone.fetch(cached, str(source), "main")
+    assert commits_in(cached.folder, commit) == commits_in(source, commit)
     git(source, "fetch", "--quiet", "--unshallow")
-    clone.fetch(ours, str(source), "main")
-    assert commits_in(ours.folder, commit) == commits_in(fork.path, commit) > 2
+    clone.fetch(cached, str(source), "main")
+    assert commits_in(cached.folder, commit) == commits_in(fork.path, commit) > 2
 
 
-def test_a_shallow_source_does_not_cut_the_history_that_we_have(ours, fork):
-    clone.fetch(ours, str(fork.path), "main")
+def test_a_shallow_source_does_not_cut_the_history_that_we_have(cached, fork):
+    clone.fetch(cached, str(fork.path), "main")
     fork.commit({"jax/later.py": ""})
-    commit = clone.fetch(ours, str(partial(fork, "--depth=1")), "main")
-    assert commits_in(ours.folder, commit) == commits_in(fork.path, commit)
+    commit = clone.fetch(cached, str(partial(fork, "--depth=1")), "main")
+    assert commits_in(cached.folder, commit) == commits_in(fork.path, commit)
 
 
 @pytest.mark.parametrize("option", ["--no-local", "--shared"])
-def test_our_clone_shares_no_file_with_the_source(ours, fork, option):
+def test_our_clone_shares_no_file_with_the_source(cached, fork, option):
     source = fork.path.with_name("source")
     git(fork.path.parent, "clone", "--quiet", "--bare", option, str(fork.path), str(source))
-    commit = clone.fetch(ours, str(source), "main")
-    assert {file.stat().st_nlink for file in ours.folder.rglob("*") if file.is_file()} == {1}
+    commit = clone.fetch(cached, str(source), "main")
+    assert {file.stat().st_nlink for file in cached.folder.rglob("*") if file.is_file()} == {1}
     for folder in (source, fork.path):
         shutil.rmtree(folder)
-    assert clone.cached_commit(ours, str(source), commit) == commit
-    assert ours.attempt("fsck", "--connectivity-only").ok
+    assert clone.cached_commit(cached, str(source), commit) == commit
+    assert cached.attempt("fsck", "--connectivity-only").ok
 
 
 @pytest.mark.parametrize("lost", ["HEAD", "HEAD~1"])
 @pytest.mark.parametrize("is_first", [True, False])
-def test_a_missing_commit_is_named_as_damage(ours, fork, lost, is_first):
+def test_a_missing_commit_is_named_as_damage(cached, fork, lost, is_first):
     if not is_first:
-        clone.fetch(ours, str(fork.path), "main")
+        clone.fetch(cached, str(fork.path), "main")
     for name in "ab":
         fork.commit({name: name})
     file = loose_file(fork, lost)
     file.unlink()
     with pytest.raises(InputError, match=f"is damaged.*{file.name}"):
-        clone.fetch(ours, str(fork.path), "main")
+        clone.fetch(cached, str(fork.path), "main")
 
 
-def test_a_damaged_object_does_not_enter_our_clone(ours, fork):
+def test_a_damaged_object_does_not_enter_our_clone(cached, fork):
     commit = fork.commit({MOVIE: LARGE})
     file = loose_file(fork, f"HEAD:{MOVIE}")
     file.unlink()
     file.touch()
     for _ in range(2):
-        assert list(ours.missing_files(clone.fetch(ours, str(fork.path), "main"))) == [MOVIE]
+        assert list(cached.missing_files(clone.fetch(cached, str(fork.path), "main"))) == [MOVIE]
     file.unlink()
     git(fork.path, "hash-object", "-w", MOVIE)
-    assert contents.read_text(ours, clone.fetch(ours, str(fork.path), commit), MOVIE) == LARGE
+    assert contents.read_text(cached, clone.fetch(cached, str(fork.path), commit), MOVIE) == LARGE
 
 
-def test_a_damaged_pack_does_not_enter_our_clone(ours, fork):
+def test_a_damaged_pack_does_not_enter_our_clone(cached, fork):
     fork.commit({MOVIE: os.urandom(200_000).hex()})
     source = partial(fork, "--bare")
     (pack,) = source.glob("objects/pack/*.pack")
@@ -238,14 +238,14 @@ def test_a_damaged_pack_does_not_enter_our_clone(ours, fork):
     pack.chmod(0o644)
     pack.write_bytes(content)
     with pytest.raises(InputError, match="is damaged"):
-        clone.fetch(ours, str(source), "main")
-    assert not list(ours.folder.glob("objects/pack/*"))
+        clone.fetch(cached, str(source), "main")
+    assert not list(cached.folder.glob("objects/pack/*"))
 
 
-def test_the_export_for_a_bundle_keeps_what_there_is(ours, fork, tmp_path, monkeypatch):
+def test_the_export_for_a_bundle_keeps_what_there_is(cached, fork, tmp_path, monkeypatch):
     lose(fork, MOVIE)
-    commit = clone.fetch(ours, str(fork.path), "main")
-    clone.export(ours, commit, tmp_path / "exported")
+    commit = clone.fetch(cached, str(fork.path), "main")
+    clone.export(cached, commit, tmp_path / "exported")
     monkeypatch.setenv("JAXKILN_HOME", str(tmp_path / "other"))
     other = clone.open_clone("jax")
     assert clone.fetch(other, str(tmp_path / "exported"), "HEAD") == commit

@@ -121,14 +121,14 @@ def test_the_default_build_gives_up_on_a_host_that_never_answers(project, silent
     assert not project.dist.exists()
 
 
-def test_a_folder_that_is_no_jax_repository(project, fork):
+def test_a_folder_that_is_not_a_jax_repository_is_refused(project, fork):
     for source in (project.folder / "absent", project.root, fork.path / "jax"):
         project.refused(2, "source-unreachable", "pin", f"--source={source}", "--ref=main")
     fork.commit({"jax/version.py": ""})
     project.refused(2, "not-a-jax-tree", "pin", f"--source={fork.path}", "--ref=main")
 
 
-def test_without_git(mini):
+def test_a_missing_git_is_reported(mini):
     mini.env["PATH"] = str(mini.folder)
     assert "git" in mini.refused(3, "tool-missing", "pin", "--ref=main")
 

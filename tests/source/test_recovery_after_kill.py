@@ -1,4 +1,4 @@
-"""The states that a kill leaves too seldom for random kills to be sure of meeting them."""
+"""Recovery from states that a kill leaves too rarely for the random-kill tests to hit."""
 
 import json
 from dataclasses import replace
@@ -88,7 +88,7 @@ def trees(fork, tmp_path):
     return git, work_tree, records
 
 
-def test_a_file_that_was_cut_short_is_no_edit_but_an_edit_is(trees):
+def test_after_an_interrupted_checkout_a_truncated_file_is_told_from_an_edit(trees):
     git, work_tree, (first, second, third) = trees
     work_tree.write_record(replace(second, previous=first.tree))
     (work_tree.path / "file").write_text("mine\n")
@@ -101,7 +101,7 @@ def test_a_file_that_was_cut_short_is_no_edit_but_an_edit_is(trees):
     assert work_tree.git.resolve("HEAD") == third.base
 
 
-def test_two_moves_in_a_row_that_are_cut_short_leave_no_edits(trees, monkeypatch):
+def test_two_interrupted_checkouts_in_a_row_leave_no_edits(trees, monkeypatch):
     git, work_tree, (_, second, third) = trees
     output = Git.output
     for record in (second, third):

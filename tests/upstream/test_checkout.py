@@ -18,7 +18,7 @@ COMMIT, SHA256 = "c0" * 20, "5a" * 32
         ("enable_cuda", "monolithic"),
     ],
 )
-def test_the_era(text, era):
+def test_the_era_is_detected_from_the_text_of_build_py(text, era):
     assert detect_era(text) == era
 
 

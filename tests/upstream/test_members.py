@@ -37,7 +37,7 @@ def test_a_member_is_replaced_only_if_its_own_output_is_reached(member, output):
         ("jaxlib/renamed.so", ["jaxlib/original.so"], "may be jaxlib/original.so renamed"),
     ],
 )
-def test_a_doubt_is_a_refusal(member, outputs, reason):
+def test_an_uncertain_match_is_refused(member, outputs, reason):
     with pytest.raises(InputError, match=reason):
         members.replacements([member], outputs, outputs[:1])
 
@@ -73,6 +73,6 @@ def test_packed_python_that_is_renamed(path, member):
     assert members.member_for(path, ["jaxlib/lapack.py", member]) == member
 
 
-def test_what_does_the_packing_is_never_taken_for_packed():
+def test_packing_scripts_count_as_neither_packed_nor_compiled():
     for path in ("jaxlib/setup.py", "jaxlib/tools/BUILD.bazel", "jax_plugins/cuda/plugin_setup.py"):
         assert not members.is_packed_python(path) and not members.is_compiled(path)

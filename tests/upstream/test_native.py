@@ -68,7 +68,7 @@ def test_any_change_to_a_native_file_alters_the_key(tree, path, entry):
 
 
 @given(TREES, st.lists(st.tuples(PLAIN, ENTRY), min_size=1, max_size=5))
-def test_no_change_to_python_or_docs_does(tree, edits):
+def test_changes_to_python_or_docs_keep_the_key(tree, edits):
     changed = tree
     for path, entry in edits:
         changed = edited(changed, path, entry)
@@ -76,7 +76,7 @@ def test_no_change_to_python_or_docs_does(tree, edits):
 
 
 @given(TREES, WORD, st.integers(1, 500))
-def test_nor_do_jobs_paths_or_servers(tree, word, jobs):
+def test_jobs_paths_and_servers_keep_the_key(tree, word, jobs):
     folder = Path("/", word)
     neutral = [f"--jobs={jobs}", f"--disk_cache={folder}", f"--remote_cache=grpc://{word}"]
     neutral += [f"--remote_header=Authorization={word}", "--noremote_upload_local_results"]
@@ -94,7 +94,7 @@ def test_nor_do_jobs_paths_or_servers(tree, word, jobs):
 @pytest.mark.slow
 @settings(max_examples=10)  # an unknown option may be a secret, and is hashed slowly on purpose
 @given(TREES, WORD)
-def test_every_other_native_input_alters_it(tree, word):
+def test_every_other_native_input_alters_the_key(tree, word):
     fields = {
         "host": ("platform", "glibc"),
         "cuda": ("version", "cudnn", "toolkit"),

@@ -160,7 +160,7 @@ def test_a_row_is_compared_with_its_tag_and_its_tree(upstream):
     assert [(p.check, p.text[:4]) for p in found] == [("table", "era:"), ("table", "xla:")]
 
 
-def test_shallow_and_partial_clones(fork, tmp_path):
+def test_shallow_and_partial_clones_are_checked_or_reported_as_incomplete(fork, tmp_path):
     def cloned(name, *options):
         git(tmp_path, "clone", "--quiet", *options, fork.path.as_uri(), name)
         return tmp_path / name

@@ -1,4 +1,4 @@
-"""Applying a series inside a throwaway index. No file changes here, so a conflict harms nothing."""
+"""Applying a patch series in a temporary git index, so that a conflict changes no file on disk."""
 
 import re
 from collections.abc import Collection, Mapping, Sequence
@@ -26,12 +26,14 @@ _NOT_IN_ARCHIVE = "the source archive has no"
 
 @dataclass(frozen=True)
 class Series:
+    """The result of applying a series: the patched tree's id, and each patch's state."""
+
     tree: str
     results: tuple[PatchResult, ...]
 
 
 class ConflictError(StepError):
-    """`results` holds the states so far, the last of them the conflict."""
+    """A patch does not apply. `results` has the states so far, ending with the conflict."""
 
     def __init__(self, results: Sequence[PatchResult], version: str) -> None:
         name, reason = results[-1].name, results[-1].reason
@@ -52,17 +54,20 @@ class ConflictError(StepError):
 def apply_series(
     git: Git, tree: str, patches: Sequence[Patch], given: Circumstances, *, keep_going: bool = False
 ) -> Series:
-    """With `keep_going`, a patch in conflict is left out, and the rest are still tried."""
+    """Apply the patches to `tree` in order.
+
+    A conflict raises ConflictError. With `keep_going`, that patch is skipped instead.
+    """
     results: list[PatchResult] = []
     with git.staging(tree) as index:
         staged, known_links = Staged(index), staging.links_in(index)
         lacking = set(git.missing_files(staged.tree)) if patches else set()
         for each in patches:
-            patch = placed(each, staged.entries)
-            result = _settle(staged, patch, given, lacking)
+            patch = with_detected_strip(each, staged.entries)
+            result = _apply_or_skip(staged, patch, given, lacking)
             if result.state is PatchState.APPLIED:
                 staged.keep()
-                if staging.MODE.encode() in patch.diff or known_links.keys() & patch.files:
+                if staging.SYMLINK_MODE.encode() in patch.diff or known_links.keys() & patch.files:
                     known_links = checked_links(index, patch, known_links)
             results.append(result)
             if result.state is PatchState.CONFLICT and not keep_going:
@@ -71,21 +76,21 @@ def apply_series(
 
 
 def refuse_missing(patch: Patch, lacking: Collection[str]) -> None:
-    """git would report a file whose content is missing as a conflict."""
+    """Raise if the clone lacks a file that the patch changes. git would report a conflict."""
     if needed := [path for path in patch.files if path in lacking]:
         raise MissingFilesError(needed, f"the patch {patch.name}")
 
 
 def checked_links(index: Git, patch: Patch, before: Mapping[str, str]) -> dict[str, str]:
-    """The links of an index that has just taken the patch."""
+    """Return the index's symlinks after a patch. Raise if one now leads out of the tree."""
     after = staging.links_in(index)
-    if path := staging.new_way_out(index, before, after):
+    if path := staging.new_escaping_link(index, before, after):
         raise malformed(patch.path, f"the link {path!r} would lead out of the source tree")
     return after
 
 
 def apply_exactly(git: Git, tree: str, diff: bytes) -> str | None:
-    """`tree` with a diff on it that is not part of the series, or None if it does not apply."""
+    """Apply a diff with plain `git apply`. Return the new tree, or None if it does not apply."""
     with git.staging(tree) as index:
         applied = index.attempt("apply", "--cached", "--whitespace=nowarn", stdin=diff)
         if applied.ok:
@@ -96,32 +101,32 @@ def apply_exactly(git: Git, tree: str, diff: bytes) -> str | None:
     return None
 
 
-def placed(patch: Patch, paths: Collection[str]) -> Patch:
-    """Settle how many folders to drop, for a `diff -u` that was made from outside the tree."""
+def with_detected_strip(patch: Patch, paths: Collection[str]) -> Patch:
+    """Choose the patch's -p level from the tree's paths, as for a `diff -u` run outside it."""
     existing = [change for change in patch.changes if change.old]
     if patch.diff.startswith(b"diff --git a/") or patch.listed_strip is not None:
         return patch
     if not existing:
-        # quilt puts the tree's own name before each path, and new files do not show which that is.
-        is_quilts = re.search(rb"^Index: .*/.*\n=+\n\Z", patch.preamble, re.MULTILINE)
+        # quilt prefixes each path with the tree's folder name, which new files do not reveal.
+        is_from_quilt = re.search(rb"^Index: .*/.*\n=+\n\Z", patch.preamble, re.MULTILINE)
         top = patch.changes[0].paths(0)[0].partition("/")[0] + "/"
-        is_foreign = is_quilts and not any(path.startswith(top) for path in paths)
-        return replace(patch, strip=1) if is_foreign else patch
+        has_extra_folder = is_from_quilt and not any(path.startswith(top) for path in paths)
+        return replace(patch, strip=1) if has_extra_folder else patch
     depth = min(name.count("/") for change in patch.changes for name in change.paths(0))
     for strip in (patch.strip, *range(depth + 1)):
-        # A bare name such as __init__.py is too little to go by, unless the diff said so.
+        # A match on a bare name like __init__.py is weak evidence, so trust it only up to -p1.
         plausible = strip < depth or strip <= 1
         if plausible and all(change.paths(strip)[0] in paths for change in existing):
             return replace(patch, strip=strip)
     return patch
 
 
-def _settle(
+def _apply_or_skip(
     staged: Staged, patch: Patch, given: Circumstances, lacking: Collection[str]
 ) -> PatchResult:
-    """The patch's state. Only if that is `applied` has the index changed."""
+    """Decide the patch's state. The index changes only if that state is `applied`."""
     if not is_merged(patch, given):
-        return state_from_headers(patch, given) or _try(staged, patch, given, lacking)
+        return state_from_headers(patch, given) or _try_apply(staged, patch, given, lacking)
 
     # Its Upstream commit is an ancestor, but may have been reverted since.
     if not is_for(patch, given.version) and any(path in lacking for path in patch.files):
@@ -135,7 +140,7 @@ def _settle(
             return upstream_result(patch)
     if not (is_reverted or _is_reverted(staged, patch, given, lacking)):
         return upstream_result(patch)
-    result = state_from_headers(patch, given) or _try(staged, patch, given, lacking)
+    result = state_from_headers(patch, given) or _try_apply(staged, patch, given, lacking)
     notice = f"{upstream_result(patch).reason}, but the tree lacks this change"
     return patch.result(result.state, "; ".join(filter(None, (result.reason, notice))))
 
@@ -143,21 +148,22 @@ def _settle(
 def _is_reverted(
     staged: Staged, patch: Patch, given: Circumstances, lacking: Collection[str]
 ) -> bool:
-    state = _try(staged, patch, given, lacking).state
+    state = _try_apply(staged, patch, given, lacking).state
     staged.restore()
     return state is PatchState.APPLIED or (state is PatchState.CONFLICT and staged.lacks(patch))
 
 
-def _try(
+def _try_apply(
     staged: Staged, patch: Patch, given: Circumstances, lacking: Collection[str]
 ) -> PatchResult:
+    """Apply the patch to the index if it fits, and return its state."""
     refuse_missing(patch, lacking)
     is_archive = given.prebuilt and BUILD_PY not in staged.entries
     if is_archive and (rest := _without_tests(patch)).commits != patch.commits:
         # A source archive has no tests/. `verify` applies those changes to the tests from git.
         if not rest.commits:
             return patch.result(PatchState.APPLIED, "it changes only tests")
-        result = _try(staged, rest, given, lacking)
+        result = _try_apply(staged, rest, given, lacking)
         return patch.result(result.state, result.reason)
     if given.prebuilt and (outside := _outside_archive(patch, staged.entries)):
         reason = f"{outside}: {_NOT_IN_ARCHIVE} {outside.partition('/')[0]}/ folder"
@@ -168,7 +174,7 @@ def _try(
             return patch.result(PatchState.NOT_APPLICABLE, f"its files have no {marker!r}")
     before = staged.entries
     problem = staged.apply(patch)
-    # git accepts a change of mode that has been made already.
+    # git accepts a mode change that is already made, so also check when nothing changed.
     if (problem or staged.entries == before) and staged.has(patch):
         return patch.result(PatchState.ALREADY_UPSTREAM, "the tree has this change")
     return patch.result(PatchState.CONFLICT if problem else PatchState.APPLIED, problem or "")
@@ -183,6 +189,7 @@ def _without_tests(patch: Patch) -> Patch:
 
 
 def _outside_archive(patch: Patch, paths: Collection[str]) -> str | None:
+    """The first changed path whose top folder is not in the source archive, if any."""
     folders, written = {path.partition("/")[0] for path in paths}, set()
     for change in patch.changes:
         names = change.paths(patch.strip)

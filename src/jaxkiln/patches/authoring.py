@@ -1,4 +1,4 @@
-"""patch.new and patch.refresh: from edits in a work tree to files in patches/."""
+"""`patch.new` and `patch.refresh`: saving the edits in a work tree as files in patches/."""
 
 import logging
 import shutil
@@ -12,7 +12,7 @@ from jaxkiln.model.kinds import MainProject, Project
 from jaxkiln.model.patch import PATCH_FORMAT, Patch, shown
 from jaxkiln.model.workdir import Workdir
 from jaxkiln.patches import rebase, trees
-from jaxkiln.patches.apply import ConflictError, apply_exactly, apply_series, placed
+from jaxkiln.patches.apply import ConflictError, apply_exactly, apply_series, with_detected_strip
 from jaxkiln.patches.folder import add_patch, find_patch, load_series
 from jaxkiln.patches.parse import parse_patch
 from jaxkiln.source import pinning
@@ -24,7 +24,7 @@ from jaxkiln.util.git import Git
 
 log = logging.getLogger(__name__)
 
-_PURPOSE = "an edit of the patches"
+_LOCK_PURPOSE = "an edit of the patches"
 
 
 @dataclass(frozen=True)
@@ -41,8 +41,8 @@ class _Edited:
 def new_patch(request: Request, name: str, *, any_profile: bool) -> list[Path]:
     """Save the unsaved edits: one patch, or two if both JAX and XLA were edited."""
     root = _edited_root(request, any_profile)
-    with locked(root, _PURPOSE):
-        found, left_out = _edited_trees(root), _name_left_out(root)
+    with locked(root, _LOCK_PURPOSE):
+        found, left_out = _edited_trees(root), _warn_of_ignored_files(root)
         if not found:
             raise InputError(
                 "no-edits",
@@ -56,29 +56,34 @@ def new_patch(request: Request, name: str, *, any_profile: bool) -> list[Path]:
 
 
 def refresh_patch(request: Request, name: str, *, any_profile: bool) -> tuple[Path, str]:
-    """Put unsaved edits into a patch; with none, rebase it. Returns its file and what was done."""
+    """Add the unsaved edits to a patch, or rebase the patch if there are none.
+
+    Returns the patch file and a description of what was done.
+    """
     root = _edited_root(request, any_profile)
-    with locked(root, _PURPOSE):
+    with locked(root, _LOCK_PURPOSE):
         found = _edited_trees(root)
-        _name_left_out(root)
-        folder = _folder(request, found[0].record if found else None)
-        series = load_series(folder, _main(found[0].project) if found else request.project)
+        _warn_of_ignored_files(root)
+        folder = _target_folder(request, found[0].record if found else None)
+        series = load_series(folder, _main_project(found[0].project) if found else request.project)
         patch = find_patch(series, name)
         if edited := next((each for each in found if each.project == patch.project), None):
-            return patch.path, _take_edits(edited, patch, series)
-    # A rebase works in the request's own trees, which need not be those with the edits.
-    with paths.locked_workdir(request, _PURPOSE):
-        series = load_series(folder, _main(patch.project))
+            return patch.path, _fold_edits_into(edited, patch, series)
+    # A rebase uses the requested profile's trees, which may not be the ones with the edits.
+    with paths.locked_workdir(request, _LOCK_PURPOSE):
+        series = load_series(folder, _main_project(patch.project))
         patch = find_patch(series, name)
         return patch.path, _rebase(
             replace(request, sources=replace(request.sources, patches=folder)), patch, series
         )
 
 
-def _name_left_out(root: Path) -> str:
-    """Warn of new files that will be in no patch, and return that warning."""
+def _warn_of_ignored_files(root: Path) -> str:
+    """Warn about new files that a .gitignore keeps out of the patch, and return the warning."""
     trees = (WorkTree(path) for path, _ in _tree_paths(root))
-    names = [str(tree.path / name) for tree in trees if tree.record() for name in tree.left_out()]
+    names = [
+        str(tree.path / name) for tree in trees if tree.record() for name in tree.ignored_files()
+    ]
     if not names:
         return ""
     notice = (
@@ -90,28 +95,34 @@ def _name_left_out(root: Path) -> str:
 
 
 def _edited_root(request: Request, any_profile: bool) -> Path:
-    """The profile's folder; or, if no profile was named, the only one that has edits."""
-    own = paths.make_workdir(request).root
+    """The work folder to take edits from.
+
+    That is the requested profile's. With `any_profile`, if it has no edits, it is the folder of the
+    one other profile that has some.
+    """
+    requested = paths.make_workdir(request).root
     roots = [root for folder in paths.work_folders() for root in sorted(folder.glob("*/"))]
-    namesakes = [root for root in roots if root.name == own.name and root != own]
-    if mine := next((root for root in (own, *namesakes) if _edited_trees(root)), None):
-        return mine
-    edited = [root for root in roots if any_profile and root.name != own.name and _has_edits(root)]
+    same_name = [root for root in roots if root.name == requested.name and root != requested]
+    if found := next((root for root in (requested, *same_name) if _edited_trees(root)), None):
+        return found
+    edited = [
+        root for root in roots if any_profile and root.name != requested.name and _has_edits(root)
+    ]
     if len(edited) > 1:
         raise InputError(
             "bad-setting",
             f"Several profiles have unsaved edits: {', '.join(map(paths.profile_of, edited))}.",
             remedy="choose one with --profile.",
         )
-    return edited[0] if edited else own
+    return edited[0] if edited else requested
 
 
 def _has_edits(root: Path) -> bool:
-    """Of a profile that was not asked for, whose troubles are no reason to stop."""
+    """Whether another profile has edits. An error there is only a warning: nobody asked for it."""
     try:
         return bool(_edited_trees(root))
     except KilnError as error:
-        log.warning("The profile %s is passed over. %s", paths.profile_of(root), error.message)
+        log.warning("The profile %s is skipped. %s", paths.profile_of(root), error.message)
         return False
 
 
@@ -124,7 +135,7 @@ def _tree_paths(root: Path) -> list[tuple[Path, Project]]:
     return [*jax, (from_source.tree("xla"), "xla"), (from_source.tree("tensorflow"), "tensorflow")]
 
 
-def _main(project: Project) -> MainProject:
+def _main_project(project: Project) -> MainProject:
     return "jax" if project == "xla" else project
 
 
@@ -137,34 +148,36 @@ def _edited_trees(root: Path) -> list[_Edited]:
     return list(found.values())
 
 
-def _folder(request: Request, record: Record | None) -> Path:
-    """The folder that the tree was patched from, unless a setting names another."""
+def _target_folder(request: Request, record: Record | None) -> Path:
+    """The patches folder to write to: the configured one, else the one the tree was made from."""
     folder = request.sources.patches or (Path(record.patches) if record else paths.find("patches"))
     if folder != paths.bundled("patches") or paths.checkout():
         return folder
-    # An installed package is not ours to write to. A patches/ here replaces it, so start from it.
-    own = paths.writable("patches")
-    if not own.exists():
-        with scratch_folder(own.parent) as scratch:
-            shutil.copytree(folder, scratch / own.name).rename(own)
-    return own
+    # Never write into the installed package. A local patches/ replaces the bundled one,
+    # so start it as a copy.
+    local = paths.writable("patches")
+    if not local.exists():
+        with scratch_folder(local.parent) as scratch:
+            shutil.copytree(folder, scratch / local.name).rename(local)
+    return local
 
 
 def _save_as_new(request: Request, edited: _Edited, name: str) -> Path:
-    folder = _folder(request, edited.record)
-    series = load_series(folder, _main(edited.project)) if folder.exists() else ()
+    folder = _target_folder(request, edited.record)
+    series = load_series(folder, _main_project(edited.project)) if folder.exists() else ()
     diff = edited.work_tree.git.diff(edited.record.tree, edited.edits.tree)
     content = b"Patch-Format: %d\n\n%s" % (PATCH_FORMAT, diff)
-    own = [patch.path for patch in series if patch.project == edited.project]
-    if own and own[-1].read_bytes() == content:  # a run that was killed has got this far
-        file = own[-1]
+    files = [patch.path for patch in series if patch.project == edited.project]
+    if files and files[-1].read_bytes() == content:  # already saved by a killed run
+        file = files[-1]
     else:
         file = add_patch(folder, edited.project, name, series, content)
     _mark_saved(edited)
     return file
 
 
-def _take_edits(edited: _Edited, patch: Patch, series: Sequence[Patch]) -> str:
+def _fold_edits_into(edited: _Edited, patch: Patch, series: Sequence[Patch]) -> str:
+    """Fold the work tree's edits into `patch`, and say what was done."""
     git, record, edits = edited.work_tree.git, edited.record, edited.edits
     if record.refreshing == str(patch.path):
         _refuse_rejects(edited)
@@ -176,15 +189,15 @@ def _take_edits(edited: _Edited, patch: Patch, series: Sequence[Patch]) -> str:
         raise trees.unsaved_edits(edited.work_tree, edits, profile)
 
     given = trees.circumstances(git, record.base, record.version, prebuilt=record.prebuilt)
-    own = [each for each in series if each.project == patch.project]
-    if apply_series(git, record.start, own, given, keep_going=True).tree == edits.tree:
-        _mark_saved(edited)  # a run that was killed has got this far
+    patches = [each for each in series if each.project == patch.project]
+    if apply_series(git, record.start, patches, given, keep_going=True).tree == edits.tree:
+        _mark_saved(edited)  # a killed run has already rewritten the patch
         return "now has your edits"
-    before = apply_series(git, record.start, own[: own.index(patch)], given).tree
+    before = apply_series(git, record.start, patches[: patches.index(patch)], given).tree
     with_patch = apply_series(git, before, [patch], given).tree
     after = apply_exactly(git, with_patch, git.diff(record.tree, edits.tree))
     try:
-        rest = after and apply_series(git, after, own[own.index(patch) + 1 :], given).tree
+        rest = after and apply_series(git, after, patches[patches.index(patch) + 1 :], given).tree
     except ConflictError:
         rest = None
     if with_patch == before or not after or rest != edits.tree:
@@ -200,6 +213,7 @@ def _take_edits(edited: _Edited, patch: Patch, series: Sequence[Patch]) -> str:
 
 
 def _rebase(request: Request, patch: Patch, series: Sequence[Patch]) -> str:
+    """Rebase `patch` onto the pinned sources plus the earlier patches, and say what was done."""
     earlier = series[: series.index(patch)]
     pinned = pinning.pinned(request)
     patched = trees.patch_trees(request, pinned, earlier, with_xla=patch.project == "xla")
@@ -215,7 +229,7 @@ def _rebase(request: Request, patch: Patch, series: Sequence[Patch]) -> str:
         _rewrite(git, patch, record.tree, exact.tree)
         return "applies as it is; its line numbers are now this tree's"
 
-    patch = placed(patch, list_entries(git, record.tree))
+    patch = with_detected_strip(patch, list_entries(git, record.tree))
     if rebased := rebase.rebase(git, record.tree, patch):
         _rewrite(git, patch, record.tree, rebased[0])
         return rebased[1]
@@ -223,11 +237,11 @@ def _rebase(request: Request, patch: Patch, series: Sequence[Patch]) -> str:
     trees.check_out(request, patched)
     work_tree = WorkTree(paths.workdir(request).tree(patch.project))
     rebase.apply_what_fits(work_tree.git, patch)
-    # Only now, or after a kill some of the hunks would pass for the whole rebased patch.
+    # Record the rebase last. Otherwise, after a kill, a few hunks would pass for the full patch.
     work_tree.write_record(replace(record, refreshing=str(patch.path)))
     raise StepError(
         "patch-conflict",
-        f"{patch.name} cannot be rebased without you. {work_tree.path} now has the hunks that "
+        f"{patch.name} cannot be rebased automatically. {work_tree.path} now has the hunks that "
         "fit, and .rej files with those that do not.",
         remedy="make the rejected changes there by hand, delete the .rej files, and run this "
         "command again.",
@@ -236,7 +250,7 @@ def _rebase(request: Request, patch: Patch, series: Sequence[Patch]) -> str:
 
 
 def _refuse_rejects(edited: _Edited) -> None:
-    # Asked of git with no ignore rules, since a .gitignore may well hide these.
+    # List them without ignore rules, since a .gitignore may hide .rej files.
     if rejects := edited.work_tree.git.names("ls-files", "--others", "--", "*.rej"):
         raise StepError(
             "patch-conflict",
@@ -246,7 +260,7 @@ def _refuse_rejects(edited: _Edited) -> None:
 
 
 def _rewrite(git: Git, patch: Patch, before: str, after: str) -> None:
-    """Keep the file's headers and prose, and a copy of the whole of it."""
+    """Replace the patch's diff, keeping its headers and description. Back up the old file."""
     if before == after:
         raise InputError(
             "no-edits",
@@ -264,7 +278,7 @@ def _rewrite(git: Git, patch: Patch, before: str, after: str) -> None:
 
 
 def _diff_for(git: Git, patch: Patch, before: str, after: str) -> bytes:
-    """With as many folders before each path as the patch's line in a `series` file drops."""
+    """Diff two trees, with path prefixes that match the patch's -p option in a `series` file."""
     if patch.listed_strip in (None, 1):
         return git.diff(before, after)
     prefixes = (f"--{s}-prefix={p * patch.strip}" for s, p in (("src", "a/"), ("dst", "b/")))

@@ -1,6 +1,7 @@
 """Splitting a unified diff into files and hunks, strictly enough to notice a damaged one.
 
-git skips what it takes for prose, so a hunk with a wrong line count would be applied in part.
+git skips lines that look like prose, so it would apply only part of a hunk whose line count is
+wrong.
 """
 
 import codecs
@@ -21,12 +22,12 @@ _SEPARATORS = (b"-- ", b"--", b"---")  # in a mail, before the signature or the 
 _MAIL = re.compile(rb"From [0-9a-f]{40}")
 _COMMIT = re.compile(rb"From |Subject: |commit [0-9a-f]{7}")
 _IDS = re.compile(rb"([0-9a-f]{7,})\.\.([0-9a-f]{7,})")
-_STAMP = re.compile(rb"\t.*| +\d{4}-\d\d-\d\d \d\d:\d\d:\d\d[\d.]*(?: [-+][\d:]+)?$")
-_LAST_WORDS = re.compile(rb"diff -|--- \S|Index: ")  # what only a file's diff can follow
+_TIMESTAMP = re.compile(rb"\t.*| +\d{4}-\d\d-\d\d \d\d:\d\d:\d\d[\d.]*(?: [-+][\d:]+)?$")
+_FILE_START = re.compile(rb"diff -|--- \S|Index: ")  # lines that start a file's diff
 
 
 class MalformedError(ValueError):
-    """The text says what is wrong, and on which line."""
+    """A damaged diff. The message says what is wrong, and on which line."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class Diff:
     preamble: bytes
     text: bytes  # the file sections alone, without prose or mail signatures
     commits: tuple[tuple[FileChange, ...], ...]
-    between: bytes  # the prose among them, such as the messages of later commits
+    between: bytes  # the text between the sections, such as the messages of later commits
 
 
 def parse_diff(content: bytes) -> Diff:
@@ -58,8 +59,8 @@ class _Parser:
                 prose = self.lines[end:start] if commits else []
                 between += prose
                 # Without an empty line, git would take these names for the file above.
-                gap = [b""] if commits and not commits[-1][-1].hunks else []
-                gap = gap if self._at_file_names() else []
+                needs_gap = commits and not commits[-1][-1].hunks and self._at_file_names()
+                gap = [b""] if needs_gap else []
                 change = self._file()
                 change = replace(change, text=_joined(gap + self.lines[start : (end := self.at)]))
                 if not commits or any(map(_COMMIT.match, prose)) or _builds_on(change, written):
@@ -75,14 +76,14 @@ class _Parser:
                 self.at += 1
         if first is None:
             raise MalformedError("there is no diff in it of the kind that `diff -u` makes")
-        self._refuse_cut_ending(self.lines[end:])
+        self._refuse_truncated_ending(self.lines[end:])
         text = b"".join(change.text for commit in commits for change in commit)
         return Diff(_joined(self.lines[:first]), text, tuple(map(tuple, commits)), _joined(between))
 
-    def _refuse_cut_ending(self, ending: list[bytes]) -> None:
+    def _refuse_truncated_ending(self, ending: list[bytes]) -> None:
         if any(_MAIL.match(line) for line in ending):
             raise self._error("the last commit is cut short before its diff")
-        if ending and ending[-1] and (_GIT.startswith(ending[-1]) or _LAST_WORDS.match(ending[-1])):
+        if ending and ending[-1] and (_GIT.startswith(ending[-1]) or _FILE_START.match(ending[-1])):
             raise self._error("a file's header is cut short")
 
     def _file(self) -> FileChange:
@@ -93,8 +94,8 @@ class _Parser:
                 new = old if new.startswith(old) else new
                 # `diff -N` names both sides even of a file that it adds.
                 if _adds_file(hunks):
-                    return FileChange(None, _prefixed_beside(old, new), hunks)
-                old = old if _same_below_top(old, new) else new
+                    return FileChange(None, _added_file_name(old, new), hunks)
+                old = old if _same_below_top_folder(old, new) else new
             return FileChange(old, new, hunks, is_whole=not (old and new))
 
         title, fields = self._take().removeprefix(_GIT), {}
@@ -114,7 +115,7 @@ class _Parser:
         if self._at_file_names():
             old, new = self._file_names()
             if new and not old:
-                new = _prefixed_beside(os.fsdecode(title).removesuffix(f" {new}"), new)
+                new = _added_file_name(os.fsdecode(title).removesuffix(f" {new}"), new)
             return FileChange(old, new, self._hunks())
         self._refuse_omitted_binary()
         if self._peek() == b"GIT binary patch":
@@ -127,7 +128,7 @@ class _Parser:
         return self._peek().startswith(b"--- ") and self._peek(1).startswith(b"+++ ")
 
     def _file_names(self) -> tuple[str | None, str | None]:
-        old, new = (_name(_STAMP.sub(b"", self._take()[4:])) for _ in range(2))
+        old, new = (_name(_TIMESTAMP.sub(b"", self._take()[4:])) for _ in range(2))
         if old == new == "/dev/null" or not (old and new):
             raise self._error("a file has no name")
         return (None if old == "/dev/null" else old, None if new == "/dev/null" else new)
@@ -201,9 +202,9 @@ class _Parser:
 
 
 def _builds_on(change: FileChange, written: dict[str, FileChange]) -> bool:
-    """Whether a change takes up an earlier one's result, as where diffs were joined with `cat`.
+    """Whether a change edits an earlier change's result, as in diffs joined with `cat`.
 
-    Within one commit, a copy reads the file as it was before, and so do renames that swap files.
+    Copies, and renames that swap files, do not count: within one commit they read the old file.
     """
     earlier = written.get(_unprefixed(change.old)) if change.old else None
     return bool(earlier and not change.is_copy and not (_moves(change) and _moves(earlier)))
@@ -218,7 +219,7 @@ def _unprefixed(name: str) -> str:
 
 
 def _complete_without_hunks(title: bytes, fields: dict[str, bytes]) -> bool:
-    """A change of mode, an exact rename or copy, or an empty file that comes or goes."""
+    """Whether the header alone is a change: a mode, an exact rename or copy, or an empty file."""
     index = fields.get("index")
     if index is not None:
         return b"e69de29" in index  # how the id of the empty file begins
@@ -232,7 +233,8 @@ def _names_from_header(title: bytes, fields: dict[str, bytes]) -> tuple[str | No
     source = fields.get("rename from") or fields.get("copy from")
     if source and (target := fields.get("rename to") or fields.get("copy to")):
         prefixed = not title.startswith(source + b" ")
-        return "a/" * prefixed + _name(source), "b/" * prefixed + _name(target)
+        old, new = _name(source), _name(target)
+        return (f"a/{old}", f"b/{new}") if prefixed else (old, new)
     middle = len(title) // 2  # both halves name the same file, which may have spaces in it
     return (
         None if "new file mode" in fields else _name(title[:middle]),
@@ -254,13 +256,16 @@ def _adds_file(hunks: tuple[Hunk, ...]) -> bool:
     return len(hunks) == 1 and hunks[0].old_start == 0 and not hunks[0].before
 
 
-def _same_below_top(old: str, new: str) -> bool:
+def _same_below_top_folder(old: str, new: str) -> bool:
     return "/" in old and old.partition("/")[2] == new.partition("/")[2]
 
 
-def _prefixed_beside(old: str, new: str) -> str:
-    """An added file's name. Only the other side shows that `after/` is no folder of the tree."""
-    return f"b/{new.partition('/')[2]}" if old != new and _same_below_top(old, new) else new
+def _added_file_name(old: str, new: str) -> str:
+    """An added file's name, with b/ in place of a compared folder such as `after/`.
+
+    Only the old name shows that this folder is not part of the tree.
+    """
+    return f"b/{new.partition('/')[2]}" if old != new and _same_below_top_folder(old, new) else new
 
 
 def _joined(lines: list[bytes]) -> bytes:

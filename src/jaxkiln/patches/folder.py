@@ -27,28 +27,33 @@ _NEVER_A_PATCH = re.compile(
 )
 _RENAMED = re.compile(r".*\.(patch|diff)\.(?!txt$)[\w.-]+", re.IGNORECASE)  # Notepad adds .txt
 _DIFF_LINE = re.compile(rb"^(\x1b\[[\d;]*m)?(@@ -\d|diff --git )", re.MULTILINE)
-_LOOKED_AT = 1 << 20  # of a file without the ending
+_SNIFF_BYTES = 1 << 20  # bytes to search for a diff, in a file without a patch's ending
 SERIES = "series"
-# A name in JSON's quotes may hold any character.
-_LINE = re.compile(r'("(?:[^"\\]|\\.)*"|\S.*?)((?:\s+-(?:p\d+|\w+))*)(?:\s+#.*)?')
+# A line of a `series` file. A name in JSON quotes may contain any character.
+_SERIES_LINE = re.compile(r'("(?:[^"\\]|\\.)*"|\S.*?)((?:\s+-(?:p\d+|\w+))*)(?:\s+#.*)?')
 
 
 @dataclass(frozen=True)
-class Listing:
+class SeriesFile:
+    """A parsed `series` file."""
+
     file: Path
     strips: dict[Path, int | None]  # each patch in order, with the number of its -p option
     disabled: set[Path]  # the first word of each line that is commented out
 
 
 def load_series(folder: Path, main: MainProject = "jax") -> tuple[Patch, ...]:
-    """JAX's patches, then XLA's; or TensorFlow's. Those that a `series` file lists come last."""
+    """Load the patches in order: JAX's and then XLA's, or TensorFlow's.
+
+    Within a project, the patches that a `series` file lists come after the others.
+    """
     if not folder.is_dir():
         raise InputError(
             "bad-setting",
             f"The patches folder {folder} {'is a file' if folder.exists() else 'does not exist'}.",
             remedy="give --patches a folder; an empty one means no patches.",
         )
-    listings = _listings(folder)
+    listings = _series_files(folder)
     files = dict.fromkeys(_in_name_order(folder, listings), None) | _listed(listings)
     series, size = [], 0
     projects: list[Project] = ["jax", "xla"] if main == "jax" else [main]
@@ -70,72 +75,23 @@ def load_series(folder: Path, main: MainProject = "jax") -> tuple[Patch, ...]:
 def add_patch(
     folder: Path, project: Project, name: str, series: Sequence[Patch], content: bytes
 ) -> Path:
-    """Write a patch that applies after the whole series, on top of which the edits were made."""
-    listings, place = _listings(folder), folder / project
+    """Write a new patch so that it applies last, since the edits were made on the full series."""
+    listings, place = _series_files(folder), folder / project
     top = listings.get(folder)
     if project == "jax" and top and listings.get(place) is not top:
-        place = folder  # the top folder's list is the last to apply
+        place = folder  # the top folder's `series` file applies last
     file = place / _new_name(project, name, series)
-    if file.exists() and file.read_bytes() != content:  # one that its list leaves out
-        raise _taken(file, "choose another name.")
+    if file.exists() and file.read_bytes() != content:  # a patch that `series` leaves out
+        raise _name_taken(file, "choose another name.")
     parse_patch(file, project, content)
     write_atomically(file, content)
     if listing := listings.get(place):
-        append_to(listing, file)
+        _append_to_series_file(listing, file)
     return file
 
 
-def _listings(folder: Path) -> dict[Path, Listing]:
-    """The list for each folder that has one. The top one also rules a folder that it mentions."""
-    top, found = read_listing(folder), {}
-    mentioned = [*top.strips, *top.disabled] if top else []
-    for place in (folder / name for name in _PROJECT_FOLDERS):
-        own, is_mentioned = read_listing(place), any(place in f.parents for f in mentioned)
-        if own and top and any(place in file.parents for file in top.strips):
-            raise bad_listing(top.file, f"it names a file in {place}, which has a list of its own")
-        if listing := own or (top if is_mentioned else None):
-            found[place] = listing
-    return found | ({folder: top} if top else {})
-
-
-def _listed(listings: dict[Path, Listing]) -> dict[Path, int | None]:
-    return {file: strip for each in listings.values() for file, strip in each.strips.items()}
-
-
-def _project(file: Path, folder: Path) -> str:
-    top, *below = file.relative_to(folder).parts
-    return top if below and top in _PROJECT_FOLDERS else "jax"
-
-
-def _new_name(project: Project, name: str, series: Sequence[Patch]) -> str:
-    """A name that sorts after the whole series."""
-    stem = re.sub(r"\.(patch|diff)$", "", composed(name.strip()), flags=re.IGNORECASE).replace(
-        " ", "-"
-    )
-    if not re.fullmatch(r"\w[\w.+-]{0,99}", stem):
-        raise InputError(
-            "bad-setting",
-            f"{name!r} cannot be the name of a patch.",
-            remedy="give --name a few words joined by hyphens, such as --name=faster-matmul.",
-        )
-    taken = [patch for patch in series if patch.project == project]
-    if twins := [patch for patch in taken if _is_called(patch, stem)]:
-        remedy = f"choose another name, or add the edits to it: patch.refresh --name={stem}"
-        raise _taken(twins[0].path, remedy)
-    last = max((patch.path.name for patch in taken), default="")
-    number = re.match(r"\d*", last)
-    digits = number[0] if number and number[0] else "0000"
-    stems = [stem] if stem[0].isdigit() else []
-    stems += [f"{int(digits) + 1:0{len(digits)}}-{stem}", f"{Path(last).stem}_{stem}"]
-    return next(f"{s}.patch" for s in stems if f"{s}.patch" > last)
-
-
-def _taken(file: Path, remedy: str) -> InputError:
-    message = f"There is a patch of that name already: {shown(file)}."
-    return InputError("patch-exists", message, remedy=remedy)
-
-
 def find_patch(series: Sequence[Patch], name: str) -> Patch:
+    """The one patch with that name. The ending and the leading number may be left out."""
     found = [patch for patch in series if _is_called(patch, name)]
     if len(found) != 1:
         names = ", ".join(f"{shown(p.path.parent.name)}/{p.name}" for p in found or series)
@@ -147,10 +103,68 @@ def find_patch(series: Sequence[Patch], name: str) -> Patch:
     return found[0]
 
 
+def write_listing(folder: Path, patches: Iterable[tuple[str, int | None]]) -> None:
+    """Write a `series` file to keep the order of copied patches, given as (path, -p level)."""
+    lines = (json.dumps(name) + ("" if n is None else f" -p{n}") + "\n" for name, n in patches)
+    write_atomically(folder / SERIES, "".join(lines))
+
+
+def _series_files(folder: Path) -> dict[Path, SeriesFile]:
+    """The `series` file that governs each folder. The top one covers any folder it mentions."""
+    top, found = _read_series_file(folder), {}
+    mentioned = [*top.strips, *top.disabled] if top else []
+    for place in (folder / name for name in _PROJECT_FOLDERS):
+        own, is_mentioned = _read_series_file(place), any(place in f.parents for f in mentioned)
+        if own and top and any(place in file.parents for file in top.strips):
+            raise _bad_series_file(
+                top.file, f"it names a file in {place}, which has a list of its own"
+            )
+        if listing := own or (top if is_mentioned else None):
+            found[place] = listing
+    return found | ({folder: top} if top else {})
+
+
+def _listed(listings: dict[Path, SeriesFile]) -> dict[Path, int | None]:
+    return {file: strip for each in listings.values() for file, strip in each.strips.items()}
+
+
+def _project(file: Path, folder: Path) -> str:
+    top, *below = file.relative_to(folder).parts
+    return top if below and top in _PROJECT_FOLDERS else "jax"
+
+
+def _new_name(project: Project, name: str, series: Sequence[Patch]) -> str:
+    """A file name that sorts after every patch of the project."""
+    stem = re.sub(r"\.(patch|diff)$", "", composed(name.strip()), flags=re.IGNORECASE).replace(
+        " ", "-"
+    )
+    if not re.fullmatch(r"\w[\w.+-]{0,99}", stem):
+        raise InputError(
+            "bad-setting",
+            f"{name!r} cannot be the name of a patch.",
+            remedy="give --name a few words joined by hyphens, such as --name=faster-matmul.",
+        )
+    taken = [patch for patch in series if patch.project == project]
+    if same_name := [patch for patch in taken if _is_called(patch, stem)]:
+        remedy = f"choose another name, or add the edits to it: patch.refresh --name={stem}"
+        raise _name_taken(same_name[0].path, remedy)
+    last = max((patch.path.name for patch in taken), default="")
+    number = re.match(r"\d*", last)
+    digits = number[0] if number and number[0] else "0000"
+    stems = [stem] if stem[0].isdigit() else []
+    stems += [f"{int(digits) + 1:0{len(digits)}}-{stem}", f"{Path(last).stem}_{stem}"]
+    return next(f"{s}.patch" for s in stems if f"{s}.patch" > last)
+
+
+def _name_taken(file: Path, remedy: str) -> InputError:
+    message = f"There is a patch of that name already: {shown(file)}."
+    return InputError("patch-exists", message, remedy=remedy)
+
+
 def _is_called(patch: Patch, name: str) -> bool:
     stem, name = composed(shown(patch.path.stem)), composed(shown(name))
     names = (stem, re.sub(r"^\d+-", "", stem))
-    is_named = name in names or name.replace(" ", "-") in names  # as patch.new spells it
+    is_named = name in names or name.replace(" ", "-") in names  # patch.new writes - for a space
     return is_named or composed(shown(patch.path.as_posix())).endswith(f"/{name}")
 
 
@@ -171,15 +185,15 @@ def _too_large(subject: str, limit: int) -> InputError:
     )
 
 
-def _holds_diff(file: Path) -> bool:
+def _contains_diff(file: Path) -> bool:
     if not file.is_file():
         return False
     with file.open("rb") as stream:
-        return bool(_DIFF_LINE.search(stream.read(_LOOKED_AT).replace(b"\0", b"")))  # or UTF-16
+        return bool(_DIFF_LINE.search(stream.read(_SNIFF_BYTES).replace(b"\0", b"")))  # or UTF-16
 
 
-def _in_name_order(folder: Path, listings: dict[Path, Listing]) -> list[Path]:
-    """The patches that no list rules. Any other that is left out is named."""
+def _in_name_order(folder: Path, listings: dict[Path, SeriesFile]) -> list[Path]:
+    """The patches in folders without a `series` file, by name. Warns about skipped files."""
     projects = [folder / name for name in _PROJECT_FOLDERS]
     seen = {place.resolve() for place in (folder, *projects) if place.is_dir()}
     found, listed = [], _listed(listings)
@@ -195,21 +209,21 @@ def _in_name_order(folder: Path, listings: dict[Path, Listing]) -> list[Path]:
             if file.name.startswith("."):
                 _warn(file, "is hidden, so it is not applied.")
             elif listing:
-                if file not in listing.disabled and (has_ending or _holds_diff(file)):
+                if file not in listing.disabled and (has_ending or _contains_diff(file)):
                     _warn(file, f"is not in {listing.file}, so it is not applied.")
             elif file.parent != place:
                 _refuse_stray(file, folder)
             elif _RENAMED.fullmatch(file.name) and not has_ending:
                 _warn(file, "does not end in .patch or .diff, so it is not applied.")
-            elif has_ending or _holds_diff(file):
+            elif has_ending or _contains_diff(file):
                 found.append(file)
             else:
-                _warn(file, "holds no diff, so it is not taken for a patch.")
+                _warn(file, "contains no diff, so it is not applied.")
     return sorted(found, key=lambda file: file.name)
 
 
 def _files_below(folder: Path, seen: set[Path]) -> Iterator[Path]:
-    """Links are followed, but to each folder only once."""
+    """Every file under `folder`. Follows symlinks, but visits each folder only once."""
     for path in sorted(folder.iterdir()):
         if not path.is_dir():
             yield path
@@ -219,14 +233,15 @@ def _files_below(folder: Path, seen: set[Path]) -> Iterator[Path]:
 
 
 def _refuse_stray(file: Path, folder: Path) -> None:
-    problem = "lies in a folder from which no patch is applied."
+    """Reject a patch in an unknown subfolder. Only warn if it lacks a patch's ending."""
+    problem = "is in a folder from which no patch is applied."
     if file.suffix.lower() in _ENDINGS:
         remedy = (
             f"move it into jax/, xla/ or tensorflow/ there, or out of {folder}; or list the "
             "patches in a `series` file."
         )
         raise InputError("misplaced-patch", f"{shown(file)} {problem}", remedy=remedy)
-    if _holds_diff(file):
+    if _contains_diff(file):
         _warn(file, problem)
 
 
@@ -234,26 +249,27 @@ def _warn(file: Path, problem: str) -> None:
     log.warning("%s", shown(f"{file} {problem}"))
 
 
-def read_listing(folder: Path) -> Listing | None:
+def _read_series_file(folder: Path) -> SeriesFile | None:
+    """Parse the folder's `series` file. None if it has none."""
     if not os.path.lexists(file := folder / SERIES):
         return None
-    listing = Listing(file, {}, set())
+    listing = SeriesFile(file, {}, set())
     try:
         if not file.is_file():
             raise ValueError("it is not a regular file, or is a link to nothing")
         for line in map(str.strip, decoded(limits.read_whole(file, limits.PATCH)).split("\n")):
             if line.startswith("#"):
                 listing.disabled.update(folder / word for word in line.lstrip("#").split()[:1])
-            elif match := _LINE.fullmatch(line):
-                _add(listing, json.loads(match[1]) if line[0] == '"' else match[1], match[2])
+            elif match := _SERIES_LINE.fullmatch(line):
+                _add_entry(listing, json.loads(match[1]) if line[0] == '"' else match[1], match[2])
     except (ValueError, limits.TooLargeError) as error:
-        raise bad_listing(file, str(error) or "it is too large") from None
+        raise _bad_series_file(file, str(error) or "it is too large") from None
     return listing
 
 
-def _add(listing: Listing, name: str, options: str) -> None:
-    path, anywhere = listing.file.parent / name, PureWindowsPath(name)
-    if anywhere.anchor or ".." in anywhere.parts:
+def _add_entry(listing: SeriesFile, name: str, options: str) -> None:
+    path, portable = listing.file.parent / name, PureWindowsPath(name)
+    if portable.anchor or ".." in portable.parts:
         raise ValueError(f"{name} is outside its folder")
     if not (strip := re.fullmatch(r"(?:\s+-p(\d{1,2}))?", options)):
         raise ValueError(f"{name} has the options {options.strip()}, and only -pN is supported")
@@ -264,7 +280,7 @@ def _add(listing: Listing, name: str, options: str) -> None:
     listing.strips[path] = int(strip[1]) if strip[1] else None
 
 
-def bad_listing(file: Path, problem: str) -> InputError:
+def _bad_series_file(file: Path, problem: str) -> InputError:
     return InputError(
         "bad-series",
         shown(f"{file} is not a usable list of patches: {problem}."),
@@ -272,13 +288,7 @@ def bad_listing(file: Path, problem: str) -> InputError:
     )
 
 
-def write_listing(folder: Path, patches: Iterable[tuple[str, int | None]]) -> None:
-    """Fix the order of a copied series. Each patch is given by its path and its -p option."""
-    lines = (json.dumps(name) + ("" if n is None else f" -p{n}") + "\n" for name, n in patches)
-    write_atomically(folder / SERIES, "".join(lines))
-
-
-def append_to(listing: Listing, patch: Path) -> None:
+def _append_to_series_file(listing: SeriesFile, patch: Path) -> None:
     text = decoded(listing.file.read_bytes())
     gap = "\n" if text and not text.endswith("\n") else ""
     name = patch.relative_to(listing.file.parent).as_posix()

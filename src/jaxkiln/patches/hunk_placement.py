@@ -1,6 +1,6 @@
-"""Where in a file each hunk belongs, and whether the file has it already.
+"""Finding where each hunk belongs in a file, and whether it is already applied.
 
-git takes the nearest place that fits, even if that is a twin of the code or the hunk's own result.
+git takes the nearest match, even if that is a duplicate of the code or the hunk's own result.
 """
 
 import hashlib
@@ -14,22 +14,22 @@ from functools import cached_property
 
 from jaxkiln.model.patch import FileChange, Hunk
 
-_HEADING = re.compile(rb"[A-Za-z_$]")  # how a line begins that diff quotes after a hunk's @@
+_HEADING = re.compile(rb"[A-Za-z_$]")  # the start of a line that diff may quote after a hunk's @@
 _NO_CONTEXT = "has no context to show its place"
 _FUNCTION = re.compile(rb"\w+\(")
 
 
 @dataclass(frozen=True)
 class Place:
-    """`done`: what stands at `at` is the hunk's result. Lines count from 0."""
+    """A line, counted from 0, where a hunk matches. `done` if its new side matches there."""
 
     at: int
     done: bool
 
 
 @dataclass(frozen=True)
-class Placed:
-    """A hunk and the places that it may mean. `doubt` is why none of them can be taken."""
+class Placement:
+    """A hunk and its candidate places. `doubt`, if set, says why none of them can be used."""
 
     hunk: Hunk
     places: tuple[Place, ...]
@@ -45,11 +45,12 @@ class Placed:
 
     @property
     def is_lacking(self) -> bool:
-        """The file has the old lines, and the new ones nowhere that the hunk could mean."""
+        """Whether the hunk's old side matches, and its new side matches at no candidate place."""
         return bool(self.places) and not any(place.done for place in self.places)
 
 
 def blob_id(content: bytes) -> str:
+    """The id that git gives to a file with this content."""
     return hashlib.sha1(b"blob %d\0%s" % (len(content), content), usedforsecurity=False).hexdigest()
 
 
@@ -67,96 +68,108 @@ def with_context(hunk: Hunk, most: int) -> Hunk:
     )
 
 
-class Text:
-    """A file's content. `anchored`: a hunk that lacks context on one side is at the file's edge."""
+class FileText:
+    """A file's lines, searched for the places of hunks.
+
+    If `anchored`, a hunk without trailing context must match at the end of the file, and one that
+    starts at line 1 must match there, as in `git apply`.
+    """
 
     def __init__(self, content: bytes, *, anchored: bool) -> None:
         self.lines = tuple(io.BytesIO(content))
         self.id = blob_id(content)
         self.anchored = anchored
 
-    def place(self, change: FileChange) -> list[Placed]:
-        # The hashes on git's `index` line show that the line numbers are this very file's.
+    def place(self, change: FileChange) -> list[Placement]:
+        """Find the place of each hunk of `change`."""
+        # If a hash on git's `index` line is this file's, the stated line numbers are exact.
         for done, known in zip((False, True), change.ids or (), strict=False):
-            named = [Placed(hunk, (_named(hunk, done),)) for hunk in change.hunks]
-            if self.id.startswith(known) and all(self._holds(p.hunk, p.places[0]) for p in named):
-                return named
+            stated = [Placement(hunk, (_stated_place(hunk, done),)) for hunk in change.hunks]
+            if self.id.startswith(known) and all(
+                self._matches_at(p.hunk, p.places[0]) for p in stated
+            ):
+                return stated
 
-        found: list[Placed] = []
+        found: list[Placement] = []
         offset, has_moved = 0, False
         for hunk in change.hunks:
-            placed = self.place_hunk(hunk, offset)
-            # If a bare deletion was made already, all that is left to match is a twin.
-            is_bare = not hunk.after and not placed.doubt
-            if is_bare and placed.places[0].at != _named(hunk, False).at + offset:
-                placed = replace(placed, doubt=_NO_CONTEXT)
-            found.append(placed)
-            if not placed.doubt:
-                offset = placed.places[0].at - _named(hunk, placed.is_done).at
+            placement = self.place_hunk(hunk, offset)
+            # A deletion without context that was already made can only match a duplicate.
+            is_bare = not hunk.after and not placement.doubt
+            if is_bare and placement.places[0].at != _stated_place(hunk, False).at + offset:
+                placement = replace(placement, doubt=_NO_CONTEXT)
+            found.append(placement)
+            if not placement.doubt:
+                offset = placement.places[0].at - _stated_place(hunk, placement.is_done).at
                 has_moved |= offset != 0
-        # Added lines with no context have only their number. Something must bear it out: the
-        # file's edge, or a hunk further down that is on its own line too.
+        # An insertion without context has only a line number. Trust it only at the start or end
+        # of the file, or if a later hunk also matches at its stated line.
         last = max((n for n, hunk in enumerate(change.hunks) if hunk.before), default=0)
-        for number, placed in enumerate(found):
-            if not (placed.hunk.before or placed.doubt or placed.is_done):
-                is_borne_out = number < last or placed.places[0].at in (0, len(self.lines))
-                if change.ids or has_moved or not is_borne_out:
-                    found[number] = replace(placed, doubt=_NO_CONTEXT)
+        for number, placement in enumerate(found):
+            if not (placement.hunk.before or placement.doubt or placement.is_done):
+                is_confirmed = number < last or placement.places[0].at in (0, len(self.lines))
+                if change.ids or has_moved or not is_confirmed:
+                    found[number] = replace(placement, doubt=_NO_CONTEXT)
         return found
 
-    def place_hunk(self, hunk: Hunk, offset: int = 0) -> Placed:
-        """`offset` is how far the hunk above it has moved."""
-        old, new = (self._fits(hunk, done) for done in (False, True))
-        expected = {Place(_named(hunk, done).at + offset, done) for done in (False, True)}
+    def place_hunk(self, hunk: Hunk, offset: int = 0) -> Placement:
+        """Find one hunk's place. `offset` is how many lines the previous hunk has moved."""
+        old, new = (self._matches(hunk, done) for done in (False, True))
+        expected = {Place(_stated_place(hunk, done).at + offset, done) for done in (False, True)}
         if not hunk.before:
-            if on_its_line := expected.intersection(new):
-                return Placed(hunk, tuple(on_its_line))
+            if at_stated_line := expected.intersection(new):
+                return Placement(hunk, tuple(at_stated_line))
             old = [Place(min(hunk.old_start + offset, len(self.lines)), False)]
             doubt = _NO_CONTEXT if new or old[0] not in expected else ""
-            return Placed(hunk, (*old, *new), doubt)
+            return Placement(hunk, (*old, *new), doubt)
 
         places = [place for place in (*old, *new) if self._is_under_heading(hunk, place)]
         if not places:  # the heading may have been reworded
             places = [place for place in (*old, *new) if hunk.has_context or place in expected]
         if not places:
-            return Placed(hunk, (), "does not match")
-        # One side of a hunk may be a part of the other, and then it fits wherever that one does.
+            return Placement(hunk, (), "does not match")
+        # The shorter side may be part of the longer one. Drop matches that are only that part.
         longer = new if len(hunk.after) > len(hunk.before) else old
         slack, starts = abs(len(hunk.after) - len(hunk.before)), [place.at for place in longer]
-        whole = [
+        distinct = [
             place
             for place in places
             if not longer
             or place.done == longer[0].done
             or bisect_left(starts, place.at - slack) == bisect_left(starts, place.at + 1)
         ]
-        on_its_line = expected.intersection(places)
-        best = [place for place in whole if place in on_its_line] if on_its_line else whole
+        at_stated_line = expected.intersection(places)
+        best = (
+            [place for place in distinct if place in at_stated_line] if at_stated_line else distinct
+        )
         if len(best) == 1 and not best[0].done and self._may_be_reworded(hunk, best[0]):
             doubt = f"is ambiguous: most of its lines are there already, near line {best[0].at + 1}"
-            return Placed(hunk, (best[0], replace(best[0], done=True)), doubt)
+            return Placement(hunk, (best[0], replace(best[0], done=True)), doubt)
         if len(best) == 1 or (best and hunk.has_context and all(place.done for place in best)):
-            return Placed(hunk, (best[0],))
+            return Placement(hunk, (best[0],))
         lines = ", ".join(map(str, sorted({place.at + 1 for place in places})[:5]))
         why = "it may be there already, see" if any(p.done for p in places) else "it fits at"
-        return Placed(hunk, tuple(places), f"is ambiguous: {why} lines {lines}")
+        return Placement(hunk, tuple(places), f"is ambiguous: {why} lines {lines}")
 
-    def patched(self, found: Sequence[Placed]) -> bytes:
+    def patched(self, found: Sequence[Placement]) -> bytes:
+        """The file's content with each hunk applied at its first place."""
         parts: list[bytes] = []
         end = 0
-        for placed in sorted(found, key=lambda placed: placed.places[0].at):
-            parts += (*self.lines[end : placed.places[0].at], *placed.hunk.after)
-            end = placed.places[0].at + len(placed.hunk.before)
+        for placement in sorted(found, key=lambda placement: placement.places[0].at):
+            parts += (*self.lines[end : placement.places[0].at], *placement.hunk.after)
+            end = placement.places[0].at + len(placement.hunk.before)
         return b"".join((*parts, *self.lines[end:]))
 
-    def _fits(self, hunk: Hunk, done: bool) -> list[Place]:
+    def _matches(self, hunk: Hunk, done: bool) -> list[Place]:
         if not (side := hunk.after if done else hunk.before):
             return []
-        rarest = min(range(len(side)), key=lambda n: len(self._numbers[side[n]]))
-        places = (Place(at - rarest, done) for at in self._numbers[side[rarest]] if at >= rarest)
-        return [place for place in places if self._holds(hunk, place)]
+        rarest = min(range(len(side)), key=lambda n: len(self._line_numbers[side[n]]))
+        places = (
+            Place(at - rarest, done) for at in self._line_numbers[side[rarest]] if at >= rarest
+        )
+        return [place for place in places if self._matches_at(hunk, place)]
 
-    def _holds(self, hunk: Hunk, place: Place) -> bool:
+    def _matches_at(self, hunk: Hunk, place: Place) -> bool:
         side = hunk.after if place.done else hunk.before
         end = place.at + len(side)
         if self.anchored and not hunk.trailing and end != len(self.lines):
@@ -166,7 +179,11 @@ class Text:
         return self.lines[place.at : end] == side
 
     def _may_be_reworded(self, hunk: Hunk, place: Place) -> bool:
-        """A hunk that ends as its context does fits its own result, even after edits to that."""
+        """Whether most of the hunk's added lines are already next to `place`.
+
+        If the new side starts or ends with the old side, the hunk still matches after it was
+        applied, even if the added lines were edited since.
+        """
         size, reach = len(hunk.before), 2 * len(hunk.after)
         if hunk.before == hunk.after[-size:] and hunk.leading:
             beside = self.lines[max(place.at - reach, 0) : place.at]
@@ -178,7 +195,10 @@ class Text:
         return 2 * len(added.intersection(beside)) > len(added)
 
     def _is_under_heading(self, hunk: Hunk, place: Place) -> bool:
-        """A function is known by its name, since its parameters may have changed."""
+        """Whether `place` is under the heading that follows the hunk's @@.
+
+        A function is compared by name only, since its parameters may have changed.
+        """
         above = bisect_left(self._headings, place.at)
         heading = self.lines[self._headings[above - 1]] if above else b""
         if function := _FUNCTION.search(hunk.heading):
@@ -186,7 +206,7 @@ class Text:
         return heading.startswith(hunk.heading)
 
     @cached_property
-    def _numbers(self) -> dict[bytes, list[int]]:
+    def _line_numbers(self) -> dict[bytes, list[int]]:
         numbers = defaultdict(list)
         for number, line in enumerate(self.lines):
             numbers[line].append(number)
@@ -197,7 +217,7 @@ class Text:
         return [number for number, line in enumerate(self.lines) if _HEADING.match(line)]
 
 
-def _named(hunk: Hunk, done: bool) -> Place:
-    """The place that the hunk's first line gives. For an empty side, that is the line above."""
+def _stated_place(hunk: Hunk, done: bool) -> Place:
+    """The place that the hunk's @@ line states. For an empty side, that names the line above."""
     start, side = (hunk.new_start, hunk.after) if done else (hunk.old_start, hunk.before)
     return Place(max(start - 1, 0) if side else start, done)

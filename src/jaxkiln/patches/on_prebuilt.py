@@ -1,7 +1,8 @@
-"""What a series may change when the native wheels are prebuilt.
+"""Preparing the tree that a series is applied to when the native wheels are prebuilt.
 
-The Python files that those wheels pack are patched as the wheels have them. A source archive lacks
-them, and a later commit's may need native code that the wheels do not have.
+Python files that are packed in those wheels are patched in the version that the wheels have. A
+source archive lacks these files, and a later commit's version may need native code that the wheels
+do not have.
 """
 
 from collections.abc import Sequence
@@ -24,28 +25,30 @@ from jaxkiln.wheels import label
 
 
 class WheelsNotAtHandError(Exception):
-    """Without the network, a series needs files that only the published wheels have."""
+    """The series needs files from the published wheels, which cannot be downloaded offline."""
 
 
 def starting_point(
     request: Request, pinned: Pinned, series: Sequence[Patch], given: Circumstances, offline: bool
 ) -> tuple[str, Circumstances]:
-    """The tree that the series is applied to, and the circumstances in which that is done."""
+    """The tree to apply the series to, and `given` completed with facts about the wheels."""
     git, version, is_archive = pinned.git, given.version, pinned.lock.archive is not None
-    live = [patch for patch in series if is_for(patch, version) and not patch.headers.build_fix]
-    if not (changing := [patch for patch in live if native_paths(patch, version)]):
+    active = [patch for patch in series if is_for(patch, version) and not patch.headers.build_fix]
+    if not (native_patches := [patch for patch in active if native_paths(patch, version)]):
         return pinned.base, given
     if suit_partial(series, version) and not request.gpu.rocm:
         at_release = is_archive or pinned.base == prebuilt.release_commit(
             pinned, version, offline=offline
         )
         given = replace(given, partial_would_do=at_release)
-    paths = {path for patch in changing if patch.project == "jax" for path in _endings(patch)}
+    paths = {
+        path for patch in native_patches if patch.project == "jax" for path in _path_suffixes(patch)
+    }
     paths = set(filter(members.is_packed_python, paths))
-    if not (paths or (not is_archive and any(patch.headers.upstream for patch in changing))):
+    if not (paths or (not is_archive and any(patch.headers.upstream for patch in native_patches))):
         return pinned.base, given
 
-    names, base = _base(request, pinned, offline=offline)
+    names, base = _published_wheels(request, pinned, offline=offline)
     if not is_archive:
         commit = base.record.commit
         has = partial(clone.is_ancestor, git, commit=commit) if commit else lambda _: False
@@ -61,13 +64,16 @@ def starting_point(
     return _with_files(git, pinned.base, texts), replace(given, packed=[f.path for f in packed])
 
 
-def _endings(patch: Patch) -> set[str]:
-    """Its paths with any number of leading folders dropped, since the tree decides how many."""
+def _path_suffixes(patch: Patch) -> set[str]:
+    """The patch's paths at every -p level, since the right level depends on the tree."""
     names = (name.split("/")[::-1] for change in patch.changes for name in change.paths(0))
     return {path for parts in names for path in accumulate(parts, "{1}/{0}".format)}
 
 
-def _base(request: Request, pinned: Pinned, *, offline: bool) -> tuple[list[str], BaseSet]:
+def _published_wheels(
+    request: Request, pinned: Pinned, *, offline: bool
+) -> tuple[list[str], BaseSet]:
+    """The names of the native packages that the build needs, and their published wheels."""
     checkout = revision.as_built(request, contents.read_checkout(pinned.git, pinned.base, "jax"))
     asked = identify(request.tools.python) if request.tools.python else None
     python = choose_python(asked, running_python(), checkout)[0]
@@ -78,6 +84,7 @@ def _base(request: Request, pinned: Pinned, *, offline: bool) -> tuple[list[str]
 
 
 def _with_files(git: Git, commit: str, texts: dict[PackedFile, bytes]) -> str:
+    """The tree of `commit`, with those files added or replaced."""
     entries, rows = contents.list_entries(git, commit), []
     for file, text in texts.items():
         blob = git.output("hash-object", "-w", "--stdin", stdin=text).decode().strip()

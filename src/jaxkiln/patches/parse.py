@@ -1,4 +1,4 @@
-"""From a file's bytes to a Patch, undoing what editors, shells and mail programs do to a diff."""
+"""Parsing a patch file, after undoing what editors, shells and mail programs do to a diff."""
 
 import re
 from pathlib import Path
@@ -18,7 +18,7 @@ _HEADER = re.compile(
     r"^(?:# ?| {4})?(Patch-Format|Applies-To|Applies-If|Upstream|Purpose):(.*)",
     re.IGNORECASE | re.MULTILINE,
 )
-_MARK = re.compile(rb"^\xef\xbb\xbf(?=diff |--- |From )", re.MULTILINE)  # in joined files
+_BOM = re.compile(rb"^\xef\xbb\xbf(?=diff |--- |From )", re.MULTILINE)  # in concatenated files
 _COLOURED = re.compile(rb"^\x1b\[[\d;]*m(?:diff |--- )", re.MULTILINE)
 _COLOUR = re.compile(rb"\x1b\[[\d;]*m")
 _CRLF = re.compile(rb"^(?:diff --git|\+\+\+) [^\n]*\r$", re.MULTILINE)
@@ -29,7 +29,7 @@ _NEXT_MAIL = re.compile(rb"^(?=From \S+ +\w{3} \w{3} )", re.MULTILINE)
 
 def parse_patch(path: Path, project: Project, content: bytes) -> Patch:
     try:
-        diff = parse_diff(as_made(content))
+        diff = parse_diff(normalized(content))
         headers = _headers(diff.preamble, diff.between)
         changes = [change for commit in diff.commits for change in commit]
         for change in changes:
@@ -41,6 +41,7 @@ def parse_patch(path: Path, project: Project, content: bytes) -> Patch:
 
 
 def malformed(path: Path, problem: str) -> InputError:
+    """The error for a patch file that cannot be used."""
     return InputError(
         "malformed-patch",
         shown(f"{path} is not a usable patch: {problem}."),
@@ -51,7 +52,7 @@ def malformed(path: Path, problem: str) -> InputError:
 def _header_lines(prose: bytes) -> list[tuple[str, str]]:
     lines = _HEADER.findall(prose.decode(errors="replace"))
     found = [(name.lower(), value.strip()) for name, value in lines]
-    # Any other purpose is prose, as a commit message may well have.
+    # A `Purpose:` line with any other value is ordinary text, as in a commit message.
     return [(n, v) for n, v in found if n != "purpose" or re.fullmatch(r"(?i)build[-_ ]?fix", v)]
 
 
@@ -60,8 +61,8 @@ def _headers(preamble: bytes, between: bytes) -> Headers:
     for name, value in (*first, *_header_lines(between)):
         if name not in found or (name != "purpose" and found[name] != value):
             raise MalformedError(
-                f"it does not have one {name.title()} for all of it; commits with headers of "
-                "their own need files of their own"
+                f"its {name.title()} header is not the same throughout; commits with different "
+                "headers need files of their own"
             )
     if (number := found.get("patch-format", "1")) != str(PATCH_FORMAT):
         raise MalformedError(f"its Patch-Format is {number!r}, which needs a newer jaxkiln")
@@ -101,6 +102,7 @@ def _check_names(change: FileChange) -> None:
 
 
 def _is_prefixed(change: FileChange) -> bool:
+    """Whether the change's paths start with a folder to drop, such as a/ and b/."""
     old, new = change.old, change.new
     if all(name.startswith(GIT_PREFIXES) for name in change.paths(0)):
         return True
@@ -108,13 +110,17 @@ def _is_prefixed(change: FileChange) -> bool:
     return bool(old and new and old != new and old.partition("/")[2] == new.partition("/")[2] != "")
 
 
-def as_made(content: bytes) -> bytes:
-    """What the diff program wrote. A diff of files with CRLF keeps its own."""
+def normalized(content: bytes) -> bytes:
+    """Restore the bytes that the diff program wrote.
+
+    Undoes UTF-16, byte order marks, mail encoding, colours and CRLF conversion. A diff of files
+    that have CRLF line ends keeps them.
+    """
     try:  # the patched files' own bytes need not be UTF-8, and must stay as they are
         content = decoded(content, errors="surrogateescape").encode(errors="surrogateescape")
     except UnicodeError:
         raise MalformedError("its UTF-16 is damaged or cut short") from None
-    content = _MARK.sub(b"", content)
+    content = _BOM.sub(b"", content)
     if _MAIL.match(content) and _ENCODED.search(content):
         content = b"".join(map(_from_mail, _NEXT_MAIL.split(content)))
     if _COLOURED.search(content):
@@ -125,7 +131,7 @@ def as_made(content: bytes) -> bytes:
 
 
 def _from_mail(mail: bytes) -> bytes:
-    """The message and the diff, as `git am` reads them. Left encoded, each = would be =3D."""
+    """Decode a mail into its message and diff, as `git am` does. Otherwise = would stay =3D."""
     if not _ENCODED.search(mail):
         return mail
     with scratch_folder() as folder:

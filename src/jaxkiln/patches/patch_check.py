@@ -1,4 +1,4 @@
-"""The state of every patch at a profile's commit, conflicts included. No work tree is touched."""
+"""Checking the state of every patch at each profile's locked commit, without a work tree."""
 
 import logging
 from collections.abc import Iterator, Sequence
@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class ProfileResult:
-    """`unusable` is why a profile with prebuilt wheels cannot take this series at all."""
+    """One profile's patch states. `unusable` says why its prebuilt wheels rule out the series."""
 
     profile: str
     commit: str | None
@@ -36,6 +36,7 @@ def locked_profiles() -> list[str]:
 
 
 def at_locks(profiles: Sequence[str], flags: Flags) -> Iterator[ProfileResult]:
+    """Try the series at each profile's locked commit, continuing after conflicts."""
     for profile in profiles:
         request = load_request({**flags, "profile": profile})
         request = replace(request, sources=replace(request.sources, ref=None))
@@ -52,9 +53,10 @@ def at_locks(profiles: Sequence[str], flags: Flags) -> Iterator[ProfileResult]:
             yield ProfileResult(profile, pinned.lock.commit, (), error.message)
 
 
-def conflict_error(surveys: Sequence[ProfileResult]) -> StepError | None:
+def conflict_error(results: Sequence[ProfileResult]) -> StepError | None:
+    """One error that lists every conflict, or None if there is no conflict."""
     conflicts = [
-        (s.profile, p) for s in surveys for p in s.patches if p.state is PatchState.CONFLICT
+        (r.profile, p) for r in results for p in r.patches if p.state is PatchState.CONFLICT
     ]
     if not conflicts:
         return None
@@ -68,15 +70,16 @@ def conflict_error(surveys: Sequence[ProfileResult]) -> StepError | None:
 
 
 def users_of(patch: Patch, request: Request) -> list[str]:
-    """The other profiles whose locks are at commits that still need it, as far as is known here."""
+    """The other profiles whose locked commits still need the patch, judged without fetching."""
     users = []
     for profile in (name for name in locked_profiles() if name != request.profile):
         other = load_request({"profile": profile})
         its_folder = other.sources.patches or trees.patches_folder(request)
         if other.project == request.project and patch.path.is_relative_to(its_folder):
             try:
-                users += [profile] * (_state_at_lock(patch, other) is PatchState.APPLIED)
-            except InputError:  # native code, which its prebuilt wheels could never take
+                if _state_at_lock(patch, other) is PatchState.APPLIED:
+                    users.append(profile)
+            except InputError:  # a native patch, which a prebuilt profile cannot use
                 continue
     return users
 

@@ -1,4 +1,4 @@
-"""Applying one patch to a throwaway git index, commit by commit as `git am` does."""
+"""Applying one patch to a temporary git index, commit by commit, and checking its symlinks."""
 
 import io
 import os
@@ -7,56 +7,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from jaxkiln.model.patch import FileChange, Patch
-from jaxkiln.patches.hunk_placement import Placed, Text, blob_id, with_context
-from jaxkiln.patches.parse import as_made, malformed
+from jaxkiln.patches.hunk_placement import FileText, Placement, blob_id, with_context
+from jaxkiln.patches.parse import malformed, normalized
 from jaxkiln.util import process
 from jaxkiln.util.errors import MissingFilesError
 from jaxkiln.util.git import Git
 
-MODE = "120000"
-_MOST_HOPS = 40  # as in Linux
-_SUBMODULE = "160000"
+SYMLINK_MODE = "120000"
+_SUBMODULE_MODE = "160000"
+_MAX_HOPS = 40  # Linux's limit on a chain of symlinks
 Commit = Sequence[FileChange]
-
-
-def links_in(index: Git) -> dict[str, str]:
-    """Each link's path, and the id of its target."""
-    entries = (entry.partition("\t") for entry in index.names("ls-files", "--stage"))
-    return {path: fields.split()[1] for fields, _, path in entries if fields.startswith(MODE)}
-
-
-def new_way_out(git: Git, before: Mapping[str, str], after: Mapping[str, str]) -> str | None:
-    """A link that leads out of the tree, and did not do so before."""
-    blobs = {*before.values(), *after.values()}
-    if absent := git.absent(blobs):
-        paths = {path for path, blob in (*before.items(), *after.items()) if blob in absent}
-        raise MissingFilesError(paths, "the check of a patch's symbolic links")
-    texts = {blob: os.fsdecode(git.output("cat-file", "blob", blob)) for blob in blobs}
-    old, new = ({path: texts[blob] for path, blob in links.items()} for links in (before, after))
-    for path, target in new.items():
-        if leads_out(path, new) and not (old.get(path) == target and leads_out(path, old)):
-            return path
-    return None
-
-
-def leads_out(path: str, targets: Mapping[str, str]) -> bool:
-    """Links that each look harmless can lead out together, so they are followed."""
-    reached: list[str] = []
-    ahead, hops = path.split("/"), 0
-    while ahead:
-        part = ahead.pop(0)
-        if part.lower() == ".git" or (part == ".." and not reached):
-            return True
-        if part == "..":
-            reached.pop()
-        elif (target := targets.get("/".join([*reached, part]))) is not None:
-            target, hops = target.replace("\\", "/"), hops + 1
-            if target.startswith("/") or target[1:2] == ":" or hops > _MOST_HOPS:
-                return True
-            ahead[:0] = target.split("/")
-        elif part not in ("", "."):
-            reached.append(part)
-    return False
 
 
 @dataclass(frozen=True)
@@ -65,19 +25,8 @@ class Entry:
     id: str
 
 
-def has_context(commit: Commit) -> bool:
-    return any(hunk.has_context for change in commit for hunk in change.hunks)
-
-
-def git_apply(git: Git, commit: Commit, strip: int, *options: str) -> process.Result:
-    """git allows a hunk to have moved, but never to differ from the file."""
-    no_context = () if has_context(commit) else ("--unidiff-zero",)
-    arguments = ("--whitespace=nowarn", f"-p{strip}", *no_context, *options)
-    return git.attempt("apply", *arguments, stdin=b"".join(change.text for change in commit))
-
-
 class Staged:
-    """`tree` is what the index held at the last `keep`. `entries` is what it holds now."""
+    """A git index with a checkpoint. `tree` is the checkpoint; `entries` is the current content."""
 
     def __init__(self, index: Git) -> None:
         self.index = index
@@ -90,16 +39,18 @@ class Staged:
         self.entries = {path: Entry(fields[:6], fields[7:-2]) for fields, _, path in rows}
 
     def keep(self) -> None:
+        """Make the current content the checkpoint."""
         self.tree, self._kept = self.index.write_tree(), self.entries
         self._contents.clear()
 
     def restore(self) -> None:
+        """Go back to the checkpoint."""
         if self.entries is not self._kept:
             self.index.output("read-tree", self.tree)
             self.entries = self._kept
 
     def has(self, patch: Patch) -> bool:
-        """Whether the patch is there already: its commits can be undone, from the last back."""
+        """Whether the patch is already applied, that is, its commits can be undone in reverse."""
         undone = all(self._undo(commit, patch.strip) for commit in reversed(patch.commits))
         # Commits that cancel out can be undone on any tree that they apply to.
         is_there = undone and self.entries != self._kept
@@ -107,45 +58,48 @@ class Staged:
         return is_there
 
     def apply(self, patch: Patch) -> str | None:
-        """Returns why the patch does not apply. The index is then as it was."""
+        """Apply the patch. If that fails, restore the checkpoint and return the reason."""
         for number, commit in enumerate(patch.commits, 1):
             before = self.entries
             if problem := self._apply(patch, commit):
                 self.restore()
                 return f"commit {number}: {problem}" if len(patch.commits) > 1 else problem
-        _refuse_cut_line(patch, before, self.entries)
+        _refuse_truncated_line(patch, before, self.entries)
         return None
 
     def lacks(self, patch: Patch) -> bool:
-        """For a patch that does not apply: whether the lines that it replaces still stand.
+        """For a patch that does not apply: whether the lines that it replaces are still there.
 
-        They do if more hunks find their old lines, with less context if need be, than find nothing.
+        True if more hunks find their old lines, with less context if needed, than find nothing.
         """
-        standing = changed = 0
+        unchanged = changed = 0
         for commit in patch.commits:
             for change, text in self.texts(commit, patch.strip):
                 found = text.place(change)
                 text.anchored = False
-                for placed in found:
-                    tried = [placed]
-                    if not placed.places:
-                        closer = (with_context(placed.hunk, lines) for lines in (1, 0))
-                        tried = [text.place_hunk(hunk) for hunk in closer if hunk.before]
+                for placement in found:
+                    tried = [placement]
+                    if not placement.places:
+                        trimmed = (with_context(placement.hunk, lines) for lines in (1, 0))
+                        tried = [text.place_hunk(hunk) for hunk in trimmed if hunk.before]
                     is_sure = any(p.is_lacking and not p.doubt for p in tried)
-                    if is_sure or (placed.is_lacking and placed.hunk.has_context):
-                        standing += 1
-                    elif not placed.is_done:
+                    if is_sure or (placement.is_lacking and placement.hunk.has_context):
+                        unchanged += 1
+                    elif not placement.is_done:
                         changed += 1
-        return standing > changed
+        return unchanged > changed
 
     def texts(
         self, commit: Commit, strip: int, *, after: bool = False
-    ) -> Iterator[tuple[FileChange, Text]]:
-        """Each edit with its file, by the old name or the new. git checks the other changes."""
+    ) -> Iterator[tuple[FileChange, FileText]]:
+        """Pair each change that edits a file with that file's text. git checks the others.
+
+        With `after`, the file is looked up by its new name.
+        """
         ids = []
         for change in commit:
             entry = self.entries.get(change.paths(strip)[-1 if after else 0])
-            if change.hunks and not change.is_whole and entry and entry.mode != _SUBMODULE:
+            if change.hunks and not change.is_whole and entry and entry.mode != _SUBMODULE_MODE:
                 ids.append((change, entry.id))
         if unread := [blob for _, blob in ids if blob not in self._contents]:
             batch = self.index.output("cat-file", "--batch", stdin="\n".join(unread).encode())
@@ -153,15 +107,15 @@ class Staged:
             for blob in unread:
                 self._contents[blob] = stream.read(int(stream.readline().split()[2]) + 1)[:-1]
         anchored = has_context(commit)
-        return ((change, Text(self._contents[blob], anchored=anchored)) for change, blob in ids)
+        return ((change, FileText(self._contents[blob], anchored=anchored)) for change, blob in ids)
 
     def _undo(self, commit: Commit, strip: int) -> bool:
-        for change in commit:  # git would only warn of another mode
+        for change in commit:  # git only warns about a mode that differs
             entry = self.entries.get(change.paths(strip)[-1])
             if change.new_mode and not (entry and entry.mode == change.new_mode):
                 return False
         for change, text in self.texts(commit, strip, after=True):
-            if not all(placed.is_done for placed in text.place(change)):
+            if not all(placement.is_done for placement in text.place(change)):
                 return False
         if undone := git_apply(self.index, commit, strip, "--cached", "--reverse").ok:
             self.reread()
@@ -184,7 +138,7 @@ class Staged:
             reason = done.complaint.splitlines()[-1].removeprefix("error: ")
             return reason.replace(" in index", " in the tree")
         self.reread()
-        if unknown:  # git has read the name in another way, so its work cannot be checked
+        if unknown:  # git resolved the path differently, so its result cannot be checked
             return f"{unknown[0]}: does not exist in the tree"
         for path, blob in expected.items():
             if blob != (self.entries[path].id if path in self.entries else blob_id(b"")):
@@ -192,21 +146,80 @@ class Staged:
         return None
 
 
-def _first_problem(found: Sequence[Placed]) -> str | None:
+def links_in(index: Git) -> dict[str, str]:
+    """Map the path of each symlink in the index to the blob id of its target."""
+    entries = (entry.partition("\t") for entry in index.names("ls-files", "--stage"))
+    return {
+        path: fields.split()[1] for fields, _, path in entries if fields.startswith(SYMLINK_MODE)
+    }
+
+
+def new_escaping_link(git: Git, before: Mapping[str, str], after: Mapping[str, str]) -> str | None:
+    """A symlink in `after` that leads out of the tree and did not in `before`, if any."""
+    blobs = {*before.values(), *after.values()}
+    if absent := git.absent(blobs):
+        paths = {path for path, blob in (*before.items(), *after.items()) if blob in absent}
+        raise MissingFilesError(paths, "the check of a patch's symbolic links")
+    texts = {blob: os.fsdecode(git.output("cat-file", "blob", blob)) for blob in blobs}
+    old, new = ({path: texts[blob] for path, blob in links.items()} for links in (before, after))
+    for path, target in new.items():
+        if _leads_out(path, new) and not (old.get(path) == target and _leads_out(path, old)):
+            return path
+    return None
+
+
+def has_context(commit: Commit) -> bool:
+    return any(hunk.has_context for change in commit for hunk in change.hunks)
+
+
+def git_apply(git: Git, commit: Commit, strip: int, *options: str) -> process.Result:
+    """Run `git apply` on one commit. A hunk may have moved, but its lines must match exactly."""
+    no_context = () if has_context(commit) else ("--unidiff-zero",)
+    arguments = ("--whitespace=nowarn", f"-p{strip}", *no_context, *options)
+    return git.attempt("apply", *arguments, stdin=b"".join(change.text for change in commit))
+
+
+def _leads_out(path: str, targets: Mapping[str, str]) -> bool:
+    """Whether a symlink resolves to a place outside the tree, or inside .git.
+
+    Chains are followed, because links that are each harmless can lead out together.
+    """
+    reached: list[str] = []
+    ahead, hops = path.split("/"), 0
+    while ahead:
+        part = ahead.pop(0)
+        if part.lower() == ".git" or (part == ".." and not reached):
+            return True
+        if part == "..":
+            reached.pop()
+        elif (target := targets.get("/".join([*reached, part]))) is not None:
+            target, hops = target.replace("\\", "/"), hops + 1
+            if target.startswith("/") or target[1:2] == ":" or hops > _MAX_HOPS:
+                return True
+            ahead[:0] = target.split("/")
+        elif part not in ("", "."):
+            reached.append(part)
+    return False
+
+
+def _first_problem(found: Sequence[Placement]) -> str | None:
     problems = [(n, p, p.doubt) for n, p in enumerate(found, 1) if p.doubt]
     problems += [(n, p, "is there already") for n, p in enumerate(found, 1) if p.is_done]
     return next((f"hunk {n} ({p.hunk.header}) {problem}" for n, p, problem in problems), None)
 
 
-def _refuse_cut_line(patch: Patch, before: dict[str, Entry], after: dict[str, Entry]) -> None:
-    """An added line at the very end may lack just its newline, or more. git's hashes tell which."""
+def _refuse_truncated_line(patch: Patch, before: dict[str, Entry], after: dict[str, Entry]) -> None:
+    """Reject a patch that is truncated in its last added line.
+
+    Such a line may lack only its newline. The hashes on git's `index` line tell the cases apart.
+    """
     change = patch.changes[-1]
     if patch.content.endswith(b"\n") or not change.ids:
         return
-    if not as_made(patch.content).rpartition(b"\n")[2].startswith(b"+"):
+    if not normalized(patch.content).rpartition(b"\n")[2].startswith(b"+"):
         return
     names, absent = change.paths(patch.strip), Entry("", "0" * 40)
     old, new = before.get(names[0], absent), after.get(names[-1], absent)
     if old.id.startswith(change.ids[0]) and not new.id.startswith(change.ids[1]):
-        problem = "its last line is cut short, by the hash on its `index` line"
-        raise malformed(patch.path, f"{problem} (if it is whole, end it with a newline)")
+        problem = "its last line is cut short, according to the hash on its `index` line"
+        raise malformed(patch.path, f"{problem} (if it is complete, end it with a newline)")

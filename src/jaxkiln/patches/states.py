@@ -1,4 +1,4 @@
-"""What can be said of a patch before it is tried on a tree."""
+"""Deciding a patch's state from its headers and paths, before it is tried on a tree."""
 
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
@@ -8,20 +8,20 @@ from jaxkiln.upstream import members
 from jaxkiln.upstream.native import native_files
 from jaxkiln.util.errors import InputError
 
-_NOT_TRIED = "expected; its tree is not at hand"
+_NOT_TRIED = "expected; its source tree is not available"
 
 
 @dataclass(frozen=True)
 class Circumstances:
-    """The last four are for prebuilt wheels."""
+    """What a patch's state depends on, besides the tree. The last four are for prebuilt wheels."""
 
     version: str  # JAX's base version, for XLA's patches too
     prebuilt: bool
     has_commit: Callable[[str], bool]
-    release_has_commit: Callable[[str], bool] | None = None  # if it is older than the tree
-    release: str | None = None  # that release's commit, if our clone has it
+    release_has_commit: Callable[[str], bool] | None = None  # if the wheels predate the tree
+    release: str | None = None  # that release's commit, if the cached clone has it
     packed: Collection[str] | None = None  # the patched files that the wheels hold, if known
-    partial_would_do: bool = False
+    partial_would_do: bool = False  # whether to suggest --native=partial
 
 
 def is_merged(patch: Patch, given: Circumstances) -> bool:
@@ -38,7 +38,10 @@ def upstream_result(patch: Patch) -> PatchResult:
 
 
 def state_from_headers(patch: Patch, given: Circumstances) -> PatchResult | None:
-    """The state that the headers settle, or None if the tree's content must decide."""
+    """The state that the headers decide, or None if the tree's content must decide.
+
+    Raises if the patch changes native code and the native wheels are prebuilt.
+    """
     headers = patch.headers
     if headers.build_fix and given.prebuilt:
         return patch.result(PatchState.NOT_APPLICABLE, "a build fix, and nothing is compiled")
@@ -51,15 +54,17 @@ def state_from_headers(patch: Patch, given: Circumstances) -> PatchResult | None
 
 
 def is_for(patch: Patch, version: str) -> bool:
+    """Whether the patch's Applies-To header, if it has one, includes `version`."""
     return patch.headers.applies_to is None or version in patch.headers.applies_to
 
 
 def native_paths(patch: Patch, version: str) -> tuple[str, ...]:
+    """The patch's files that are inputs of the native build."""
     return native_files(patch.result(PatchState.APPLIED, ""), version)
 
 
 def suit_partial(series: Iterable[Patch], version: str) -> bool:
-    """Whether a partial build can take every native change of the series."""
+    """Whether a partial build can handle every native change in the series."""
     return all(
         patch.project == "jax" and (members.is_compiled(path) or members.is_packed_python(path))
         for patch in series
@@ -69,7 +74,7 @@ def suit_partial(series: Iterable[Patch], version: str) -> bool:
 
 
 def expected_state(patch: Patch, given: Circumstances) -> PatchResult:
-    """For a dry run without the tree: a patch that its headers allow is taken to apply."""
+    """The likely state, for a dry run without the tree: `applied`, if the headers allow it."""
     if is_merged(patch, given):
         return upstream_result(patch)
     return state_from_headers(patch, given) or patch.result(PatchState.APPLIED, _NOT_TRIED)
@@ -83,13 +88,13 @@ def _refuse_native(patch: Patch, given: Circumstances) -> None:
     if not (files := [path for path in native_paths(patch, given.version) if not is_packed(path)]):
         return
     where = "XLA's " if patch.project == "xla" else ""
-    way = "--native=source"
+    flag = "--native=source"
     if given.partial_would_do and not any(map(members.is_packed_python, files)):
-        way = "--native=partial, which compiles only the libraries that the patches reach"
+        flag = "--native=partial, which compiles only the libraries that the patches reach"
     raise InputError(
         "native-patch-needs-source",
         f"{patch.name} changes {where}{files[0]}, which is native code or an input of its "
         "build. The prebuilt native wheels would not have that change.",
-        remedy=f"build with {way}. If the patch only makes the code compile, give it the header "
+        remedy=f"build with {flag}. If the patch only makes the code compile, give it the header "
         "`Purpose: build-fix`; if it is for other versions, an `Applies-To`.",
     )

@@ -1,4 +1,4 @@
-"""From pinned sources and the series to patched trees, and from those to work trees."""
+"""Applying the series to the pinned sources, and checking out the result into work trees."""
 
 import logging
 from collections.abc import Sequence
@@ -39,6 +39,8 @@ class Tree:
 
 @dataclass(frozen=True)
 class Patched:
+    """The pinned sources with the series applied: a tree for each project, and patch states."""
+
     pinned: Pinned
     checkout: Checkout  # of the patched tree
     trees: dict[Project, Tree]
@@ -57,7 +59,7 @@ class Patched:
 
 
 def patch(request: Request, *, with_xla: bool, set_aside: bool) -> Patched:
-    """Bring the profile's work trees to the pinned sources plus the series."""
+    """Update the profile's work trees to the pinned sources plus the series."""
     series = series_of(request)
     patched = patch_trees(request, pinning.pinned(request), series, with_xla=with_xla)
     with paths.locked_workdir(request, f"a `patch` of the profile {request.profile}"):
@@ -70,13 +72,15 @@ def patches_folder(request: Request) -> Path:
 
 
 def series_of(request: Request) -> tuple[Patch, ...]:
+    """Load the request's patch series."""
     return load_series(patches_folder(request), request.project)
 
 
 def circumstances(git: Git, base: str, version: str, *, prebuilt: bool) -> Circumstances:
+    """The facts that decide patch states at the commit `base`."""
     if not prebuilt or BUILD_PY in contents.list_entries(git, base):
         return Circumstances(version, prebuilt, partial(clone.is_ancestor, git, commit=base))
-    # A source archive has no history, so only our tables can say what it contains.
+    # A source archive has no history, so the release table says which commits it contains.
     known = releases.known_release(tables.releases(), version)
     return Circumstances(version, True, partial(releases.contains, known))
 
@@ -90,7 +94,10 @@ def patch_trees(
     offline: bool = False,
     keep_going: bool = False,
 ) -> Patched:
-    """XLA is fetched only if a patch may apply to it, or `with_xla` asks for it."""
+    """Apply the series in the cached clones, without writing a work tree.
+
+    XLA is fetched only if a patch may apply to it, or `with_xla` is set.
+    """
     version, prebuilt = pinned.lock.version, request.native == "prebuilt"
     trees: dict[Project, Tree] = {}
     results: list[PatchResult] = []
@@ -158,6 +165,7 @@ def report_states(results: Sequence[PatchResult]) -> None:
 
 
 def unsaved_edits(work_tree: WorkTree, edits: Edits, profile: str) -> InputError:
+    """The error for a work tree with edits that no patch contains."""
     files = shown(", ".join(edits.files[:5])) + (", ..." if len(edits.files) > 5 else "")
     if edits.record.refreshing:
         save = f"patch.refresh --name={shown(Path(edits.record.refreshing).name)}"
@@ -172,6 +180,7 @@ def unsaved_edits(work_tree: WorkTree, edits: Edits, profile: str) -> InputError
 
 
 def _set_aside(work_tree: WorkTree, edits: Edits, project: Project) -> None:
+    """Save the edits as a patch in the set-aside folder, and reset the work tree."""
     file = paths.stamped(paths.home().set_aside, f"{project}.patch")
     write_atomically(file, work_tree.git.diff(edits.record.tree, edits.tree))
     log.info("Your edits to %s are now in %s", project, file)

@@ -23,16 +23,16 @@ from jaxkiln.util.git import Git
 
 
 def as_configured(checkout: Checkout, git: Git, tree: str, request: Request) -> Checkout:
-    """With the XLA that Bazel takes once the user's options have turned bzlmod on or off."""
+    """Read the XLA pin again with the user's Bazel options, which may turn bzlmod on or off."""
     entries = contents.list_entries(git, tree)
     if checkout.project != "jax" or xla_pin.MODULE_FILE not in entries:
         return checkout
     work_tree = paths.workdir(request).source
-    own_rc = "" if request.host else user_rc_text(work_tree, request.tools.bazel_startup_options)
-    if not (own_rc or request.tools.bazel_options):
+    user_rc = "" if request.host else user_rc_text(work_tree, request.tools.bazel_startup_options)
+    if not (user_rc or request.tools.bazel_options):
         return checkout
     files = {name: contents.read_text(git, tree, name) for name in xla_pin.FILES if name in entries}
-    files[".bazelrc"] = f"{files.get('.bazelrc', '')}\n{own_rc}"
+    files[".bazelrc"] = f"{files.get('.bazelrc', '')}\n{user_rc}"
     return replace(
         checkout,
         xla=xla_pin.read_xla(files, request.tools.bazel_options),
@@ -41,6 +41,7 @@ def as_configured(checkout: Checkout, git: Git, tree: str, request: Request) -> 
 
 
 def xla_archive(checkout: Checkout) -> XlaArchive:
+    """The tree's XLA archive. Raises if jaxkiln cannot reproduce it for patching."""
     if checkout.xla is None or checkout.xla.has_patch_commands:
         problem = "runs shell commands to patch XLA" if checkout.xla else "has no XLA pin"
         raise InputError(
@@ -52,7 +53,7 @@ def xla_archive(checkout: Checkout) -> XlaArchive:
 
 
 def moved_to(checkout: Checkout, commit: str) -> Checkout:
-    """As if the tree pinned that commit."""
+    """The checkout with its XLA pin changed to `commit`."""
     pinned = xla_archive(checkout)
     moved = replace(pinned, pin=XlaPin(pinned.pin.repository, commit), urls=(), strip_prefix=None)
     rules = moved if checkout.cuda_rules == pinned else checkout.cuda_rules
@@ -64,7 +65,10 @@ def repository_url(pin: XlaPin) -> str:
 
 
 def pinned_commit(git: Git, xla: XlaArchive, source: str | None, *, offline: bool) -> str | None:
-    """The unpatched commit in our clone of XLA. None if that would need the network."""
+    """Get unpatched XLA into the cached clone, and return its commit.
+
+    Returns None if that needs the network and `offline` is set.
+    """
     if source:
         commit = clone.cached_commit(git, source, xla.pin.commit)
         if not commit and (clone.source_folder(source) or not offline):
@@ -88,14 +92,14 @@ def pinned_commit(git: Git, xla: XlaArchive, source: str | None, *, offline: boo
 def with_jax_patches(
     git: Git, commit: str, xla: XlaArchive, jax: Git, jax_tree: str
 ) -> tuple[str, list[Finding]]:
-    """The tree, and a note for each of JAX's backports that this commit of XLA has already."""
+    """Apply JAX's XLA patches. Return the tree, and a note for each that XLA already has."""
     tree, notes = git.text("rev-parse", f"{commit}^{{tree}}"), []
     for path in xla.patches:
         if (diff := jax.read(jax_tree, path)) == b"":
             continue
         state, reason = PatchState.CONFLICT, "it is missing"
         if diff:
-            tree, state, reason = _with_jax_patch(git, tree, xla, path, as_git_takes_it(diff))
+            tree, state, reason = _with_jax_patch(git, tree, xla, path, with_final_newline(diff))
         if state is PatchState.CONFLICT:
             raise StepError(
                 "patch-conflict",
@@ -114,7 +118,7 @@ def with_jax_patches(
 def _with_jax_patch(
     git: Git, tree: str, xla: XlaArchive, path: str, diff: bytes
 ) -> tuple[str, PatchState, str]:
-    if xla.urls:  # the archive that JAX pins, where a hunk goes to the nearest fit, as in Bazel
+    if xla.urls:  # the archive that JAX pins: take the nearest match for each hunk, as Bazel does
         with git.staging(tree) as index:
             options = ("--cached", "--whitespace=nowarn", f"-p{xla.patch_strip}")
             if index.attempt("apply", *options, stdin=diff).ok:
@@ -126,6 +130,6 @@ def _with_jax_patch(
     return done.tree, done.results[0].state, done.results[0].reason
 
 
-def as_git_takes_it(diff: bytes) -> bytes:
-    """Bazel takes a patch whose last line has no newline, and git calls it corrupt."""
+def with_final_newline(diff: bytes) -> bytes:
+    """Add a missing final newline. Bazel accepts a patch without one, but git calls it corrupt."""
     return diff if diff.endswith(b"\n") else diff + b"\n"

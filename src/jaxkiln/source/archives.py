@@ -1,4 +1,4 @@
-"""Source archives: importing one as a commit, and keeping those that a JAX tree pins."""
+"""Importing a source archive as a commit, and caching the archives that a JAX tree pins."""
 
 import shutil
 import tarfile
@@ -17,17 +17,20 @@ from jaxkiln.util.files import locked, sha256_of
 from jaxkiln.util.git import Git
 from jaxkiln.util.http import local_path
 
-_LONGEST_TEXT = 1 << 22
+_MAX_TEXT_BYTES = 1 << 22
 
 
 def imported(clone: Git, sha256: str) -> str | None:
-    """The commit of an earlier import. One that holds no file does not count."""
+    """The commit of an earlier import of this archive. An empty import does not count."""
     commit = clone.resolve(_ref(sha256))
     return commit if commit and clone.names("ls-tree", commit) else None
 
 
 def import_archive(clone: Git, file: Path, sha256: str, prefix: str | None = None) -> str:
-    """Nothing is unpacked to disk. `prefix` is the folder to drop: by default, the top one."""
+    """Import a tar archive as a commit, without unpacking it to disk.
+
+    `prefix` is the folder to drop from each path: by default, the top one.
+    """
     with tempfile.TemporaryFile(dir=clone.folder) as stream:
         stream.write(f"commit {_ref(sha256)}\n".encode())
         stream.write(b"committer jaxkiln <> 0 +0000\ndata 15\nSource archive\n")
@@ -48,6 +51,57 @@ def import_archive(clone: Git, file: Path, sha256: str, prefix: str | None = Non
         with clone.exclusive():
             clone.output("fast-import", "--quiet", "--force", stdin=stream)
     return clone.text("rev-parse", _ref(sha256))
+
+
+def local_copy(archive: XlaArchive) -> Path | None:
+    """Find a local copy of the archive that has the pinned hash. Nothing is written."""
+    copies = [place(archive), *filter(None, map(local_path, archive.urls))]
+    pinned = archive.pin.sha256
+    return next((f for f in copies if f.is_file() and pinned in (None, sha256_of(f))), None)
+
+
+def obtain(archive: XlaArchive, *, offline: bool) -> Path | None:
+    """Return a local copy of the archive, downloading it if needed.
+
+    Returns None if that needs the network and `offline` is set.
+    """
+    if file := local_copy(archive):
+        return file
+    pin, failures = archive.pin, []
+    default_url = f"https://github.com/{pin.repository}/archive/{pin.commit}.tar.gz"
+    # Try the URLs in reverse: upstream lists mirrors first, and they often lack the file.
+    for url in (
+        u for u in reversed(archive.urls or (default_url,)) if local_path(u) or not offline
+    ):
+        try:
+            with locked(paths.home().downloads / pin.commit):
+                download(url, place(archive), Expected(pin.sha256))
+            return place(archive)
+        except HostError as error:
+            failures.append(error)
+    if failures:
+        raise failures[0]
+    return None
+
+
+def texts_named(file: Path, name: str) -> list[str]:
+    """The text of every member with that file name. Empty if the archive cannot be read."""
+    unreadable = (tarfile.TarError, limits.TooLargeError, EOFError, zlib.error)
+    with suppress(*unreadable), tarfile.open(file, "r|*") as tar:
+        members = limits.members(tar, limits.SOURCE_ARCHIVE)
+        wanted = (m for m in members if m.isfile() and m.name.rpartition("/")[2] == name)
+        contents = filter(None, map(tar.extractfile, wanted))
+        return [content.read(_MAX_TEXT_BYTES).decode(errors="replace") for content in contents]
+    return []
+
+
+def place(archive: XlaArchive) -> Path:
+    """The archive's path in the cache: in Bazel's download cache, if its hash is pinned."""
+    if sha256 := archive.pin.sha256:
+        return (
+            paths.home().bazel_downloads / "content_addressable/sha256" / Path(sha256).name / "file"
+        )
+    return paths.home().downloads / f"{archive.pin.commit}.tar.gz"
 
 
 def _ref(sha256: str) -> str:
@@ -74,48 +128,3 @@ def _write_member(
         stream.write(b"M %s inline %s\ndata %d\n" % (mode, quoted, size))
         shutil.copyfileobj(content, stream)
         stream.write(b"\n")
-
-
-def at_hand(archive: XlaArchive) -> Path | None:
-    """A copy on this machine that has the pinned hash. Nothing is written."""
-    copies = [place(archive), *filter(None, map(local_path, archive.urls))]
-    pinned = archive.pin.sha256
-    return next((f for f in copies if f.is_file() and pinned in (None, sha256_of(f))), None)
-
-
-def obtain(archive: XlaArchive, *, offline: bool) -> Path | None:
-    """None if that would need the network."""
-    if file := at_hand(archive):
-        return file
-    pin, failures = archive.pin, []
-    usual = f"https://github.com/{pin.repository}/archive/{pin.commit}.tar.gz"
-    # Mirrors come first in upstream's list, and often lack the file.
-    for url in (u for u in reversed(archive.urls or (usual,)) if local_path(u) or not offline):
-        try:
-            with locked(paths.home().downloads / pin.commit):
-                download(url, place(archive), Expected(pin.sha256))
-            return place(archive)
-        except HostError as error:
-            failures.append(error)
-    if failures:
-        raise failures[0]
-    return None
-
-
-def texts_named(file: Path, name: str) -> list[str]:
-    """Every member with that file name. An archive that cannot be read has none."""
-    unreadable = (tarfile.TarError, limits.TooLargeError, EOFError, zlib.error)
-    with suppress(*unreadable), tarfile.open(file, "r|*") as tar:
-        members = limits.members(tar, limits.SOURCE_ARCHIVE)
-        wanted = (m for m in members if m.isfile() and m.name.rpartition("/")[2] == name)
-        contents = filter(None, map(tar.extractfile, wanted))
-        return [content.read(_LONGEST_TEXT).decode(errors="replace") for content in contents]
-    return []
-
-
-def place(archive: XlaArchive) -> Path:
-    if sha256 := archive.pin.sha256:
-        return (
-            paths.home().bazel_downloads / "content_addressable/sha256" / Path(sha256).name / "file"
-        )
-    return paths.home().downloads / f"{archive.pin.commit}.tar.gz"

@@ -22,17 +22,20 @@ from jaxkiln.util.secrets import without_credentials
 log = logging.getLogger(__name__)
 
 _ANSWER_SECONDS = 20
-_PROMISOR_SECONDS = 4  # short, because the build may well do without that remote
+_PROMISOR_SECONDS = 4  # short, because the build may not need that remote
 _FETCH = ("fetch", "--quiet", "--prune", "--no-tags", "--update-shallow", "--")
-# How a fetch fails when the server counts on an object that a partial clone did not give us.
-_COUNTED_ON_MISSING = "unresolved delta|all necessary objects|missing (blob|tree)|bad tree object"
-# What builds and editors leave in a tree, and nobody would call an edit.
+_FETCH_OBJECTS = ("fetch", "--quiet", "--no-tags")
+_ALL_REFSPECS = ("+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*")
+# git's errors when the server assumes that we have an object that a partial clone left out.
+_MISSING_OBJECT_ERRORS = (
+    "unresolved delta|all necessary objects|missing (blob|tree)|bad tree object"
+)
+# Files that builds and editors leave in a work tree. They never count as edits.
 _BY_PRODUCTS = (
     *("/bazel-*", "/.jax_configure.bazelrc", "/MODULE.bazel.lock", "/dist/"),
     *("__pycache__/", "*.egg-info/", "*.sw[op]", "*~", ".DS_Store", "/.idea/", "/.vscode/"),
 )
-_FETCH_OBJECTS = ("fetch", "--quiet", "--no-tags")
-_MOST_BY_ID = 500  # with more, the command line would be too long for Windows
+_MAX_IDS_PER_FETCH = 500  # with more, the command line would be too long for Windows
 
 
 def clone_folder(project: Project) -> Path:
@@ -40,27 +43,32 @@ def clone_folder(project: Project) -> Path:
 
 
 def open_clone(project: Project) -> Git:
+    """The project's cached bare clone, created on first use."""
     folder = clone_folder(project)
     if not folder.exists():
         with locked(folder):
             if not folder.exists():
                 _create(folder)
     clone = Git(folder)
-    if has_holder(folder):  # perhaps a dead one, and then this repairs what it has left
+    if has_holder(folder):  # if the lock's holder has died, taking the lock cleans up after it
         with suppress(BusyError), clone.exclusive(wait=False):
             pass
     return clone
 
 
 def source_folder(source: str) -> Path | None:
-    """The folder that a source names, or None if it takes the network to reach it."""
+    """The local folder that a source names, or None for a remote source."""
     if source.startswith("file:"):
         return local_path(source)
     return None if values.is_url(source) else Path(source)
 
 
 def cached_commit(clone: Git, source: str, commit: str) -> str | None:
-    """`commit`, if an earlier run has fetched it or a descendant, and the source has no more."""
+    """Return `commit` if it needs no fetch, else None.
+
+    That is so if it or a descendant was fetched from this source before, and the source has no
+    objects to add.
+    """
     if not _was_fetched(clone, source, commit):
         return None
     folder = source_folder(source)
@@ -71,7 +79,7 @@ def cached_commit(clone: Git, source: str, commit: str) -> str | None:
 
 
 def fetch(clone: Git, source: str, ref: str) -> str:
-    """Ask the source what `ref` is now, bring in that commit's history, and return its id."""
+    """Resolve `ref` in the source, fetch that commit with its history, and return its id."""
     folder = source_folder(source)
     with clone.exclusive():
         commit = (
@@ -92,34 +100,37 @@ def fetch(clone: Git, source: str, ref: str) -> str:
 
 
 def download_missing(clone: Git, source: str, commit: str) -> None:
-    """Get what a partial clone lacks of `commit` from its own remote, if that answers."""
+    """If the source is a partial clone, fetch the missing objects of `commit` from its remote.
+
+    A remote that does not answer is skipped.
+    """
     folder = source_folder(source)
     if not (folder and folder.is_dir() and (lacking := clone.missing_objects(commit))):
         return
-    for url in promisor_urls(folder):
-        if lacking and _answers(clone, url):
+    for url in _promisor_urls(folder):
+        if lacking and _is_reachable(clone, url):
             log.info("Fetching what %s lacks from %s", folder, without_credentials(url))
             with clone.exclusive():
-                result = download_objects(clone, url, commit, lacking)
+                result = _download_objects(clone, url, commit, lacking)
             if not result.ok:
                 log.warning("%s", _unreachable(url, result.complaint).message)
             lacking = clone.missing_objects(commit)
 
 
 def local_commit(folder: Path, ref: str) -> str | None:
-    """What `ref` is in a source folder."""
+    """Resolve `ref` to a commit in a local repository. None if it has no such ref."""
     for name in names_for(ref):
         target = name if is_commit_id(name) else _resolve_in(folder, name)
         if target and (commit := _resolve_in(folder, f"{target}^{{commit}}")):
             return commit
-        # The next name may be an older commit, such as origin/main for main.
+        # Do not try the next name: it may be an older commit, such as origin/main for main.
         if target and target != name and not _resolve_in(folder, f"{target}^{{}}"):
             raise local_clone.damaged(folder, f"it lacks the commit of {name} ({target})")
     return None
 
 
 def export(clone: Git, commit: str, folder: Path) -> None:
-    """A new bare repository with that commit and its history, and nothing else."""
+    """Create a bare repository with only that commit and its history."""
     folder.mkdir(parents=True)
     copy = Git(folder)
     copy.output("init", "--quiet", "--bare", "--template=")
@@ -137,7 +148,7 @@ def _create(folder: Path) -> None:
     new = folder.with_suffix(".new")
     empty_folder(new)
     Git(new).output("init", "--quiet", "--bare", "--template=")
-    # Patched trees hang on no ref, so git must not collect them. Files stay byte for byte.
+    # Turn off gc, because no ref points at the patched trees. Turn off content filters too.
     with (new / "config").open("a") as config:
         config.write("[gc]\n\tauto = 0\n[maintenance]\n\tauto = false\n")
     (new / "info").mkdir()
@@ -147,6 +158,7 @@ def _create(folder: Path) -> None:
 
 
 def _namespace(source: str) -> str:
+    """The prefix of the refs that record what was fetched from this source."""
     return "refs/sources/" + hashlib.sha256(without_credentials(source).encode()).hexdigest()[:16]
 
 
@@ -187,22 +199,22 @@ def _fetch_remote(clone: Git, source: str, ref: str) -> str | None:
     log.info("Fetching %s from %s", ref, without_credentials(source))
     if not is_commit_id(ref) and names.isdisjoint(names_for(ref)):
         names = _list_refs(clone, source, "--", source, ref)  # HEAD, or pull/123/head
-    space = _namespace(source)
+    namespace = _namespace(source)
     if name := next((name for name in names_for(ref) if name in names), None):
-        _download(clone, source, f"+{name}:{space}/last")
-        return clone.resolve(f"{space}/last^{{commit}}")
+        _download(clone, source, f"+{name}:{namespace}/last")
+        return clone.resolve(f"{namespace}/last^{{commit}}")
     if not is_commit_id(ref):
         return None
-    # Servers hand out a commit only by its whole id, and not all of them do that.
+    # A server sends a commit by id only if given the full id, and some servers never do.
     if len(ref) < 40 or not clone.as_user(*_FETCH, source, ref).ok:
-        _download(clone, source, *(f"+refs/{k}/*:{space}/{k}/*" for k in ("heads", "tags")))
+        _download(clone, source, *(f"+refs/{k}/*:{namespace}/{k}/*" for k in ("heads", "tags")))
     return clone.resolve(f"{ref}^{{commit}}")
 
 
 def _download(clone: Git, source: str, *refspecs: str) -> None:
     result = clone.as_user(*_FETCH, source, *refspecs)
-    if not result.ok and re.search(_COUNTED_ON_MISSING, result.complaint):
-        result = download_history(clone, source, *refspecs)
+    if not result.ok and re.search(_MISSING_OBJECT_ERRORS, result.complaint):
+        result = _download_history(clone, source, *refspecs)
         if result.ok:
             result = clone.as_user(*_FETCH, source, *refspecs)
     if not result.ok:
@@ -210,16 +222,19 @@ def _download(clone: Git, source: str, *refspecs: str) -> None:
 
 
 def _download_files(clone: Git, source: str, commit: str) -> None:
-    """A fetch brings nothing for a commit that came from a partial clone before."""
+    """Download the objects of `commit` that the clone lacks.
+
+    A plain fetch brings nothing for a commit that was first copied from a partial clone.
+    """
     if lacking := clone.missing_objects(commit):
-        result = download_objects(clone, source, commit, lacking)
+        result = _download_objects(clone, source, commit, lacking)
         if not result.ok:
             raise _unreachable(source, result.complaint)
 
 
 @cache
-def _answers(clone: Git, url: str) -> bool:
-    """Asked once in a run, which may resolve hundreds of commits."""
+def _is_reachable(clone: Git, url: str) -> bool:
+    """Whether the remote responds. Cached, because one run may resolve hundreds of commits."""
     if clone.as_user("ls-remote", "--", url, "HEAD", timeout=_PROMISOR_SECONDS).ok:
         return True
     log.info("The source is a partial clone, and %s does not answer", without_credentials(url))
@@ -244,8 +259,8 @@ def _unreachable(source: str, complaint: str) -> KilnError:
     )
 
 
-def promisor_urls(source: Path) -> list[str]:
-    """The remotes from which a partial clone gets what it lacks."""
+def _promisor_urls(source: Path) -> list[str]:
+    """The URLs from which a partial clone downloads its missing objects."""
     pattern = r"^(remote\..*\.(promisor|url)|extensions\.partialclone)$"
     rows = Git(source).as_user("config", "--local", "--get-regexp", pattern).text.splitlines()
     settings = {key: value for key, _, value in (row.partition(" ") for row in rows)}
@@ -258,24 +273,27 @@ def promisor_urls(source: Path) -> list[str]:
     return urls
 
 
-def download_objects(clone: Git, url: str, commit: str, ids: Collection[str]) -> process.Result:
-    """`ids` are objects of `commit`. A folder comes with all that is in it."""
-    ways = [("--depth=1", "--", url, commit), ("--", url, *_everything())]
-    if len(ids) <= _MOST_BY_ID:
-        ways.insert(0, ("--", url, *ids))
-    # In an empty repository, or git would tell the server that we have the commit already.
+def _download_objects(clone: Git, url: str, commit: str, ids: Collection[str]) -> process.Result:
+    """Download the objects `ids` of `commit`. A tree object comes with everything in it."""
+    attempts: list[tuple[str, ...]] = [
+        ("--depth=1", "--", url, commit),
+        ("--", url, *_ALL_REFSPECS),
+    ]
+    if len(ids) <= _MAX_IDS_PER_FETCH:
+        attempts.insert(0, ("--", url, *ids))
+    # Fetch into an empty repository. Otherwise git tells the server that we have the commit.
     with scratch_folder(clone.folder) as scratch:
         empty = local_clone.new_repository(scratch)
-        for way in ways:  # not every server hands out an object by its id
-            if (result := empty.as_user(*_FETCH_OBJECTS, *way)).ok:
+        for arguments in attempts:  # not every server sends an object by its id
+            if (result := empty.as_user(*_FETCH_OBJECTS, *arguments)).ok:
                 with local_clone.opened(scratch) as store:
                     local_clone.copy_history(store, clone, [commit, *ids])
                 break
     return result
 
 
-def download_history(clone: Git, url: str, *refspecs: str) -> process.Result:
-    """The objects of a fetch, with none sent as a difference from one that we seem to have."""
+def _download_history(clone: Git, url: str, *refspecs: str) -> process.Result:
+    """Fetch through an empty repository, so that no delta is based on an object we lack."""
     with scratch_folder(clone.folder) as scratch:
         result = local_clone.new_repository(scratch).as_user(
             *_FETCH_OBJECTS, "--update-shallow", "--", url, *refspecs
@@ -285,7 +303,3 @@ def download_history(clone: Git, url: str, *refspecs: str) -> process.Result:
                 local_clone.copy_files(store, clone)
                 local_clone.update_shallow(store, clone)
     return result
-
-
-def _everything() -> list[str]:
-    return [f"+refs/{kind}/*:refs/{kind}/*" for kind in ("heads", "tags")]

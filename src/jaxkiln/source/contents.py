@@ -14,43 +14,8 @@ from jaxkiln.upstream.members import is_jax_wheel_input
 from jaxkiln.util.errors import MissingFilesError, missing_folders
 from jaxkiln.util.git import Git
 
-# By clone and content id. Build files change seldom, and a bisection reads them at every step.
-_TEXTS: dict[tuple[Git, str], str] = {}
-
-
-@lru_cache(maxsize=8)
-def list_entries(clone: Git, tree: str) -> Mapping[str, str]:
-    """Each path, with its mode and content id. `tree` is an id, so the answer never changes."""
-    return clone.entries(tree)
-
-
-def read_text(clone: Git, tree: str, path: str) -> str:
-    """Empty if the tree has no such file. Raises if the source lacked its content."""
-    if (entry := list_entries(clone, tree).get(path)) is None:
-        return ""
-    if (clone, entry) not in _TEXTS:
-        _TEXTS[clone, entry] = (clone.read(tree, path) or b"").decode(errors="replace")
-    return _TEXTS[clone, entry]
-
-
-@lru_cache(maxsize=8)
-def read_checkout(clone: Git, tree: str, project: MainProject) -> Checkout:
-    paths = list_entries(clone, tree)
-    reader = tensorflow if project == "tensorflow" else checkout
-    files = {name: read_text(clone, tree, name) for name in reader.FILES if name in paths}
-    described: Checkout = reader.describe(files, paths)
-    return described
-
-
-def export(clone: Git, tree: str, folder: Path) -> None:
-    """Write the tree's files for the jax wheel, with none of what builds left in a work tree."""
-    lacking = clone.missing_files(tree)
-    if needed := list(filter(is_jax_wheel_input, lacking)):
-        raise MissingFilesError(needed, "the jax wheel")
-    folder.mkdir(parents=True)
-    with clone.staging(tree) as index:
-        index.remove_from_index(lacking)
-        index.output(f"--work-tree={folder}", "checkout-index", "--all")
+# File texts by clone and content id. Build files seldom change, and each bisect step reads them.
+_TEXT_CACHE: dict[tuple[Git, str], str] = {}
 
 
 @dataclass(frozen=True)
@@ -61,25 +26,62 @@ class Commit:
     files: tuple[str, ...]  # what differs from the first parent
 
 
+@lru_cache(maxsize=8)
+def list_entries(clone: Git, tree: str) -> Mapping[str, str]:
+    """Map each path to its mode and content id. `tree` must be an id, as the result is cached."""
+    return clone.entries(tree)
+
+
+def read_text(clone: Git, tree: str, path: str) -> str:
+    """A file's text, or "" if the tree has no such file. Raises if the clone lacks its content."""
+    if (entry := list_entries(clone, tree).get(path)) is None:
+        return ""
+    if (clone, entry) not in _TEXT_CACHE:
+        _TEXT_CACHE[clone, entry] = (clone.read(tree, path) or b"").decode(errors="replace")
+    return _TEXT_CACHE[clone, entry]
+
+
+@lru_cache(maxsize=8)
+def read_checkout(clone: Git, tree: str, project: MainProject) -> Checkout:
+    """Read what the tree's build files say about its build."""
+    paths = list_entries(clone, tree)
+    reader = tensorflow if project == "tensorflow" else checkout
+    files = {name: read_text(clone, tree, name) for name in reader.FILES if name in paths}
+    described: Checkout = reader.describe(files, paths)
+    return described
+
+
+def export(clone: Git, tree: str, folder: Path) -> None:
+    """Write a clean copy of the tree to build the jax wheel from, free of build leftovers."""
+    lacking = clone.missing_files(tree)
+    if needed := list(filter(is_jax_wheel_input, lacking)):
+        raise MissingFilesError(needed, "the jax wheel")
+    folder.mkdir(parents=True)
+    with clone.staging(tree) as index:
+        index.remove_from_index(lacking)
+        index.output(f"--work-tree={folder}", "checkout-index", "--all")
+
+
 def first_parents(clone: Git, newest: str, *excluded: str) -> list[Commit]:
-    """From the oldest commit that none of `excluded` has, up to `newest`."""
+    """The first-parent history of `newest`, oldest first, without the history of `excluded`."""
     return _log(clone, "--first-parent", "--reverse", newest, "--not", *excluded)
 
 
 def describe(clone: Git, commit: str) -> Commit:
+    """One commit's parents, subject and changed files."""
     return _log(clone, "--max-count=1", commit)[0]
 
 
 def _log(clone: Git, *selection: str) -> list[Commit]:
     # No path starts with a slash, so one marks where a commit begins.
-    shape = (
+    options = (
         "-z",
         "--format=/%H %P%n%s",
         "--name-only",
         "--no-renames",
         "--diff-merges=first-parent",
     )
-    result = clone.attempt("log", *shape, *selection, "--")
+    result = clone.attempt("log", *options, *selection, "--")
     if not result.ok and re.search("unable to read tree|bad tree object", result.complaint):
         raise missing_folders("the commits in this range")
     commits = []

@@ -1,7 +1,8 @@
-"""Copying git objects from a user's clone on this machine, which may be shallow or partial.
+"""Reading and copying git objects from a user's local clone, which may be shallow or partial.
 
-`git fetch` would index every object anew, and stops at the first one that is missing. Files are
-copied, never linked: git sets the time of a pack that it uses, and a link would be the source's.
+`git fetch` is not used: it indexes every object again, and stops at the first missing one. Files
+are copied, never hard-linked, because git touches a pack that it uses, and with a link that would
+change the source.
 """
 
 import hashlib
@@ -17,13 +18,13 @@ from jaxkiln.util.errors import InputError
 from jaxkiln.util.files import move_over, replacing, require_space, scratch_folder, write_atomically
 from jaxkiln.util.git import Git
 
-_CHUNK = 1 << 20
-_CHECKSUM = 20  # the bytes of SHA-1 that end a pack and its index
+_CHUNK_BYTES = 1 << 20
+_CHECKSUM_BYTES = 20  # the bytes of SHA-1 that end a pack and its index
 
 
 @dataclass(frozen=True)
-class Store:
-    """A repository's objects, seen through one of ours: with no remote, git cannot download."""
+class ObjectStore:
+    """A repository's objects, read through `view`, which has no remote and so never downloads."""
 
     git_folder: Path
     view: Git
@@ -37,6 +38,7 @@ class Store:
 
 
 def damaged(source: Path, reason: str) -> InputError:
+    """The error for a source repository with missing or corrupt objects."""
     return InputError(
         "source-damaged",
         f"The repository {source} is damaged: {reason.rstrip('.')}.",
@@ -45,33 +47,36 @@ def damaged(source: Path, reason: str) -> InputError:
 
 
 @contextmanager
-def opened(git_folder: Path) -> Iterator[Store]:
+def opened(git_folder: Path) -> Iterator[ObjectStore]:
+    """Open a repository's objects for reading, through a temporary repository."""
     with scratch_folder() as folder:
         view = new_repository(folder)
         objects = os.fsencode((git_folder / "objects").absolute().as_posix())
         (folder / "objects/info/alternates").write_bytes(objects + b"\n")
         _write_shallow(folder, shallow_commits(git_folder))
-        yield Store(git_folder, view)
+        yield ObjectStore(git_folder, view)
 
 
 def new_repository(folder: Path) -> Git:
-    """The least that gitrepository-layout(5) asks of a bare repository."""
+    """Create the smallest bare repository that gitrepository-layout(5) allows."""
     for name in ("refs", "objects/info", "objects/pack"):
         (folder / name).mkdir(parents=True)
     (folder / "HEAD").write_bytes(b"ref: refs/heads/main\n")
     return Git(folder)
 
 
-def copy_files(store: Store, clone: Git) -> bool:
-    """Copy every pack and loose object that is intact. True if that was all of the store."""
+def copy_files(store: ObjectStore, clone: Git) -> bool:
+    """Copy every intact pack and loose object. Return whether nothing is left to copy."""
     objects = store.git_folder / "objects"
     copied = [_copy_pack(index, clone) for index in objects.glob("pack/pack-*.idx")]
     copied += [_copy_loose(file, clone) for file in objects.glob("[0-9a-f][0-9a-f]/" + "?" * 38)]
     return all(copied) and not (objects / "info/alternates").exists()
 
 
-def copy_history(store: Store, clone: Git, tips: Iterable[str], known: Iterable[str] = ()) -> None:
-    """Copy what `tips` reach and the clone lacks, not looking into the history of `known`."""
+def copy_history(
+    store: ObjectStore, clone: Git, tips: Iterable[str], known: Iterable[str] = ()
+) -> None:
+    """Copy the objects that `tips` reach and the clone lacks. Skip the history of `known`."""
     revisions = "".join([*(f"{tip}\n" for tip in tips), *(f"^{tip}\n" for tip in known)])
     options = ("--objects", "--no-object-names", "--missing=allow-any", "--ignore-missing")
     listing = store.view.attempt("rev-list", *options, "--stdin", stdin=revisions.encode())
@@ -80,7 +85,7 @@ def copy_history(store: Store, clone: Git, tips: Iterable[str], known: Iterable[
     wanted = clone.absent(listing.text.split())
     unreadable = set(store.view.absent(wanted, opening=True))
     if ids := "".join(f"{name}\n" for name in wanted if name not in unreadable):
-        # git makes a pack in its own objects folder, from which a rename must reach the clone.
+        # git writes a pack in its objects folder and renames it, so stay on the clone's disk.
         with scratch_folder(clone.folder) as scratch:
             packer = new_repository(scratch)
             alternates = "objects/info/alternates"
@@ -106,93 +111,33 @@ def shallow_commits(git_folder: Path) -> set[str]:
     return set(file.read_text("ascii", "ignore").split()) if file.is_file() else set()
 
 
-def update_shallow(store: Store, clone: Git) -> None:
-    """Cut the clone's history where it or the store was cut, unless the rest is there now."""
+def update_shallow(store: ObjectStore, clone: Git) -> None:
+    """Update the clone's `shallow` file: add the store's cut-offs, and drop those now filled."""
     before = shallow_commits(clone.folder)
     cuts = before | shallow_commits(store.git_folder)
     cuts -= set(clone.absent(cuts))
     if not cuts:
         return
-    with opened(clone.folder) as ours:
-        _write_shallow(ours.view.folder, set())
-        rows = ours.view.output(
+    with opened(clone.folder) as cached:
+        _write_shallow(cached.view.folder, set())
+        rows = cached.view.output(
             "log", "--no-walk", "--format=%H %P", "--stdin", stdin="\n".join(cuts).encode()
         )
         parents = {row.split()[0]: row.split()[1:] for row in rows.decode().splitlines()}
         absent = set(clone.absent([each for some in parents.values() for each in some]))
         needed = {commit for commit in cuts if absent.intersection(parents[commit])}
-        _write_shallow(ours.view.folder, needed)
-        if ours.view.attempt("rev-list", "--count", "--stdin", stdin="\n".join(cuts).encode()).ok:
+        _write_shallow(cached.view.folder, needed)
+        if cached.view.attempt("rev-list", "--count", "--stdin", stdin="\n".join(cuts).encode()).ok:
             cuts = needed
     if cuts != before:
         _write_shallow(clone.folder, cuts)
 
 
-def _write_shallow(git_folder: Path, commits: set[str]) -> None:
-    if commits:
-        write_atomically(git_folder / "shallow", "".join(f"{c}\n" for c in sorted(commits)))
-    else:
-        (git_folder / "shallow").unlink(missing_ok=True)
-
-
-def _copy_pack(index: Path, clone: Git) -> bool:
-    if (clone.folder / "objects/pack" / index.name).exists():
-        return True
-    files = (index.with_suffix(".pack"), index)
-    with scratch_folder(clone.folder) as scratch:
-        try:
-            require_space(scratch, sum(f.stat().st_size for f in files), "A copy of the source")
-            if not all(_copy_checked(file, scratch / file.name) for file in files):
-                return False
-        except FileNotFoundError:  # the source is being repacked
-            return False
-        _install(scratch / index.name, clone)
-    return True
-
-
-def _copy_checked(file: Path, target: Path) -> bool:
-    """Whether the checksum at the file's end is right."""
-    digest = hashlib.sha1(usedforsecurity=False)
-    with file.open("rb") as reader, target.open("wb") as writer:
-        left = file.stat().st_size - _CHECKSUM
-        while left > 0 and (chunk := reader.read(min(left, _CHUNK))):
-            digest.update(chunk)
-            writer.write(chunk)
-            left -= len(chunk)
-        writer.write(checksum := reader.read())
-    return checksum == digest.digest()
-
-
-def _install(index: Path, clone: Git) -> None:
-    """git sees a pack by its index, so that comes last."""
-    folder = clone.folder / "objects/pack"
-    if not (folder / index.name).exists():
-        for file in (index.with_suffix(".pack"), index):
-            move_over(file, folder / file.name)
-
-
-def _copy_loose(file: Path, clone: Git) -> bool:
-    target = clone.folder / "objects" / file.parent.name / file.name
-    if target.exists():
-        return True
-    try:
-        packed = file.read_bytes()
-        digest = hashlib.sha1(zlib.decompress(packed), usedforsecurity=False)
-    except FileNotFoundError:  # the source is being repacked
-        return False
-    except zlib.error:
-        return True  # no way of copying would read it, so it counts as missing
-    if digest.hexdigest() == file.parent.name + file.name:
-        with replacing(target, within=clone.folder) as scratch:
-            scratch.write_bytes(packed)
-    return True
-
-
 @contextmanager
 def borrowing(folder: Path) -> Iterator[Git]:
-    """A throwaway repository that reads the clone's objects, and cannot download absent ones.
+    """A temporary repository that reads the clone's objects, and cannot download missing ones.
 
-    Write nothing in it: git would touch the clone's copy of each object that it has already.
+    Write nothing in it: git would touch the clone's copy of each object that it already has.
     """
     found = Git(folder).as_user("rev-parse", "--git-common-dir") if folder.is_dir() else None
     if found is None or not found.ok:
@@ -215,7 +160,7 @@ def absent_files(git: Git, commit: str) -> set[str]:
 
 @contextmanager
 def excerpt(git: Git, commit: str, paths: Iterable[str]) -> Iterator[tuple[Git, str]]:
-    """A throwaway repository, and in it a tree with copies of those files, to apply patches to."""
+    """Copy those files into a temporary repository, to patch them. Yields it and their tree."""
     with scratch_folder() as scratch:
         copy, rows, entries = new_repository(scratch), [], list_entries(git, commit)
         for path in paths:
@@ -226,6 +171,7 @@ def excerpt(git: Git, commit: str, paths: Iterable[str]) -> Iterator[tuple[Git, 
 
 
 def incomplete(what: str) -> InputError:
+    """The error for a partial clone that lacks something needed."""
     return InputError(
         "source-incomplete",
         f"The clone is partial, and lacks {what} of this commit.",
@@ -234,7 +180,7 @@ def incomplete(what: str) -> InputError:
 
 
 def git_folder(source: Path) -> Path:
-    """Where the source keeps its objects. For a linked work tree, that is in another folder."""
+    """The folder with the source's objects. For a linked work tree, that is the main one's."""
     probe = Git(source).as_user("rev-parse", "--git-common-dir") if source.is_dir() else None
     if probe is None or not probe.ok:
         reason = probe.complaint.splitlines()[0] if probe else "there is no such folder"
@@ -260,7 +206,10 @@ def has_more(clone: Git, source: Path, commit: str) -> bool:
 
 
 def copy_commit(clone: Git, folder: Path, commit: str, known: Sequence[str]) -> None:
-    """`folder` is the source's git folder, and `known` are commits that came from it earlier."""
+    """Copy a commit and its history from the git folder `folder` into the clone.
+
+    `known` are the commits that were copied from that source earlier.
+    """
     with opened(folder) as store:
         deeper = shallow_commits(clone.folder) - shallow_commits(folder)
         is_first = not clone.text("for-each-ref", "--count=1", "refs/sources")
@@ -269,7 +218,67 @@ def copy_commit(clone: Git, folder: Path, commit: str, known: Sequence[str]) -> 
         if not (is_first and copy_files(store, clone)):
             is_deeper = store.has_any(deeper)
             copy_history(store, clone, [commit, *deeper], () if is_deeper else known)
-        # A partial clone gains files of old commits too, and then all of its history is searched.
+        # A partial clone may have gained files of known commits, so search all of its history.
         if known and store.has_any(clone.missing_objects(commit)):
             copy_history(store, clone, [commit])
         update_shallow(store, clone)
+
+
+def _write_shallow(git_folder: Path, commits: set[str]) -> None:
+    if commits:
+        write_atomically(git_folder / "shallow", "".join(f"{c}\n" for c in sorted(commits)))
+    else:
+        (git_folder / "shallow").unlink(missing_ok=True)
+
+
+def _copy_pack(index: Path, clone: Git) -> bool:
+    if (clone.folder / "objects/pack" / index.name).exists():
+        return True
+    files = (index.with_suffix(".pack"), index)
+    with scratch_folder(clone.folder) as scratch:
+        try:
+            require_space(scratch, sum(f.stat().st_size for f in files), "A copy of the source")
+            if not all(_copy_checked(file, scratch / file.name) for file in files):
+                return False
+        except FileNotFoundError:  # the source is being repacked
+            return False
+        _install(scratch / index.name, clone)
+    return True
+
+
+def _copy_checked(file: Path, target: Path) -> bool:
+    """Copy a pack or its index, and return whether the checksum at its end is right."""
+    digest = hashlib.sha1(usedforsecurity=False)
+    with file.open("rb") as reader, target.open("wb") as writer:
+        left = file.stat().st_size - _CHECKSUM_BYTES
+        while left > 0 and (chunk := reader.read(min(left, _CHUNK_BYTES))):
+            digest.update(chunk)
+            writer.write(chunk)
+            left -= len(chunk)
+        writer.write(checksum := reader.read())
+    return checksum == digest.digest()
+
+
+def _install(index: Path, clone: Git) -> None:
+    """Move a pack into the clone. The index goes last, because it makes the pack visible to git."""
+    folder = clone.folder / "objects/pack"
+    if not (folder / index.name).exists():
+        for file in (index.with_suffix(".pack"), index):
+            move_over(file, folder / file.name)
+
+
+def _copy_loose(file: Path, clone: Git) -> bool:
+    target = clone.folder / "objects" / file.parent.name / file.name
+    if target.exists():
+        return True
+    try:
+        packed = file.read_bytes()
+        digest = hashlib.sha1(zlib.decompress(packed), usedforsecurity=False)
+    except FileNotFoundError:  # the source is being repacked
+        return False
+    except zlib.error:
+        return True  # corrupt, so no other way of copying would work: treat it as missing
+    if digest.hexdigest() == file.parent.name + file.name:
+        with replacing(target, within=clone.folder) as scratch:
+            scratch.write_bytes(packed)
+    return True

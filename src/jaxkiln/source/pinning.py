@@ -1,4 +1,4 @@
-"""From a ref to exact sources in our clone, and the lock that records them."""
+"""Resolving a ref to exact sources in the cached clone, and recording them in a lock file."""
 
 import logging
 from dataclasses import dataclass, field, replace
@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Pinned:
-    """`base` is a commit in `git`: JAX's own, or the one that stands for a source archive."""
+    """Resolved sources. `base` is a commit in `git`: upstream's, or an imported source archive."""
 
     git: Git
     base: str
@@ -39,7 +39,7 @@ class Pinned:
 
 @dataclass(frozen=True)
 class Wanted:
-    """What to resolve. `locked` is the lock that it comes from, if it does."""
+    """A ref and source to resolve. `locked` is the lock that they come from, if any."""
 
     ref: str
     source: str
@@ -47,11 +47,11 @@ class Wanted:
 
 
 def pin(request: Request, *, earlier: Lock | None = None) -> tuple[Lock, Path]:
-    """Resolve the ref anew and write the lock. Going back from `earlier` must be asked for."""
+    """Resolve the ref again and write the lock. Moving back from `earlier` needs --ref."""
     found = _resolve(request, _unlocked(request), fresh=True)
     lock = found.lock
-    is_asked = request.sources.ref or not earlier or earlier.profile not in (None, lock.profile)
-    if earlier and not is_asked and _is_older(found, earlier):
+    may_go_back = request.sources.ref or not earlier or earlier.profile not in (None, lock.profile)
+    if earlier and not may_go_back and _is_older(found, earlier):
         raise InputError(
             "pin-goes-back",
             f"The lock has {describe(earlier)}, and the profile has the older {describe(lock)}.",
@@ -62,6 +62,7 @@ def pin(request: Request, *, earlier: Lock | None = None) -> tuple[Lock, Path]:
 
 
 def describe(lock: Lock) -> str:
+    """The lock's version and short commit id, for a message."""
     return lock.version + (f" at {lock.commit:.9}" if lock.commit else "")
 
 
@@ -89,7 +90,7 @@ def _is_older(new: Pinned, old: Lock) -> bool:
 
 
 def pinned(request: Request) -> Pinned:
-    """The sources for this run. A profile gets a lock at its first use; `repin`, at every use."""
+    """Resolve the sources. Write the lock on a profile's first use, or each time with `repin`."""
     if request.sources.repin and not request.sources.ref:
         found = _resolve(request, _unlocked(request), fresh=True)
         _save(request, found.lock)
@@ -101,32 +102,32 @@ def pinned(request: Request) -> Pinned:
 
 
 def for_this_run(request: Request) -> Pinned:
-    """The sources, with no lock written."""
+    """Resolve the sources without writing a lock."""
     return _resolve(request, wanted(request), fresh=False)
 
 
 def pinned_offline(request: Request, asked: Wanted) -> Pinned | None:
-    """The sources, if they can be had without the network."""
+    """Resolve the sources without the network. None if they are not available locally."""
     if takes_archive(request, asked):
         version = release_version(asked)
         in_lock = asked.locked and asked.locked.archive
-        at_hand = (
+        cached = (
             archives.imported(clone.open_clone("jax"), in_lock.sha256)
             if in_lock
             else published.cached_archive(Index(index_settings(request)), version)
         )
-        return _resolve(request, asked, fresh=False, offline=True) if at_hand else None
+        return _resolve(request, asked, fresh=False, offline=True) if cached else None
     folder = clone.source_folder(asked.source)
     if folder and (request.sources.source or folder.exists()):
         return _resolve(request, asked, fresh=False, offline=True)
     known = known_release(request, asked)
     asked = replace(asked, ref=(known and known.commit) or asked.ref)
-    at_hand = clone.cached_commit(clone.open_clone(request.project), asked.source, asked.ref)
-    return _resolve(request, asked, fresh=False, offline=True) if at_hand else None
+    cached = clone.cached_commit(clone.open_clone(request.project), asked.source, asked.ref)
+    return _resolve(request, asked, fresh=False, offline=True) if cached else None
 
 
 def known_release(request: Request, asked: Wanted) -> Release | None:
-    """From our tables, which have TensorFlow's versions but not its commits."""
+    """Look up the ref in the bundled tables, which have TensorFlow's versions but not commits."""
     if request.project == "jax":
         return releases.known_release(tables.releases(), asked.ref)
     checkout = tensorflow.known_release(
@@ -137,7 +138,7 @@ def known_release(request: Request, asked: Wanted) -> Release | None:
 
 
 def wanted(request: Request) -> Wanted:
-    """The lock's commit and source, except where this run's flags say otherwise."""
+    """What to resolve: the lock's commit and source, unless this run's flags override them."""
     file, lock = locks.file_of(request.profile), locks.pinned(request.profile)
     is_stale = lock and lock.profile not in (None, _recorded(request.profile_ref))
     if is_stale and not (request.sources.ref or request.sources.repin):
@@ -148,16 +149,21 @@ def wanted(request: Request) -> Wanted:
         )
     if lock is None or is_stale:
         return _unlocked(request)
-    # The profile's own spelling of the source may carry credentials, which a lock never does.
-    is_profiles = lock.source == without_credentials(request.profile_ref.source)
-    source = request.sources.source or (request.profile_ref.source if is_profiles else lock.source)
+    # Prefer the profile's form of the source URL: it may have credentials, and a lock has none.
+    is_profile_source = lock.source == without_credentials(request.profile_ref.source)
+    source = request.sources.source or (
+        request.profile_ref.source if is_profile_source else lock.source
+    )
     if request.sources.ref:
         return Wanted(request.sources.ref, source)
     return Wanted(lock.commit or lock.version, source, lock)
 
 
 def takes_archive(request: Request, asked: Wanted) -> bool:
-    """With prebuilt wheels a release comes from the package index, and any other ref from git."""
+    """Whether the source is an archive from the package index, and not a git commit.
+
+    That is so for a release with prebuilt native wheels.
+    """
     lock = asked.locked
     if request.may_compile:
         return False
@@ -192,6 +198,7 @@ def _unlocked(request: Request) -> Wanted:
 
 
 def _recorded(target: ProfileRef) -> ProfileRef:
+    """The profile's ref as a lock records it, without credentials."""
     return replace(target, source=without_credentials(target.source))
 
 
@@ -212,7 +219,7 @@ def _resolve(request: Request, asked: Wanted, *, fresh: bool, offline: bool = Fa
     if takes_archive(request, asked):
         return _from_index(request, git, asked, draft)
 
-    # A commit never changes, so one that we have needs no network. A folder is cheap to ask.
+    # A commit never changes, so a cached one needs no fetch. A local --source is cheap to recheck.
     may_reuse = not fresh and not (
         request.sources.source and clone.source_folder(request.sources.source)
     )

@@ -34,54 +34,62 @@ VERSION_FILE = "jax/version.py"
 def published_base(
     request: Request, pinned: Pinned, names: Sequence[str], python: Python, *, offline: bool
 ) -> BaseSet:
-    """The newest published wheels that the pinned jax accepts. `offline`, it may have no files."""
+    """Choose the newest published wheels that the pinned jax accepts, and download them.
+
+    With `offline`, the result may have no files.
+    """
     checkout = contents.read_checkout(pinned.git, pinned.base, "jax")
     if release := request.native_release:
         checkout = replace(checkout, min_jaxlib=release, jaxlib_version=release)
-    index, own = Index(index_settings(request)), Version(checkout.jaxlib_version)
+    index, same_version = Index(index_settings(request)), Version(checkout.jaxlib_version)
 
     @cache
-    def takes_own() -> bool:
-        """A commit carries the number of the next release, whose wheels are newer than its code."""
-        if pinned.lock.archive or Version(checkout.min_jaxlib) == own:
+    def same_version_fits() -> bool:
+        """Whether the wheels with the tree's own version number fit its code.
+
+        A commit carries the next release's number, whose wheels may be newer than its code.
+        """
+        if pinned.lock.archive or Version(checkout.min_jaxlib) == same_version:
             return True
-        commit = release_commit(pinned, str(own), offline=offline)
+        commit = release_commit(pinned, str(same_version), offline=offline)
         return bool(commit and not _native_commits(pinned, commit, pinned.base, checkout))
 
-    chosen, files = own, published.cached_wheels(index, names, own, python)
+    chosen, files = same_version, published.cached_wheels(index, names, same_version, python)
     # AMD adds fixes to a release, so for ROCm the index is always asked.
-    if not (files and takes_own() and not request.gpu.rocm):
+    if not (files and same_version_fits() and not request.gpu.rocm):
         try:
             listings = _listings(index, tuple(names), offline)
             offers = published.accepted(listings, checkout, python)
         except InputError:
             if not offline:
                 raise
-            chosen, files = own if takes_own() else Version(checkout.min_jaxlib), {}
+            chosen = same_version if same_version_fits() else Version(checkout.min_jaxlib)
+            files = {}
         else:
-            older = [v for v in offers if v != own and not published.is_yanked(offers[v])]
-            chosen = own if own in offers and takes_own() else max(older or offers)
+            older = [v for v in offers if v != same_version and not published.is_yanked(offers[v])]
+            fits = same_version in offers and same_version_fits()
+            chosen = same_version if fits else max(older or offers)
             files = dict(map(index.fetch, offers[chosen]))
-    return BaseSet(_record(pinned, checkout, str(chosen), files, offline=offline), files)
+    return BaseSet(_native_base(pinned, checkout, str(chosen), files, offline=offline), files)
 
 
 def release_commit(pinned: Pinned, version: str, *, offline: bool) -> str | None:
-    """That release's commit in our clone. Its tag is on a side branch, so it is fetched apart."""
+    """Find or fetch a release's commit. Its tag is on a side branch, so it needs its own fetch."""
     git, known = pinned.git, releases.known_release(tables.releases(), version)
     if known and known.commit and git.resolve(f"{known.commit}^{{commit}}"):
         return known.commit
-    noted = f"refs/releases/{native.digest(pinned.lock.source)[:16]}/{version}"
-    is_near = clone.source_folder(pinned.source) is not None
-    if not is_near and ((commit := git.resolve(noted)) or offline):
+    cached_ref = f"refs/releases/{native.digest(pinned.lock.source)[:16]}/{version}"
+    is_local = clone.source_folder(pinned.source) is not None
+    if not is_local and ((commit := git.resolve(cached_ref)) or offline):
         return commit
     for ref in filter(
         None, (f"jax-v{version}", f"jaxlib-v{version}", known.commit if known else None)
     ):
         with suppress(InputError, HostError):
             commit = clone.fetch(git, pinned.source, ref)
-            if not is_near:
+            if not is_local:
                 with git.exclusive():
-                    git.output("update-ref", noted, commit)
+                    git.output("update-ref", cached_ref, commit)
             return commit
     return None
 
@@ -89,7 +97,7 @@ def release_commit(pinned: Pinned, version: str, *, offline: bool) -> str | None
 def packed_files(
     paths: Iterable[str], names: Sequence[str], files: Collection[Path]
 ) -> tuple[PackedFile, ...]:
-    """Those of `paths` that the wheels hold as they are."""
+    """Those of `paths` that the wheels contain unchanged, each with its wheel and member."""
     python_files = list(filter(members.is_packed_python, paths))
     wheels = zip(names, files, strict=True) if python_files and files else ()
     listed = {name: label.member_names(file) for name, file in wheels}
@@ -102,6 +110,7 @@ def packed_files(
 
 
 def describe(base: NativeBase) -> Finding:
+    """A note on which release the native wheels are, and how many native commits they lack."""
     start = f"The native wheels are the published ones of {base.release}"
     if base.lacking_commits is None:
         notice = f"{start}. How many native commits they lack is unknown."
@@ -117,7 +126,7 @@ def describe(base: NativeBase) -> Finding:
 
 @cache
 def _listings(index: Index, names: tuple[str, ...], offline: bool) -> Mapping[str, list[Link]]:
-    """Asked once in a run, so that all the steps of a bisection see the same releases."""
+    """List the packages on the index. Cached, so that all bisect steps see the same releases."""
     if not offline:
         has_some = any(link.name.startswith("jaxlib-") for link in index.cached())
         try:
@@ -129,7 +138,7 @@ def _listings(index: Index, names: tuple[str, ...], offline: bool) -> Mapping[st
     return dict.fromkeys(names, index.cached())
 
 
-def _record(
+def _native_base(
     pinned: Pinned, checkout: Checkout, release: str, files: Collection[Path], *, offline: bool
 ) -> NativeBase:
     git = pinned.git
@@ -158,7 +167,7 @@ def _recorded_commit(files: Collection[Path]) -> str | None:
 
 
 def _native_commits(pinned: Pinned, newest: str, without: str, checkout: Checkout) -> int:
-    """How many commits change native inputs, other than the version number."""
+    """Count the commits that change native inputs other than the version number."""
     return sum(
         any(native.is_native(file, checkout) and file != VERSION_FILE for file in commit.files)
         for commit in contents.first_parents(pinned.git, newest, without)

@@ -1,4 +1,4 @@
-"""What can be known of a revision before it is built, such as the CUDA that it can download."""
+"""Reading a revision's build settings before a build, such as the CUDA versions it can download."""
 
 import json
 import logging
@@ -14,14 +14,15 @@ from jaxkiln.model.checkout import Checkout, HermeticLists, XlaArchive
 from jaxkiln.model.kinds import Project
 from jaxkiln.model.patch import Patch
 from jaxkiln.source import archives, clone, contents, pinning
-from jaxkiln.upstream.checkout import FILE_NAME, has_hermetic_cuda, read_lists
+from jaxkiln.upstream.checkout import REDIST_VERSIONS_FILE, has_hermetic_cuda, read_lists
 from jaxkiln.util.errors import KilnError
 from jaxkiln.util.files import write_atomically
 from jaxkiln.util.git import Git
 
 log = logging.getLogger(__name__)
 
-_SECONDS_AFTER_FAILURE = 3600  # or each build on a host with no route would wait for it again
+# Do not retry a failed download sooner, or each build on an offline host would wait for it.
+_RETRY_AFTER_SECONDS = 3600
 Trees = Mapping[Project, tuple[Git, str]]
 
 
@@ -33,7 +34,7 @@ class Revision:
 
 
 def look_up(request: Request, series: Sequence[Patch] = ()) -> Revision | None:
-    """As it is before patching."""
+    """Describe the unpatched revision from a local repository, else from the bundled tables."""
     touched = [path for patch in series for path in patch.files]
     if place := locate(request):
         return read(request, *place, touched=touched)
@@ -47,6 +48,7 @@ def look_up(request: Request, series: Sequence[Patch] = ()) -> Revision | None:
 def read(
     request: Request, git: Git, commit: str, *, touched: Sequence[str] = (), online: bool = False
 ) -> Revision:
+    """Describe a commit of `git`. `touched` has the paths that patches change."""
     checkout = as_built(request, contents.read_checkout(git, commit, request.project))
     lists = lists_for(
         request,
@@ -59,12 +61,12 @@ def read(
 
 
 def locate(request: Request) -> tuple[Git, str] | None:
-    """A repository on this machine that has the commit: ours, or a source folder."""
-    asked, ours = pinning.wanted(request), clone.clone_folder(request.project)
+    """Find a local repository that has the commit: the cached clone, or a source folder."""
+    asked, cached = pinning.wanted(request), clone.clone_folder(request.project)
     if pinning.takes_archive(request, asked) or not shutil.which("git"):
         return None
-    if ours.exists() and (commit := clone.cached_commit(Git(ours), asked.source, asked.ref)):
-        return Git(ours), commit
+    if cached.exists() and (commit := clone.cached_commit(Git(cached), asked.source, asked.ref)):
+        return Git(cached), commit
     folder = clone.source_folder(asked.source)
     if folder and folder.is_dir() and (commit := clone.local_commit(folder, asked.ref)):
         return (Git(folder), commit) if Git(folder).resolve(commit) else None
@@ -72,7 +74,7 @@ def locate(request: Request) -> tuple[Git, str] | None:
 
 
 def as_built(request: Request, checkout: Checkout) -> Checkout:
-    """With prebuilt wheels, what a tree says of its native build does not count."""
+    """Clear the checkout's native build settings if the native wheels are prebuilt."""
     if request.may_compile:
         return checkout
     return replace(
@@ -88,9 +90,11 @@ def lists_for(
     touched: Collection[str] = (),
     may_download: bool = False,
 ) -> HermeticLists | None:
-    """From the patched `trees`, else from our tables, else from the archive that the tree pins.
+    """The CUDA and cuDNN versions that Bazel can download for this checkout.
 
-    None where something may have changed them unseen. `touched` holds what patches change.
+    They come from the patched `trees`, else the bundled tables, else the archive that the tree
+    pins. Returns None if an override or a patch may have changed them in a way that cannot be read.
+    `touched` has the paths that patches change.
     """
     rules, trees = checkout.cuda_rules, trees or {}
     if not (checkout.era and has_hermetic_cuda(checkout.era)):
@@ -104,34 +108,37 @@ def lists_for(
         return None
     if "xla" in trees and rules == checkout.xla:
         return _in_tree(*trees["xla"])
-    own_patches = (contents.read_text(*main, path) for path in rules.patches if main)
-    if any(FILE_NAME in text for text in (*touched, *own_patches)):
+    upstream_patches = (contents.read_text(*main, path) for path in rules.patches if main)
+    if any(REDIST_VERSIONS_FILE in text for text in (*touched, *upstream_patches)):
         return None
     known = tables.hermetic_lists().get(rules.pin.commit)
     return known if known and known.exact else _in_archive(rules, may_download) or known
 
 
 def _in_tree(git: Git, tree: str) -> HermeticLists | None:
-    files = (p for p in contents.list_entries(git, tree) if p.rpartition("/")[2] == FILE_NAME)
+    files = (
+        p for p in contents.list_entries(git, tree) if p.rpartition("/")[2] == REDIST_VERSIONS_FILE
+    )
     return read_lists(contents.read_text(git, tree, path) for path in files)
 
 
 def _in_archive(rules: XlaArchive, may_download: bool) -> HermeticLists | None:
-    memo = paths.home().hermetic_lists / f"{rules.pin.commit}-{rules.pin.sha256}.json"
+    """Read the lists from the pinned archive. Both the result and a failed download are cached."""
+    cache_file = paths.home().hermetic_lists / f"{rules.pin.commit}-{rules.pin.sha256}.json"
     with suppress(OSError, ValueError, LookupError, TypeError):
-        known = json.loads(memo.read_text("utf-8"))
+        known = json.loads(cache_file.read_text("utf-8"))
         return known and HermeticLists(tuple(known["cuda"]), tuple(known["cudnn"]))
-    failed = memo.with_suffix(".failed")
-    if failed.exists() and time.time() - failed.stat().st_mtime < _SECONDS_AFTER_FAILURE:
+    failed = cache_file.with_suffix(".failed")
+    if failed.exists() and time.time() - failed.stat().st_mtime < _RETRY_AFTER_SECONDS:
         may_download = False
     try:
-        file = archives.at_hand(rules)
+        file = archives.local_copy(rules)
         file = file or (archives.obtain(rules, offline=False) if may_download else None)
-    except KilnError as error:  # Bazel may know another way to it, such as a --distdir
+    except KilnError as error:  # Bazel may still find the archive, for example in a --distdir
         log.warning("%s", error.message)
         write_atomically(failed, "")
         return None
-    lists = read_lists(archives.texts_named(file, FILE_NAME)) if file else None
+    lists = read_lists(archives.texts_named(file, REDIST_VERSIONS_FILE)) if file else None
     if file and may_download:
-        write_atomically(memo, json.dumps(lists and asdict(lists)))
+        write_atomically(cache_file, json.dumps(lists and asdict(lists)))
     return lists

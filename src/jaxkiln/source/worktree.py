@@ -1,8 +1,9 @@
-"""A work tree of the cached clone, and the record that tells our changes from the user's.
+"""A work tree of the cached clone, and the record that tells jaxkiln's changes from the user's.
 
-HEAD is the pinned commit, which build.py writes into the wheels; the index is the patched tree.
-So in there `git diff --cached` shows the series, and `git diff` the unsaved edits.
-A file that a partial clone lacked is marked skip-worktree, so git does not take it for deleted.
+HEAD is the pinned commit, which build.py writes into the wheels, and the index is the patched tree.
+So `git diff --cached` shows the series there, and `git diff` the unsaved edits.
+
+A file that a partial clone lacked is marked skip-worktree, so git does not see it as deleted.
 """
 
 import hashlib
@@ -25,22 +26,22 @@ _SOURCE_ENDINGS = (".py", ".pyi")
 
 @dataclass(frozen=True)
 class Record:
-    """What we last put into a work tree."""
+    """What jaxkiln last checked out into a work tree."""
 
     base: str  # the commit
-    start: str  # the tree that our series began on
-    tree: str
+    start: str  # the tree that the series was applied to
+    tree: str  # the patched tree
     patches: str  # the folder of the series
     version: str  # JAX's
     prebuilt: bool
     refreshing: str | None = None  # the patch that the user is rebasing by hand
-    previous: str | None = None  # set while the files move from this tree to `tree`
+    previous: str | None = None  # the tree being replaced, set only while a checkout is under way
     format: int = 1
 
 
 @dataclass(frozen=True)
 class Edits:
-    """`tree` is the work tree as it stands, and `files` differ from what `record` says."""
+    """Unsaved edits. `tree` is the current content, and `files` differ from `record.tree`."""
 
     record: Record
     tree: str
@@ -56,7 +57,7 @@ class WorkTree:
         return Git(self.path)
 
     def record(self) -> Record | None:
-        """None if there is no tree here yet."""
+        """Read the record. None if nothing is checked out here yet."""
         if not (self.path.is_dir() and any(self.path.iterdir())):
             return None
         try:
@@ -66,7 +67,8 @@ class WorkTree:
             pass
         raise StepError(
             "work-tree-damaged",
-            f"The work tree {self.path} has lost its clone or its record.",
+            f"The work tree {self.path} has lost its cached clone, or its record of what "
+            "was checked out.",
             remedy="copy out any edits that you want to keep, then delete that folder.",
         )
 
@@ -83,15 +85,15 @@ class WorkTree:
         self._refuse_new_clones(record.tree, tree)
         files = self._differences(record.tree, tree)
         if record.previous:
-            # We were stopped while writing files: each may be old, new, missing or cut short.
+            # A checkout was interrupted, so each file may be old, new, missing or truncated.
             moving = self._differences(record.previous, record.tree)
-            moving |= _skipped(self.git)
+            moving |= _skip_worktree_files(self.git)
             files &= self._differences(record.previous, tree)
             files -= {name for name in files & moving if self._is_unfinished(name, record.tree)}
         return Edits(record, tree, tuple(sorted(files))) if files else None
 
-    def left_out(self) -> list[str]:
-        """The new files and folders that are no edits because a .gitignore hides them."""
+    def ignored_files(self) -> list[str]:
+        """The new files and folders that do not count as edits, because a .gitignore hides them."""
         with self._snapshot() as snapshot:
             return self._hidden(snapshot)
 
@@ -99,7 +101,7 @@ class WorkTree:
         """Make the files match `record`, touching only those that differ. Edits are overwritten."""
         old = self.record()
         if old and old.previous:
-            # A record tells of one move, so the one that was cut short is finished first.
+            # A record describes only one checkout, so finish the interrupted one first.
             (self._git_folder() / "HEAD.lock").unlink(missing_ok=True)
             self._write_files(old.tree)
         self.write_record(replace(record, previous=old.tree if old else _EMPTY_TREE))
@@ -110,7 +112,7 @@ class WorkTree:
         self.write_record(record)
 
     def changed_since(self, tree: str) -> list[str]:
-        """The files of `tree` that no longer stand as they were; new files do not count."""
+        """The files of `tree` that were changed or deleted since. New files do not count."""
         now = self._current_tree()
         return self.git.names("diff-tree", "-r", "--name-only", "--diff-filter=a", tree, now)
 
@@ -123,9 +125,10 @@ class WorkTree:
         return Path(pointer.removeprefix("gitdir: ").rstrip("\n"))
 
     def _attach(self, clone: Git, commit: str) -> None:
-        """Lay out what gitrepository-layout(5) describes, so that each half appears at once.
+        """Register the folder as a work tree of the clone, as in gitrepository-layout(5).
 
-        `git worktree add` writes file by file, and one that it leaves empty stops every fetch.
+        Each of the two halves is written atomically. `git worktree add` writes file by file, and a
+        file that it leaves empty when killed breaks every later fetch.
         """
         name = f"{self.path.name}-{hashlib.sha256(bytes(self.path)).hexdigest()[:12]}"
         folder, pointer = clone.folder / "worktrees" / name, self.path / ".git"
@@ -148,7 +151,9 @@ class WorkTree:
                 index.remove_from_index(lacking)
                 present = index.write_tree()
         with self._snapshot(keep=True) as snapshot:
-            snapshot.remove_from_index(_skipped(snapshot))  # their content may have come since
+            snapshot.remove_from_index(
+                _skip_worktree_files(snapshot)
+            )  # their content may be here by now
             snapshot.output("read-tree", "--reset", "-u", present)
             if lacking:
                 rows = (f"{entry}\t{path}" for path, entry in lacking.items())
@@ -157,7 +162,7 @@ class WorkTree:
 
     @contextmanager
     def _snapshot(self, *, keep: bool = False) -> Iterator[Git]:
-        """A copy of the index, brought up to date with the files. With `keep`, it becomes it."""
+        """A copy of the index, updated from the files. With `keep`, it then replaces the index."""
         index = self._git_folder() / "index"
         with scratch_folder(index.parent) as folder:
             copy = folder / "index"
@@ -165,7 +170,7 @@ class WorkTree:
                 shutil.copy2(index, copy)  # with its mtime, by which git spots same-second edits
             snapshot = Git(self.path, copy)
             if written := [
-                name for name in _skipped(snapshot) if os.path.lexists(self.path / name)
+                name for name in _skip_worktree_files(snapshot) if os.path.lexists(self.path / name)
             ]:
                 snapshot.update_index(written, "--no-skip-worktree", "--stdin")
             if not (added := snapshot.attempt("add", "--all")).ok:
@@ -180,7 +185,7 @@ class WorkTree:
                 move_over(copy, index)
 
     def _hidden(self, snapshot: Git) -> list[str]:
-        """What `git add` passed over, but for the by-products that our clone lists."""
+        """The files that `git add` ignored, except the by-products in the clone's info/exclude."""
         by_products = self._git_folder().parents[1] / "info" / "exclude"
         whole_folders = ("--directory", "--no-empty-directory")
         return snapshot.names(
@@ -188,7 +193,7 @@ class WorkTree:
         )
 
     def _refuse_new_clones(self, old: str, new: str) -> None:
-        """git keeps only the commit id of a repository inside the tree, and none of its files."""
+        """Reject a new repository inside the tree: git would keep its commit id, not its files."""
         fields = self.git.names("diff-tree", "-r", old, new)
         changes = zip((summary.split() for summary in fields[::2]), fields[1::2], strict=True)
         self._refuse_clones([n for row, n in changes if row[1] == "160000" and row[4] != "M"])
@@ -211,13 +216,14 @@ class WorkTree:
         return set(self.git.names("diff-tree", "-r", "--name-only", old, new))
 
     def _is_unfinished(self, name: str, tree: str) -> bool:
+        """Whether the file is missing, or is a prefix of what a checkout of `tree` writes."""
         file = self.path / name
         if not file.is_file():
             return True
-        if name in self.git.missing_files(tree):  # so it is not we who wrote it
+        if name in self.git.missing_files(tree):  # jaxkiln cannot have written it
             return False
         return (self.git.read(tree, name) or b"").startswith(file.read_bytes())
 
 
-def _skipped(index: Git) -> set[str]:
+def _skip_worktree_files(index: Git) -> set[str]:
     return {row[2:] for row in index.names("ls-files", "-t") if row.startswith("S ")}

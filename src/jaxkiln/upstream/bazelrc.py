@@ -19,7 +19,7 @@ _SETTING = re.compile(
 
 
 class RcOption(NamedTuple):
-    """`option` is joined to its value. `config` is empty on a line that always applies."""
+    """One option of an rc file, as `--name=value`. `config` is empty if it always applies."""
 
     command: str
     config: str
@@ -30,10 +30,13 @@ class RcOption(NamedTuple):
         return self.command in ("build", "common", "always", "run")
 
     def line(self, option: str | None = None) -> str:
-        return f"{self.command}{':' * bool(self.config)}{self.config} {option or self.option}"
+        """The option as an rc line. `option` replaces its text, for example to mask a secret."""
+        start = f"{self.command}:{self.config}" if self.config else self.command
+        return f"{start} {option or self.option}"
 
 
 def cuda_defaults(bazelrc: str) -> tuple[CudaDefaults, ...]:
+    """The default CUDA settings of each `cudaNN` config, or of `cuda` if there is none."""
     configs: dict[str, list[str]] = defaultdict(list)
     for name, options in _LINE.findall(bazelrc):
         configs[name].append(options)
@@ -65,6 +68,7 @@ def enables_bzlmod(bazelrc: str, options: Sequence[str], *, by_default: bool) ->
 
 @lru_cache(maxsize=4)
 def rc_options(bazelrc: str) -> Sequence[RcOption]:
+    """Parse an rc file's text into its options."""
     found = []
     for line in bazelrc.replace("\\\n", " ").splitlines():
         try:

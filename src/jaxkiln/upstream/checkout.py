@@ -1,4 +1,4 @@
-"""What a JAX tree says about its own build. Its text decides, never its version number."""
+"""Reading how a JAX tree is built, from the text of its files and never from its version number."""
 
 import ast
 import re
@@ -52,10 +52,11 @@ _ERAS_WITHOUT_HERMETIC_CUDA = (
     Era.TF_PACKAGER,
     Era.TF_WHEEL,
 )
-FILE_NAME = "cuda_redist_versions.bzl"
+REDIST_VERSIONS_FILE = "cuda_redist_versions.bzl"
 
 
 def detect_era(build_py: str) -> Era:
+    """Which generation of build/build.py this text is."""
     if "add_subparsers" in build_py:
         runs_a_script = '//jaxlib/tools:build_wheel"' in build_py
         return Era.SUBCOMMAND_RUN if runs_a_script else Era.SUBCOMMAND_BUILD
@@ -69,7 +70,7 @@ def has_hermetic_cuda(era: Era | None) -> bool:
 
 
 def describe(files: Mapping[str, str], paths: Collection[str]) -> Checkout:
-    """`files` holds the text of those FILES that exist, and `paths` lists the whole tree."""
+    """Describe a JAX tree. `files` has the text of the FILES that exist, `paths` every path."""
     version_py = files.get("jax/version.py", "")
     version = _base_version(version_py)
     if version is None:
@@ -83,7 +84,7 @@ def describe(files: Mapping[str, str], paths: Collection[str]) -> Checkout:
         r"(?:python_requires|requires-python)\s*=\s*[\"']>=\s*(3\.\d+)",
         files.get("setup.py", "") + files.get("pyproject.toml", ""),
     )
-    rocm_tag = re.search(r'wheel_name\s*=\s*"jax_rocm(\d+)_plugin"', _targets(files))
+    rocm_tag = re.search(r'wheel_name\s*=\s*"jax_rocm(\d+)_plugin"', _wheel_build_file(files))
     era = detect_era(files[BUILD_PY]) if BUILD_PY in files else None
     return Checkout(
         version=version,
@@ -111,14 +112,42 @@ def has_config(bazelrc: str, name: str) -> bool:
     return bool(re.search(rf"^(?:build|common):{name}\s", bazelrc, re.MULTILINE))
 
 
-def _targets(files: Mapping[str, str]) -> str:
-    return files.get("jaxlib/tools/BUILD.bazel") or files.get("jaxlib/tools/BUILD", "")
-
-
 def archive_commit(version_py: str) -> str | None:
     """The commit that newer source archives record in jax/version.py."""
     match = re.search(r"^_git_hash\b[^=\n]*=\s*[\"']([0-9a-f]{40})[\"']", version_py, re.MULTILINE)
     return match[1] if match else None
+
+
+def hermetic_pythons(paths: Collection[str]) -> tuple[str, ...]:
+    """The Python versions for which the tree has a requirements lock."""
+    locks = (
+        re.fullmatch(r"(?:build/)?requirements_lock_3_(\d+)(_ft)?\.txt", path) for path in paths
+    )
+    return tuple(f"3.{lock[1]}{'-ft' if lock[2] else ''}" for lock in locks if lock)
+
+
+def read_lists(texts: Iterable[str]) -> HermeticLists | None:
+    """Read the CUDA and cuDNN versions from each REDIST_VERSIONS_FILE of one source.
+
+    Returns None if any of them has an unknown form.
+    """
+    found: dict[str, list[str]] = {"CUDA_REDIST_JSON_DICT": [], "CUDNN_REDIST_JSON_DICT": []}
+    for text in texts:
+        statements = []
+        with suppress(SyntaxError, ValueError):
+            statements = ast.parse(text).body
+        for statement in statements:
+            match statement:
+                case ast.Assign(targets=[ast.Name(id=name)], value=value) if name in found:
+                    if (keys := _keys(value)) is None:
+                        return None
+                    found[name] += keys
+    cuda, cudnn = (tuple(dict.fromkeys(keys)) for keys in found.values())
+    return HermeticLists(cuda, cudnn) if cuda and cudnn else None
+
+
+def _wheel_build_file(files: Mapping[str, str]) -> str:
+    return files.get("jaxlib/tools/BUILD.bazel") or files.get("jaxlib/tools/BUILD", "")
 
 
 def _base_version(version_py: str) -> str | None:
@@ -137,13 +166,6 @@ def _build_requires(pyproject: str) -> tuple[str, ...]:
         return ()
 
 
-def hermetic_pythons(paths: Collection[str]) -> tuple[str, ...]:
-    locks = (
-        re.fullmatch(r"(?:build/)?requirements_lock_3_(\d+)(_ft)?\.txt", path) for path in paths
-    )
-    return tuple(f"3.{lock[1]}{'-ft' if lock[2] else ''}" for lock in locks if lock)
-
-
 def _features(era: Era, files: Mapping[str, str], paths: Collection[str]) -> frozenset[Feature]:
     found = {feature for feature, text in _FEATURE_TEXT.items() if text in files[BUILD_PY]}
     if has_hermetic_cuda(era):
@@ -159,28 +181,11 @@ def _features(era: Era, files: Mapping[str, str], paths: Collection[str]) -> fro
         found.add(Feature.ROCM_RC_FILE)
         bazelrc += "\n" + files.get(ROCM_RC_FILE, "")
     found |= {feature for feature, name in _ROCM_CONFIGS.items() if has_config(bazelrc, name)}
-    if "ROCM_MAJOR_VERSION" in _targets(files):
+    if "ROCM_MAJOR_VERSION" in _wheel_build_file(files):
         found.add(Feature.ROCM_MAJOR_NAMES)
-    if re.search(r"name\s*=\s*\"jaxlib_git_hash\"", _targets(files)):
+    if re.search(r"name\s*=\s*\"jaxlib_git_hash\"", _wheel_build_file(files)):
         found.add(Feature.GIT_HASH_SETTING)
     return frozenset(found)
-
-
-def read_lists(texts: Iterable[str]) -> HermeticLists | None:
-    """From every copy of that file in one source. None if any is written in a way unknown here."""
-    found: dict[str, list[str]] = {"CUDA_REDIST_JSON_DICT": [], "CUDNN_REDIST_JSON_DICT": []}
-    for text in texts:
-        statements = []
-        with suppress(SyntaxError, ValueError):
-            statements = ast.parse(text).body
-        for statement in statements:
-            match statement:
-                case ast.Assign(targets=[ast.Name(id=name)], value=value) if name in found:
-                    if (keys := _keys(value)) is None:
-                        return None
-                    found[name] += keys
-    cuda, cudnn = (tuple(dict.fromkeys(keys)) for keys in found.values())
-    return HermeticLists(cuda, cudnn) if cuda and cudnn else None
 
 
 def _keys(value: ast.expr) -> list[str] | None:

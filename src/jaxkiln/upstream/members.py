@@ -9,15 +9,15 @@ from jaxkiln.util.errors import InputError
 LIBRARY_NAME = r"[^/]*\.(?:so|pyd|dll|dylib)"
 COMPILED = (".c", ".cc", ".cpp", ".cxx", ".cu", ".h", ".hpp", ".cuh", ".inc", ".def")
 _PACKAGES = ("jaxlib/", "jax_plugins/")
-_PACKING = re.compile(r"jaxlib/tools/.*|.*[/_]setup\.py")
+_PACKING_SCRIPTS = re.compile(r"jaxlib/tools/.*|.*[/_]setup\.py")
 # The outputs that upstream's packing scripts rename.
 _OUTPUT_NAMES = {"xla_cuda_plugin.so": "pjrt_c_api_gpu_plugin.so"}
-_PACKAGING = ("setup.py", "setup.cfg", "pyproject.toml", "MANIFEST.in", "README.md")
+_JAX_PACKAGING_FILES = ("setup.py", "setup.cfg", "pyproject.toml", "MANIFEST.in", "README.md")
 _LICENSES = ("LICENSE", "LICENCE", "COPYING", "NOTICE", "AUTHORS")  # packed with any ending
 
 
 def is_packed_python(path: str) -> bool:
-    """Whether a native wheel may hold that file as it is."""
+    """Whether this is a Python file that a native wheel may contain unchanged."""
     return _is_packaged(path) and path.endswith((".py", ".pyi"))
 
 
@@ -27,7 +27,7 @@ def is_compiled(path: str) -> bool:
 
 
 def member_for(path: str, members: Collection[str]) -> str | None:
-    """The member that a packed Python file becomes, if it is among those."""
+    """The name among `members` under which a Python source file is packed, if any."""
     if path == "jax_plugins/cuda/__init__.py":
         pattern = r"jax_plugins/xla_cuda\d+/__init__\.py"
         return next((member for member in members if re.fullmatch(pattern, member)), None)
@@ -36,6 +36,7 @@ def member_for(path: str, members: Collection[str]) -> str | None:
 
 
 def output_name(member: str) -> str:
+    """The file name that Bazel gives to the output that becomes this member."""
     name = member.rpartition("/")[2]
     return _OUTPUT_NAMES.get(name, name)
 
@@ -47,10 +48,10 @@ def is_library(path: str) -> bool:
 def replacements(
     members: Collection[str], outputs: Collection[str], reached: Collection[str]
 ) -> Mapping[str, str]:
-    """For one wheel, each member that must be replaced and the output that replaces it.
+    """Map each member of one wheel that must be replaced to the Bazel output that replaces it.
 
-    `outputs` are those that the wheel's target depends on, which is more than it packs, and
-    `reached` are those among them that depend on a patched file. A doubt is a refusal.
+    `outputs` are those that the wheel's target depends on, which is more than it packs. `reached`
+    are those among them that depend on a patched file. Raises if a match is uncertain.
     """
     sources = {member: _likeliest(member, outputs, members) for member in members}
     chosen = {}
@@ -69,25 +70,32 @@ def replacements(
     return chosen
 
 
+def is_jax_wheel_input(path: str) -> bool:
+    """Whether the pure-Python jax wheel is built from this file."""
+    if "/" in path:
+        return path.startswith("jax/")
+    return path in _JAX_PACKAGING_FILES or path.startswith(_LICENSES)
+
+
 def _is_packaged(path: str) -> bool:
-    return path.startswith(_PACKAGES) and not _PACKING.fullmatch(path)
+    return path.startswith(_PACKAGES) and not _PACKING_SCRIPTS.fullmatch(path)
 
 
 def _likeliest(member: str, outputs: Iterable[str], members: Collection[str]) -> list[str]:
-    """Outputs share names: there is a _sparse.so for the CPU and one for CUDA."""
+    """The outputs that best match a member. Names repeat: the CPU and CUDA both have _sparse.so."""
     folders = PurePosixPath(member).parts[-2::-1]
     is_for_gpu = not member.startswith("jaxlib/")
 
     def likeness(output: str) -> tuple[bool, int, bool]:
         pairs = zip(folders, PurePosixPath(output).parts[-2::-1], strict=False)
-        shared = [*(ours == theirs for ours, theirs in pairs), False].index(False)
+        shared = [*(left == right for left, right in pairs), False].index(False)
         fits_kind = bool(re.search(r"(^|/)(cuda|gpu)/", output)) == is_for_gpu
         return output == member or output not in members, shared, fits_kind
 
     name = output_name(member)
-    namesakes = sorted({output for output in outputs if output.rpartition("/")[2] == name})
-    best = max(map(likeness, namesakes), default=None)
-    return [output for output in namesakes if likeness(output) == best]
+    same_name = sorted({output for output in outputs if output.rpartition("/")[2] == name})
+    best = max(map(likeness, same_name), default=None)
+    return [output for output in same_name if likeness(output) == best]
 
 
 def _refusal(reason: str) -> InputError:
@@ -96,9 +104,3 @@ def _refusal(reason: str) -> InputError:
         f"A partial build cannot be made: {reason}.",
         remedy="build with --native=source.",
     )
-
-
-def is_jax_wheel_input(path: str) -> bool:
-    if "/" in path:
-        return path.startswith("jax/")
-    return path in _PACKAGING or path.startswith(_LICENSES)

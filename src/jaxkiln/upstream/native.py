@@ -1,4 +1,4 @@
-"""Which inputs need a compiler, and the key and version labels that follow from them."""
+"""Which inputs affect the native wheels, and the cache key and version labels made from them."""
 
 import hashlib
 import json
@@ -14,13 +14,13 @@ from jaxkiln.model.machine import Compiler, Cuda, Host, LocalToolkit, Python
 from jaxkiln.model.patch import PatchResult, PatchState
 from jaxkiln.util.secrets import is_secret
 
-BASE_INPUT = "base"  # among the inputs of a partial set alone
+BASE_INPUT = "base"  # a key input that only a partial build has
 # Anything that is not listed here counts as native.
-_PLAIN_FOLDERS = (
+_NON_NATIVE_FOLDERS = (
     *("jax/", "tests/", "docs/", "examples/", "benchmarks/", "ci/", ".github/"),
     *("cloud_tpu_colabs/", "design_notes/", "images/", "notebooks/"),
 )
-_PLAIN_FILES = (
+_NON_NATIVE_FILES = (
     *("setup.py", "setup.cfg", "pyproject.toml", "build_wheel.py"),  # these pack only jax
     *("README.md", "CHANGELOG.md", "CONTRIBUTING.md", "AUTHORS", "CITATION.bib"),
     *("conftest.py", "pytest.ini", "mypy.ini", "pyrefly.toml", "pylintrc"),
@@ -34,7 +34,7 @@ _NEUTRAL_OPTIONS = (
     *("verbose_failures", "announce_rc", "color", "curses", "show_*", "subcommands", "profile"),
     *("build_event_*", "execution_log_*", "explain", "verbose_explanations", "sandbox_debug"),
 )
-_CHOOSES_WORKERS = "remote_default_*"  # and with them their compiler
+_CHOOSES_WORKERS = "remote_default_*"  # not neutral: the workers determine the compiler
 _NEUTRAL_STARTUP_OPTIONS = (
     *("bazelrc", "host_jvm_*", "output_*", "install_base", "server_*", "*_timeout_secs"),
     *("batch*", "max_idle_secs", "io_nice_level", "block_for_lock", "client_debug"),
@@ -44,7 +44,8 @@ _TUNED_TO_CPU = re.compile(r"(?:arch|cpu|tune|features)[= ]native\b|native_arch|
 
 
 def is_native(path: str, checkout: Checkout) -> bool:
-    if checkout.project == "tensorflow":  # whose Python is packed by Bazel, into the one wheel
+    """Whether the file is an input of the native build."""
+    if checkout.project == "tensorflow":  # Bazel packs its Python files too, into one wheel
         return not (path.startswith(".github/") or re.fullmatch(r"[A-Z_]+\.md", path))
     return is_native_in_jax(path, checkout.version)
 
@@ -56,7 +57,7 @@ def is_native_in_jax(path: str, version: str) -> bool:
         return Version(version) <= Version("0.5.1")
     if path.startswith("jaxlib/") and path.endswith("_test.py"):
         return False
-    return not (path.startswith(_PLAIN_FOLDERS) or path in _PLAIN_FILES)
+    return not (path.startswith(_NON_NATIVE_FOLDERS) or path in _NON_NATIVE_FILES)
 
 
 def native_files(patch: PatchResult, version: str) -> tuple[str, ...]:
@@ -88,7 +89,7 @@ def key_inputs(
     options: Sequence[str],
     **others: str | None,
 ) -> dict[str, str]:
-    """All that the native wheels depend on. Options are hashed, since these values are shared."""
+    """Everything the native wheels depend on. Options are hashed, as these values are shared."""
     xla = sources.checkout.xla
     xla_patches = [patch for patch in applied(sources.patches) if patch.project == "xla"]
     changing = [option for option in options if changes_code(option)]
@@ -99,7 +100,7 @@ def key_inputs(
         "python": python.abi,
         "platform": host.platform,
         "compiler": compiler and f"{compiler.family} {compiler.version}",
-        "glibc": compiler and host.glibc,  # Bazel's own compiler comes with its own
+        "glibc": compiler and host.glibc,  # a hermetic compiler brings its own glibc
         "cuda": cuda and cuda.version,
         "cudnn": cuda and cuda.cudnn,
         "compute": cuda and ",".join(sorted(cuda.compute)),
@@ -112,11 +113,12 @@ def key_inputs(
 
 
 def changes_code(option: str) -> bool:
+    """Whether a Bazel build option may change what is built."""
     return _is_among(option, [_CHOOSES_WORKERS]) or not _is_among(option, _NEUTRAL_OPTIONS)
 
 
 def startup_changes_code(option: str) -> bool:
-    """As --nohome_rc does."""
+    """Whether a Bazel startup option may change what is built, as --nohome_rc does."""
     return not _is_among(option, _NEUTRAL_STARTUP_OPTIONS)
 
 
@@ -126,33 +128,34 @@ def _is_among(option: str, patterns: Iterable[str]) -> bool:
 
 
 def is_tuned_to_cpu(texts: Iterable[str]) -> bool:
-    """Whether any has -march=native or its like."""
+    """Whether any text has -march=native or a similar option."""
     return any(map(_TUNED_TO_CPU.search, texts))
 
 
 def hides_inputs(options: Iterable[str]) -> bool:
-    """Whether Bazel is pointed at folders whose content the key cannot see."""
+    """Whether an option points Bazel at local folders, whose files are not hashed into the key."""
     pattern = r"--((override|inject)_(repository|module)|(repo|action)_env=LOCAL_)"
     return any(re.match(pattern, option) for option in options)
 
 
 def options_digest(options: Sequence[str]) -> str:
-    """Each may follow an rc file's command. With a secret among them, the hash is a slow one.
+    """Hash the options, each of which may start with an rc file's command.
 
-    A key is published, and a quick hash would let anyone try billions of passwords against it.
-    The salt cannot be random, since other machines must arrive at the same key.
+    If one contains a secret, a slow hash is used: keys are published, and a fast hash would let
+    anyone try billions of passwords. The salt is fixed, since other machines must get the same key.
     """
     has_secret = any(is_secret(re.sub(r"^[^-]\S* ", "", option)) for option in options)
-    return _stretched(digest(options)) if has_secret else digest(options)
+    return _slow_hash(digest(options)) if has_secret else digest(options)
 
 
 @cache
-def _stretched(text: str) -> str:
+def _slow_hash(text: str) -> str:
     cost = {"n": 1 << 16, "r": 8, "p": 1, "maxmem": 1 << 27}  # 64 MiB
     return hashlib.scrypt(text.encode(), salt=b"jaxkiln native key", dklen=32, **cost).hex()
 
 
 def series_digest(patches: Sequence[PatchResult]) -> str:
+    """A digest of the patches' diffs, in order."""
     return digest([[patch.project, patch.sha256] for patch in patches])
 
 
@@ -163,4 +166,5 @@ def local_label(origin: str, patches: Sequence[PatchResult]) -> str:
 
 
 def digest(value: object) -> str:
+    """The SHA-256 of a value's JSON form."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()

@@ -19,6 +19,7 @@ def is_commit_id(ref: str) -> bool:
 
 
 def known_release(releases: Iterable[Release], ref: str) -> Release | None:
+    """The release that `ref` names by tag, version or commit id, if any."""
     tag = f"jax-v{number}" if (number := release_number(ref)) else ref
     for release in releases:
         if release.tag == tag or (
@@ -29,7 +30,7 @@ def known_release(releases: Iterable[Release], ref: str) -> Release | None:
 
 
 def contains(release: Release | None, commit: str) -> bool:
-    """Whether our tables know that `release` descends from `commit`."""
+    """Whether the release table says that `release` descends from `commit`."""
     return bool(release and any(known.startswith(commit) for known in release.contains))
 
 

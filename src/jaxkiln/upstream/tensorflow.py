@@ -26,7 +26,7 @@ FILES = (
     "WORKSPACE",
 )
 # configure's own default is 3.5,7.0, and CUDA 12 has dropped 3.5.
-_COMPUTE = ("sm_60", "sm_70", "sm_80", "sm_89", "compute_90")
+_DEFAULT_COMPUTE = ("sm_60", "sm_70", "sm_80", "sm_89", "compute_90")
 _FIRST_SERIES_WITH = {
     Feature.CLANG_FLAG: (2, 13),
     Feature.HERMETIC_PYTHON: (2, 14),
@@ -36,6 +36,7 @@ _MSVC_YEARS = {14: "2015", 15: "2017", 16: "2019", 17: "2022"}
 
 
 def describe(files: Mapping[str, str], paths: Collection[str]) -> Checkout:
+    """Describe a TensorFlow tree from the text of its FILES and the list of all its paths."""
     pattern = re.compile(r"^(?:TF)?_?VERSION\s*=\s*[\"'](\d+\.\d+\.\d+[\w.-]*)", re.MULTILINE)
     found = next(filter(None, (pattern.search(files.get(f, "")) for f in _VERSION_FILES)), None)
     if not (version := found and _parsed(found[1])) or "configure" not in paths:
@@ -64,7 +65,7 @@ def describe(files: Mapping[str, str], paths: Collection[str]) -> Checkout:
 
 
 def known_release(tested: Sequence[Tested], ref: str) -> Checkout | None:
-    """For a tag, a version or a release branch of a series in the table."""
+    """Describe a tag, version or release branch without its tree, if the table has its series."""
     version = _parsed(re.sub(r"^r(\d+\.\d+)$", r"\1.0", ref))
     if version is None or not any(row.series == series_of(version.base_version) for row in tested):
         return None
@@ -76,14 +77,17 @@ def known_release(tested: Sequence[Tested], ref: str) -> Checkout | None:
 
 
 def tested_row(tested: Sequence[Tested], described: Checkout) -> Tested | None:
+    """Upstream's tested configuration for this release series, if it lists one."""
     return next((row for row in tested if row.series == series_of(described.version)), None)
 
 
 def completed(described: Checkout, row: Tested | None) -> Checkout:
-    """What the tree does not say is taken from the tested configuration."""
-    own = next(iter(described.defaults), CudaDefaults())
+    """Fill in the settings that the tree does not state from the tested configuration."""
+    stated = next(iter(described.defaults), CudaDefaults())
     bazel, cudnn = (row.bazel, row.cudnn) if row else (None, None)
-    defaults = replace(own, cudnn=own.cudnn or cudnn, compute=own.compute or _COMPUTE)
+    defaults = replace(
+        stated, cudnn=stated.cudnn or cudnn, compute=stated.compute or _DEFAULT_COMPUTE
+    )
     return replace(
         described,
         bazel=described.bazel or bazel,
@@ -98,6 +102,7 @@ def check_tested(
     cuda: Cuda | None,
     compiler: Compiler | None,
 ) -> Iterator[Finding]:
+    """Warn where Python, CUDA, cuDNN or the compiler differs from the tested configuration."""
     if row is None:
         notice = f"Upstream lists no tested configuration of {described.title} for this system."
         yield Finding("untested-configuration", "note", notice, "")
@@ -115,8 +120,8 @@ def check_tested(
         yield untested("CUDA", cuda.series, row.cuda, f"pass --cuda={row.cuda}")
     if cuda and cuda.cudnn and row.cudnn and not starts_with(cuda.cudnn, row.cudnn):
         yield untested("cuDNN", cuda.cudnn, row.cudnn, f"pass --cudnn={row.cudnn}")
-    if compiler and row.compiler_version and (ours := numbers(compiler.version)):
-        major = _MSVC_YEARS.get(ours[0], "") if compiler.family == "msvc" else str(ours[0])
+    if compiler and row.compiler_version and (version := numbers(compiler.version)):
+        major = _MSVC_YEARS.get(version[0], "") if compiler.family == "msvc" else str(version[0])
         if compiler.family != row.compiler or not starts_with(row.compiler_version, major):
             used = f"{compiler.family} {major or compiler.version}"
             yield untested(row.compiler, used, row.compiler_version, "install that one")

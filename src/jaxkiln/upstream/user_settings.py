@@ -35,7 +35,7 @@ NEUTRAL_VARIABLES = (
     *("BAZEL_SH", "VS*COMNTOOLS", "__CF_USER_TEXT_ENCODING"),
 )
 # Bazel's rules and upstream's read these to choose tools, flags and sources. They are in the key.
-_HASHED = (
+_HASHED_VARIABLES = (
     *("BAZEL_CONLYOPTS", "BAZEL_COPTS", "BAZEL_CXXOPTS", "BAZEL_LINKLIBS", "BAZEL_LINKOPTS"),
     *("BAZEL_VC", "BAZEL_VS", "BAZEL_VC_FULL_VERSION", "BAZEL_WINSDK_FULL_VERSION", "BAZEL_LLVM"),
     *("DEVELOPER_DIR", "SDKROOT", "MACOSX_DEPLOYMENT_TARGET", "BAZEL_USE_CPP_ONLY_TOOLCHAIN"),
@@ -49,7 +49,11 @@ _NAMES_VARIABLE = re.compile(r"--(?:repo|action|host_action)_env=([^=]+)")
 
 @dataclass(frozen=True)
 class OwnSettings:
-    """`variables` reach the build beside the neutral ones. `inputs` are for the native key."""
+    """The user's rc options and environment variables that affect a build.
+
+    `variables` are passed to the build in addition to NEUTRAL_VARIABLES. `inputs` go into the
+    native key.
+    """
 
     rc: Sequence[RcOption] = field(default=(), repr=False)
     variables: Mapping[str, str] = field(default_factory=dict, repr=False)
@@ -58,18 +62,18 @@ class OwnSettings:
 
     @property
     def options(self) -> list[str]:
-        """Those that may reach a build."""
+        """The rc options that may apply to a build."""
         return [each.option for each in self.rc if each.reaches_build]
 
     @property
     def all_as_options(self) -> list[str]:
-        """Whatever Bazel may print of them."""
+        """Every rc option, variable and credential, in the form in which Bazel may print it."""
         variables = _as_options({**self.credentials, **self.variables})
         return [*(each.option for each in self.rc), *variables]
 
     @property
     def shown(self) -> tuple[str, ...]:
-        """The rc options that are in the key, fit to leave the machine."""
+        """The rc options that are in the key, with secrets masked so that they can be shared."""
         lines = (each.line(masked(each.option)) for each in self.rc if _changes_code(each))
         return tuple(re.sub(r"=.*=(?=\*+$)", "=", line) for line in lines)
 
@@ -77,10 +81,15 @@ class OwnSettings:
 def own_settings(
     rc: Sequence[RcOption], given: Iterable[str], environ: Mapping[str, str]
 ) -> OwnSettings:
-    """`given` are the request's options. A config counts even if nothing selects it."""
+    """Collect the user's settings. `given` are the request's Bazel options.
+
+    The options of an rc config count even if nothing selects that config.
+    """
     options = (*(each.option for each in rc if each.reaches_build), *given)
     named = {match[1] for option in options if (match := _NAMES_VARIABLE.fullmatch(option))}
-    names = {name for name in _HASHED if environ.get(name)} | {n for n in named if n in environ}
+    names = {name for name in _HASHED_VARIABLES if environ.get(name)} | {
+        n for n in named if n in environ
+    }
     variables = {name: environ[name] for name in sorted(names)}
     parts = ([each.line() for each in rc if _changes_code(each)], _as_options(variables))
     inputs = {n: native.options_digest(p) for n, p in zip(INPUT_NAMES, parts, strict=True) if p}

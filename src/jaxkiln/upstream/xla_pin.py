@@ -25,9 +25,9 @@ _Value = str | list[str] | None
 
 
 def read_xla(files: Mapping[str, str], options: Sequence[str] = ()) -> XlaArchive | None:
-    """The XLA that Bazel takes, given the tree's .bazelrc and those options."""
+    """The XLA archive that Bazel uses, given the tree's .bazelrc and those options."""
     archive, names = _find(_sources(files, options), _REPOSITORIES)
-    if archive or (commit := _word(names.get("XLA_COMMIT"))) is None:
+    if archive or (commit := _safe_commit(names.get("XLA_COMMIT"))) is None:
         return archive
     return XlaArchive(XlaPin(_REPOSITORIES["xla"], commit, _string(names.get("XLA_SHA256"))), "xla")
 
@@ -46,7 +46,7 @@ def read_cuda_rules(files: Mapping[str, str], options: Sequence[str] = ()) -> Xl
 
 
 def _sources(files: Mapping[str, str], options: Sequence[str]) -> list[str]:
-    """The texts that Bazel reads. A tree may have both kinds, one of them with a stale pin."""
+    """The texts that Bazel reads. Of MODULE.bazel and WORKSPACE, one may have a stale pin."""
     major = re.search(r"^\s*(\d+)\.", files.get(".bazelversion", ""), re.MULTILINE)
     by_default = not major or int(major[1]) >= 7
     has_module = MODULE_FILE in files and enables_bzlmod(
@@ -87,7 +87,7 @@ def _archive(
         return None
     prefix = _string(given.get("strip_prefix"))
     in_address = re.search(r"\b[0-9a-f]{40}\b", f"{prefix} {address} {given.get('commit')}")
-    commit = in_address[0] if in_address else _word(names.get(f"{name.upper()}_COMMIT"))
+    commit = in_address[0] if in_address else _safe_commit(names.get(f"{name.upper()}_COMMIT"))
     if commit is None:
         return None
     github = re.search(r"github\.com/(?:repos/)?([^/]+/[^/]+?)(?:\.git)?(?:/|$)", address)
@@ -107,7 +107,7 @@ def _archive(
 
 
 def _patch_strip(given: Mapping[str, _Value]) -> int:
-    """JAX's own rule, which takes `patch_file`, drops one folder. Bazel's drop none by default."""
+    """The patches' -p level. It defaults to 1 in JAX's rule (`patch_file`), and 0 in Bazel's."""
     arguments = " ".join(_strings(given.get("patch_args")))
     number = re.search(r"-p(\d+)", f"{arguments} -p{given.get('patch_strip')}")
     return int(number[1]) if number else int("patches" not in given)
@@ -141,7 +141,7 @@ def _evaluate(node: ast.expr, names: Mapping[str, _Value]) -> _Value:
         case ast.Call(func=ast.Attribute(value=template, attr="format")):
             positional = [_evaluate(argument, names) for argument in node.args]
             named = {word.arg or "": _evaluate(word.value, names) for word in node.keywords}
-            if None not in (*positional, *named.values()):  # or the text would say "None"
+            if None not in (*positional, *named.values()):  # else the text would say "None"
                 with suppress(LookupError, ValueError, AttributeError):
                     return (_string(_evaluate(template, names)) or "").format(*positional, **named)
         case ast.Call(func=ast.Name(id="tf_mirror_urls" | "Label" | "str"), args=[argument]):
@@ -172,8 +172,8 @@ def _string(value: _Value) -> str | None:
     return value if isinstance(value, str) and value else None
 
 
-def _word(value: _Value) -> str | None:
-    """A commit names a download and is given to git, so it may be neither a path nor an option."""
+def _safe_commit(value: _Value) -> str | None:
+    """The value, if it is safe in a file name and as a git argument: not a path or an option."""
     return value if isinstance(value, str) and re.fullmatch(r"\w[\w.-]*", value) else None
 
 

@@ -28,9 +28,10 @@ class _Parser:
 
 
 class CommandLine:
-    """Follows assignments, loops and calls as far as it takes to see each `add_argument`.
+    """The flags and wheels of a build.py, found by tracing its code to each `add_argument`.
 
-    `helpers` holds the modules that build.py may import, by name.
+    Assignments, loops and calls are followed. `helpers` has the text of each module that build.py
+    may import, by name.
     """
 
     def __init__(self, script: str, helpers: Mapping[str, str]) -> None:
@@ -38,8 +39,8 @@ class CommandLine:
         self._calling: set[ast.FunctionDef] = set()
         module, names = ast.parse(script), _Names()
         for name, text in helpers.items():
-            names[name] = own = _Names()
-            self._follow(ast.parse(text).body, own)
+            names[name] = module_names = _Names()
+            self._follow(ast.parse(text).body, module_names)
         self._follow(module.body, names)
         tables = (value for value in names.values() if isinstance(value, set))
         self.wheels: set[str] = {name for table in tables if "jaxlib" in table for name in table}
@@ -55,7 +56,7 @@ class CommandLine:
         return Era.PLUGIN_FLAGS if "--build_gpu_plugin" in self.flags[""] else Era.MONOLITHIC
 
     def _follow(self, nodes: Iterable[ast.AST], names: _Names) -> None:
-        """Both branches of a condition are taken."""
+        """Trace the statements, taking both branches of every condition."""
         for node in nodes:
             match node:
                 case ast.FunctionDef() | ast.AsyncFunctionDef():
@@ -73,7 +74,7 @@ class CommandLine:
                     self._follow(ast.iter_child_nodes(node), names)
 
     def _value(self, node: ast.expr | None, names: _Names) -> object:
-        """A dict becomes the set of its keys. None stands for what cannot be known."""
+        """Evaluate an expression, or None if it is unknown. A dict becomes the set of its keys."""
         match node:
             case ast.Constant(value):
                 return value

@@ -20,6 +20,8 @@ _WORKSPACE_FILES = r"WORKSPACE(\.bazel)?|third_party/xla/\w+\.bzl"
 
 @dataclass
 class Tree:
+    """A JAX tree, read independently of jaxkiln.upstream so that the two can be compared."""
+
     paths: Collection[str]
     read: Callable[[str], str]  # empty for a file that the tree does not have
 
@@ -33,7 +35,7 @@ class Tree:
         return CommandLine(self.build_py, {name[1]: self.read(name[0]) for name in found if name})
 
     def configs(self, extra_files: Sequence[str] = ()) -> dict[str, list[str]]:
-        """The build options under each config's name. Those that always hold are under ""."""
+        """The build options by config name. Those that always apply are under the empty name."""
         configs: dict[str, list[str]] = {"": []}
         for file in (".bazelrc", *extra_files):
             for head, *options in self._rc_lines(file, frozenset()):
@@ -52,6 +54,7 @@ class Tree:
                 yield words
 
     def has_setting(self, label: str) -> bool:
+        """Whether the label names a Bazel build setting in the tree."""
         package, _, name = label.removeprefix("//").partition(":")
         files = (f"{package}/{file}".lstrip("/") for file in ("BUILD.bazel", "BUILD"))
         for node in ast.walk(ast.parse(next(filter(None, map(self.read, files)), ""))):
@@ -89,8 +92,13 @@ class Tree:
         return ""
 
 
+class Problem(NamedTuple):
+    check: str
+    text: str
+
+
 def expanded(configs: dict[str, list[str]], options: Sequence[str]) -> Iterator[str]:
-    """The options, each `--config` followed by what it stands for."""
+    """The options, with each `--config` followed by the options that it expands to."""
     for option in options:
         yield option
         if option.startswith("--config="):
@@ -98,16 +106,8 @@ def expanded(configs: dict[str, list[str]], options: Sequence[str]) -> Iterator[
             yield from expanded(configs | {name: []}, configs.get(name, []))
 
 
-def _without_comments(text: str) -> str:
-    return re.sub(r"(?m)(^|\s)#.*", "", text)
-
-
-class Problem(NamedTuple):
-    check: str
-    text: str
-
-
 def check_table(row: Release, commit: str, checkout: Checkout) -> Iterator[Problem]:
+    """Check a row of jax-releases.toml against the tag's commit and tree."""
     if row.commit != commit:
         yield Problem("table", f"jax-releases.toml has this tag at {row.commit}, not {commit}")
         return
@@ -122,18 +122,14 @@ def check_table(row: Release, commit: str, checkout: Checkout) -> Iterator[Probl
             yield Problem("table", text)
 
 
-def _as_set(name: str, value: object) -> set[str]:
-    if isinstance(value, XlaArchive):
-        value = value.pin if name == "xla" else value.pin.commit
-    return set(map(str, value if isinstance(value, tuple | frozenset) else filter(None, [value])))
-
-
 def check_era(checkout: Checkout, tree: Tree) -> Iterator[Problem]:
+    """Check the detected era against build.py's argument parser."""
     if checkout.era != (era := tree.command_line.era):
         yield Problem("era", f"read as {checkout.era}, but build.py's parser is that of {era}")
 
 
 def check_pin(xla: XlaArchive, tree: Tree) -> Iterator[Problem]:
+    """Check the XLA commit, hash, URLs and prefix that were read against the tree's rule."""
     commit, rule = xla.pin.commit, tree.xla_rule
     if xla.is_module != tree.uses_bzlmod:
         state, source = ("on", "WORKSPACE") if tree.uses_bzlmod else ("off", "MODULE.bazel")
@@ -146,24 +142,15 @@ def check_pin(xla: XlaArchive, tree: Tree) -> Iterator[Problem]:
         read = xla.pin.sha256
         yield Problem("pin", f"the sha256 is read as {read}; the tree has {_listed(hashes)}")
     if not xla.urls or not all(commit in url for url in xla.urls):
-        yield Problem("pin", f"each URL must hold the commit, and they are {_listed(xla.urls)}")
+        yield Problem("pin", f"each URL must contain the commit; found {_listed(xla.urls)}")
     for url in xla.urls:
         if xla.strip_prefix not in (folders := _top_folders(url, commit)):
             text = f"read as {xla.strip_prefix}, but {url} unpacks to {' or '.join(folders)}"
             yield Problem("prefix", text)
 
 
-def _top_folders(url: str, commit: str) -> list[str]:
-    """As GitHub names it. An archive elsewhere may be a copy of either kind."""
-    found = re.search(r"([^/]+)/([^/]+)/(archive|tarball|zipball)/", url)
-    owner, name, kind = found.groups() if found else ("openxla", "xla", None)
-    plain, from_api = f"{name}-{commit}", f"{owner}-{name}-{commit[:7]}"
-    if kind is None:
-        return [plain, from_api]
-    return [plain if kind == "archive" else from_api]
-
-
 def check_own_patches(xla: XlaArchive, tree: Tree) -> Iterator[Problem]:
+    """Check the list and -p level of JAX's XLA patches against the tree's rule."""
     labels = re.findall(r"""//([\w./-]*):([^"']+\.(?:patch|diff))["']""", tree.xla_rule)
     listed = tuple(f"{package}/{name}".lstrip("/") for package, name in labels)
     if xla.patches != listed:
@@ -181,6 +168,7 @@ def check_own_patches(xla: XlaArchive, tree: Tree) -> Iterator[Problem]:
 
 
 def check_plan(plan: Plan, tree: Tree) -> Iterator[Problem]:
+    """Check that the tree has every flag, config and setting that the plan uses."""
     assert plan.compile
     arguments = plan.compile.build.argv[2:]  # after the interpreter and build.py
     options, startup = (_passed(arguments, f"--bazel_{k}options") for k in ("", "startup_"))
@@ -202,12 +190,33 @@ def check_plan(plan: Plan, tree: Tree) -> Iterator[Problem]:
         yield Problem("override", f"without {override}=xla, Bazel ignores the patched XLA")
 
 
+def _without_comments(text: str) -> str:
+    return re.sub(r"(?m)(^|\s)#.*", "", text)
+
+
+def _as_set(name: str, value: object) -> set[str]:
+    if isinstance(value, XlaArchive):
+        value = value.pin if name == "xla" else value.pin.commit
+    return set(map(str, value if isinstance(value, tuple | frozenset) else filter(None, [value])))
+
+
+def _top_folders(url: str, commit: str) -> list[str]:
+    """The possible top folders of an archive. One not on GitHub may copy either GitHub form."""
+    found = re.search(r"([^/]+)/([^/]+)/(archive|tarball|zipball)/", url)
+    owner, name, kind = found.groups() if found else ("openxla", "xla", None)
+    plain, from_api = f"{name}-{commit}", f"{owner}-{name}-{commit[:7]}"
+    if kind is None:
+        return [plain, from_api]
+    return [plain if kind == "archive" else from_api]
+
+
 def _check_arguments(arguments: Sequence[str], tree: Tree) -> Iterator[Problem]:
     subcommand = "" if arguments[0].startswith("-") else arguments[0]
+    words = arguments[1:] if subcommand else arguments
     if (flags := tree.command_line.flags.get(subcommand)) is None:
         yield Problem("flag", f"build.py has no subcommand {subcommand}")
         return
-    for name, has_value, value in (word.partition("=") for word in arguments[bool(subcommand) :]):
+    for name, has_value, value in (word.partition("=") for word in words):
         if (flag := flags.get(name)) is None:
             yield Problem("flag", f"build.py has no {name}")
         elif not flag.takes_value if has_value else flag.needs_value:

@@ -21,7 +21,7 @@ from jaxkiln.model.plan import Plan
 from jaxkiln.model.table_rows import Release
 from jaxkiln.model.versions import numbers
 from jaxkiln.patches import trees, xla
-from jaxkiln.patches.apply import apply_series, placed
+from jaxkiln.patches.apply import apply_series, with_detected_strip
 from jaxkiln.source import clone, contents, local_clone, revision
 from jaxkiln.upstream import checkout as reader
 from jaxkiln.upstream.releases import known_release, release_number
@@ -67,7 +67,7 @@ _XLA_PATCH = PatchResult("any.patch", PatchState.APPLIED, "xla", "", "0" * 64, (
 
 @dataclass
 class CheckedRef:
-    """What was found at one ref, as far as the checks got."""
+    """The results for one ref. They are incomplete if an error stopped the checks."""
 
     ref: str
     is_in_table: bool
@@ -80,7 +80,7 @@ class CheckedRef:
 def check_clone(
     folder: Path, refs: Sequence[str], series: Sequence[Patch], table: Sequence[Release]
 ) -> Iterator[CheckedRef]:
-    """With no `refs`, every release from OLDEST, and main."""
+    """Check each ref of the clone. Without `refs`, check main and every release from OLDEST on."""
     with local_clone.borrowing(folder) as git:
         commits = {ref: _commit(folder, ref) for ref in refs or _all_refs(folder, table)}
         for ref, commit in commits.items():
@@ -137,7 +137,7 @@ def _check(
 
     tree = Tree(contents.list_entries(git, commit), read)
     for_jax = [patch for patch in series if patch.project == "jax"]
-    patched = {path for patch in for_jax for path in placed(patch, tree.paths).files}
+    patched = {path for patch in for_jax for path in with_detected_strip(patch, tree.paths).files}
     if needed := absent & {*reader.FILES, *patched}:
         raise local_clone.incomplete(min(needed))
     known = revision.read(_request(commit, _Build()), git, commit)
@@ -156,7 +156,7 @@ def _check(
     archive = xla.xla_archive(checkout)
     problems += (*checks.check_pin(archive, tree), *checks.check_own_patches(archive, tree))
     for path in filter(read, archive.patches):
-        diff = xla.as_git_takes_it(git.read(commit, path) or b"")
+        diff = xla.with_final_newline(git.read(commit, path) or b"")
         parsed = git.attempt("apply", "--numstat", f"-p{archive.patch_strip}", stdin=diff)
         if not parsed.ok:
             problems.append(Problem("own-patches", f"git cannot read {path}: {parsed.complaint}"))
@@ -183,7 +183,7 @@ def _check_plans(checked: CheckedRef, sources: Sources, tree: Tree) -> None:
 
 
 def _request(commit: str, build: _Build, compiler: str | None = None) -> Request:
-    """Made without a profile or variables, so that the result is the same for everyone."""
+    """A request that uses no profile or variables, so the result is the same for everyone."""
     return Request(
         profile="upstream",
         profile_ref=ProfileRef(commit, ""),

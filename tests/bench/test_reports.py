@@ -15,7 +15,7 @@ from markdown_it import MarkdownIt
 
 from jaxkiln.bench.reports import write_and_record
 from jaxkiln.bench.results import Timing, add_to_history, read_history, read_run, write_run
-from jaxkiln.bench.run import judged
+from jaxkiln.bench.run import judge_runs
 from jaxkiln.util.text import markdown_escape, markdown_table
 from tests.stored import A_MANIFEST, A_RESULT
 from tests.support.bench_results import TEMPLATE, run_of, steady
@@ -72,7 +72,7 @@ def test_hostile_text_stays_text_and_the_trend_keeps_to_one_machine(tmp_path):
     for past in (run(0), run(1), run(2, host=replace(TEMPLATE.host, cpu="another"))):
         add_to_history(history, past)
     new = run(3, host=replace(TEMPLATE.host, name=HOSTILE))
-    written = write_and_record(judged(new, run(1)), tmp_path, history)
+    written = write_and_record(judge_runs(new, run(1)), tmp_path, history)
     assert read_run(written.files["new"]) == read_history(history, "cpu")[-1] == new
 
     page, summary = Page(written.files["html"].read_text()), Page(GITHUB.render(written.markdown))

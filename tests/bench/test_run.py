@@ -11,7 +11,7 @@ from jaxkiln.bench import sampling
 from jaxkiln.bench.comparison import compare
 from jaxkiln.bench.published_set import release_for
 from jaxkiln.bench.results import read_history, read_run
-from jaxkiln.bench.run import BenchRequest, benchmark, check_names
+from jaxkiln.bench.run import BenchRequest, benchmark, select_workloads
 from jaxkiln.index.settings import IndexSettings
 from jaxkiln.model.machine import Python
 from tests.support.bench_results import stand_in_set
@@ -147,7 +147,7 @@ def test_every_workload_passes_on_real_jax_and_pypi_is_the_unpatched_release(pro
     done = project.execute(BIN / "nox", "-s", "cpu_bench", "--", "--budget=1")
     assert done.returncode == 0, done.stdout + done.stderr
     stored = json.loads((project.root / "reports/cpu_bench.json").read_text())["workloads"]
-    assert [row["name"] for row in stored] == [w.name for w in check_names((), "cpu", "jax")]
+    assert [row["name"] for row in stored] == [w.name for w in select_workloads((), "cpu", "jax")]
     for row in stored:
         assert (row["status"], row["device"]) == ("passed", None if row["reference"] else "cpu")
         assert row["flops_per_second"] or not row["name"].startswith("matmul")

@@ -207,7 +207,7 @@ def test_every_listed_combination_passes_the_rules(ref, gpu):
     ],
 )
 def test_the_driver_version_is_checked(cuda, driver, for_host, expected):
-    context = replace(context_of("0.8.0"), gpus_are_hosts=for_host)
+    context = replace(context_of("0.8.0"), gpus_from_host=for_host)
     found = list(host_rules.check_driver(Cuda(cuda, toolkit="hermetic"), context, Driver(driver)))
     assert [(finding.cause, finding.severity) for finding in found] == expected
     assert cuda != "13.0.0" or "--cuda=12.9.1" in found[0].remedy

@@ -63,7 +63,7 @@ def test_remedies_name_jaxkilns_own_flag_for_the_jvm():
 
 
 def test_the_manual_lists_every_cause():
-    manual = (paths.checkout() / "docs/diagnose.md").read_text("utf-8")
+    manual = (paths.own_repository() / "docs/diagnose.md").read_text("utf-8")
     assert {cause for cause in CAUSES if f"`{cause}`" not in manual} == set()
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from jaxkiln.patches.apply import apply_series
 from jaxkiln.patches.parse import parse_patch
-from jaxkiln.patches.states import Circumstances
+from jaxkiln.patches.states import PatchContext
 from jaxkiln.util.git import Git
 from tests.miniature import git
 
@@ -64,7 +64,7 @@ class Repository:
 
     def apply(self, tree, *texts):
         patches = [parse_patch(Path("p.patch"), "jax", text.encode()) for text in texts]
-        given = Circumstances("1", False, lambda _: False)
+        given = PatchContext("1", False, lambda _: False)
         done = apply_series(Git(self.folder), tree, patches, given, keep_going=True)
         return done.tree, {result.state for result in done.results}
 

@@ -7,7 +7,7 @@ import pytest
 from jaxkiln.patches.apply import apply_series, with_detected_strip
 from jaxkiln.patches.parse import parse_patch
 from jaxkiln.patches.rebase import apply_what_fits, rebase
-from jaxkiln.patches.states import Circumstances
+from jaxkiln.patches.states import PatchContext
 from jaxkiln.util.errors import InputError
 from jaxkiln.util.git import Git
 from tests.miniature import git
@@ -43,7 +43,7 @@ def tree_of(repository, words):
 def outcome(repository, words, text):
     """The file's words if the patch was applied, or else its state and the reason."""
     tree, merged = tree_of(repository, words), lambda _: True
-    given = Circumstances("1", False, merged)
+    given = PatchContext("1", False, merged)
     done = apply_series(repository, tree, [parsed(text)], given, keep_going=True)
     (result,) = done.results
     if result.state == "applied":
@@ -129,7 +129,7 @@ def test_with_prebuilt_wheels_the_release_decides_for_native_code(repository):
             file.write_text(f"0\n1\n{value}\n3\n")
             repository.output("add", "jaxlib")
             trees.append(repository.write_tree())
-        given = Circumstances("1", True, lambda _: True, lambda _: True, trees[0])
+        given = PatchContext("1", True, lambda _: True, lambda _: True, trees[0])
         patch = parsed(MERGED + NAMES.replace("/f", "/jaxlib/a.cc") + CHANGE)
         return apply_series(repository, trees[1], [patch], given).results[0].state
 

@@ -6,7 +6,7 @@ import pytest
 
 from jaxkiln.patches.apply import apply_series
 from jaxkiln.patches.parse import parse_patch
-from jaxkiln.patches.states import Circumstances
+from jaxkiln.patches.states import PatchContext
 from jaxkiln.source.clone import open_clone
 from jaxkiln.util.errors import InputError
 from tests.support.project import new_file
@@ -18,7 +18,7 @@ NO_NEWLINE = "\\ No newline at end of file\n"
 def applied(*texts):
     git = open_clone("jax")
     patches = [parse_patch(Path(f"{n}.patch"), "jax", t.encode()) for n, t in enumerate(texts)]
-    tree = apply_series(git, EMPTY, patches, Circumstances("1", False, lambda _: False)).tree
+    tree = apply_series(git, EMPTY, patches, PatchContext("1", False, lambda _: False)).tree
     return git.names("ls-tree", "-r", "--name-only", tree)
 
 

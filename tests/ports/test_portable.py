@@ -128,8 +128,8 @@ def test_the_recorder_notes_bazels_calls(tmp_path):
     recorder = tmp_path / "Zo\u00eb Q" / ("bazel.cmd" if WINDOWS else "bazel")
     (package := tmp_path / "jaxlib/tools").mkdir(parents=True)
     rehearsal.place_recorder(recorder, "6.5.0")
-    assert process.ask(recorder, "--version") == "bazel 6.5.0"
-    assert process.ask(recorder, "--batch", "version") == "Build label: 6.5.0"
+    assert process.output_of(recorder, "--version") == "bazel 6.5.0"
+    assert process.output_of(recorder, "--batch", "version") == "Build label: 6.5.0"
     option = "--action_env=CUDA=C:/Program Files/CUDA"
     argv = (str(recorder), "--output_base=x", "run", option, ":wheel", "--", "--cpu=AMD64")
     assert process.run(Command(argv, package)).ok

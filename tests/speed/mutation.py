@@ -25,7 +25,7 @@ from jaxkiln.model.manifest import Manifest, PatchFile
 from jaxkiln.model.patch import PatchState
 from jaxkiln.patches.parse import parse_patch
 from jaxkiln.smoke.checks import bytecode_folder, seal_bytecode
-from jaxkiln.smoke.load_checks import WholeSet
+from jaxkiln.smoke.load_checks import LoadChecks
 from jaxkiln.smoke.loader import Loader
 from jaxkiln.smoke.venv import interpreter, site_packages
 from tests.speed._race import BIN, run
@@ -150,7 +150,7 @@ def main() -> int:
                 interpreter(venv), with_patch(manifest, mutation, old), folder / "log", 600
             )
             with ExitStack() as stack:
-                check = WholeSet(loader, venv, "cpu", stack).check_modules()
+                check = LoadChecks(loader, venv, "cpu", stack).check_modules()
             after = importing(venv, sources, mutation) if check.status == "passed" else None
             seal_bytecode(interpreter(venv))
             file.write_text(old, "utf-8")

@@ -7,7 +7,7 @@ import pytest
 from jaxkiln.bundle.archive import check_target
 from jaxkiln.config import paths
 from jaxkiln.install.redist import assemble, remove_unpacked
-from jaxkiln.store.clean import clean, marked_as_ours
+from jaxkiln.store.clean import clean, mark_as_downloaded
 from jaxkiln.util.errors import InputError
 from tests.support.project import snapshot, write_script
 
@@ -21,7 +21,7 @@ def test_clean_keeps_the_users_files_in_jaxkiln_home():
     ):
         write_script(home / name, "true")
     before = snapshot(home)
-    ours = marked_as_ours(write_script(home / "tools/bazel-6.5.0/bazel", "true"))
+    ours = mark_as_downloaded(write_script(home / "tools/bazel-6.5.0/bazel", "true"))
     assert clean(max_age=None, max_size=0, dry_run=False).evicted.total() > 0
     assert not ours.exists() and before.items() <= snapshot(home).items()
 

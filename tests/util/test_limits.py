@@ -45,7 +45,7 @@ def test_a_stored_file_is_refused_by_its_size(tmp_path):
 
 def test_an_endless_file_is_refused_at_the_limit():
     with pytest.raises(limits.TooLargeError):
-        limits.read_whole(Path("/dev/zero"), limits.PROFILE)
+        limits.read_limited(Path("/dev/zero"), limits.PROFILE)
 
 
 @pytest.mark.parametrize(

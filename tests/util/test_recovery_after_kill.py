@@ -22,7 +22,7 @@ from jaxkiln.util import files, process
 from jaxkiln.util.command import Command
 folder = Path(sys.argv[1])
 def start_a_daemon():
-    print(process.ask("sh", "-c", "sleep 100 > /dev/null 2>&1 & echo $!"), flush=True)
+    print(process.output_of("sh", "-c", "sleep 100 > /dev/null 2>&1 & echo $!"), flush=True)
 """
 
 

@@ -21,7 +21,7 @@ from packaging.version import Version
 
 from jaxkiln.audit.inspection import Metadata, RecordFaults
 from jaxkiln.util.download import CHUNK
-from jaxkiln.util.files import in_units
+from jaxkiln.util.files import format_size
 
 MAX_FILE = 8 * 10**9
 MAX_UNPACKED = 32 * 10**9
@@ -73,7 +73,9 @@ def open_wheel(wheel: Path) -> Iterator[zipfile.ZipFile]:
     if not wheel.is_file():
         raise DamagedError("it is not a regular file")
     if (size := wheel.stat().st_size) > MAX_FILE:
-        raise OversizedError(f"it has {in_units(size)}, and the limit is {in_units(MAX_FILE)}")
+        raise OversizedError(
+            f"it has {format_size(size)}, and the limit is {format_size(MAX_FILE)}"
+        )
     with _SizeLimitedReader(io.FileIO(wheel)) as file:
         try:
             archive = zipfile.ZipFile(file)
@@ -115,7 +117,8 @@ def read_text(archive: zipfile.ZipFile, name: str) -> str:
         raise DamagedError(f"it has no {name!r}") from None
     if member.file_size > MAX_TEXT:
         raise OversizedError(
-            f"{name!r} has {in_units(member.file_size)}, and the limit is {in_units(MAX_TEXT)}"
+            f"{name!r} has {format_size(member.file_size)}, "
+            f"and the limit is {format_size(MAX_TEXT)}"
         )
     return b"".join(read_chunks(archive, member)).decode(errors="replace")
 
@@ -195,8 +198,8 @@ class _SizeLimitedReader(io.BufferedReader):
     def read(self, size: int | None = -1, /) -> bytes:
         if size is not None and size > MAX_DIRECTORY:
             raise OversizedError(
-                f"its list of members takes {in_units(size)}, and the limit is "
-                f"{in_units(MAX_DIRECTORY)}"
+                f"its list of members takes {format_size(size)}, and the limit is "
+                f"{format_size(MAX_DIRECTORY)}"
             )
         return super().read(size)
 
@@ -206,14 +209,14 @@ def _check_sizes(members: Sequence[zipfile.ZipInfo], size: int) -> None:
         raise OversizedError(f"it has {len(members):,} members, and the limit is {MAX_MEMBERS:,}")
     if (unpacked := sum(member.file_size for member in members)) > MAX_UNPACKED:
         raise OversizedError(
-            f"it unpacks to {in_units(unpacked)}, and the limit is {in_units(MAX_UNPACKED)}"
+            f"it unpacks to {format_size(unpacked)}, and the limit is {format_size(MAX_UNPACKED)}"
         )
     if sum(member.compress_size for member in members) > size:
         raise DamagedError("its members overlap, or claim more bytes than the file has")
     inflated = sum(m.file_size for m in members if m.file_size > MAX_RATIO * m.compress_size)
     if inflated > MAX_INFLATED:
         raise OversizedError(
-            f"{in_units(inflated)} of it are packed more than {MAX_RATIO} to 1, as in a zip bomb"
+            f"{format_size(inflated)} of it are packed more than {MAX_RATIO} to 1, as in a zip bomb"
         )
 
 

@@ -13,8 +13,8 @@ from jaxkiln.model.versions import (
     capability_number,
     dotted,
     numbers,
+    runs_on,
     series_of,
-    serves,
     starts_with,
     target_order,
 )
@@ -187,7 +187,7 @@ def check_runtime_versions(
 
 def _best_target(group: Sequence[str], gpu: int) -> str | None:
     """The target that the driver would pick: the nearest machine code, or else the nearest PTX."""
-    usable = (target for target in group if serves(target, gpu))
+    usable = (target for target in group if runs_on(target, gpu))
     return max(usable, key=lambda t: (t.startswith("sm_"), capability_number(t)), default=None)
 
 

@@ -16,7 +16,7 @@ from jaxkiln.audit.inspection import Audit, InspectedWheel, Inspection, printabl
 from jaxkiln.audit.report import judge
 from jaxkiln.config import paths, tables
 from jaxkiln.config.formats import MANIFEST, read_manifest
-from jaxkiln.model.findings import Finding, refusal
+from jaxkiln.model.findings import Finding, combined_error
 from jaxkiln.model.manifest import Manifest
 from jaxkiln.util.errors import InputError, KilnError, StepError
 from jaxkiln.util.files import sha256_of, write_atomically
@@ -71,7 +71,7 @@ def audit_listed(folder: Path, manifest: Manifest) -> Audit:
 
 def audit_failure(audit: Audit) -> KilnError | None:
     """The error to raise for a failed audit, or None if it passed."""
-    if (error := refusal(audit.findings)) is None:
+    if (error := combined_error(audit.findings)) is None:
         return None
     details = {"findings": [asdict(finding) for finding in audit.findings]}
     return StepError(error.cause, error.message, remedy=error.remedy, details=details)

@@ -11,7 +11,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from jaxkiln.util.errors import HostError
-from jaxkiln.util.files import existing_parent, in_units
+from jaxkiln.util.files import existing_parent, format_size
 
 _COUNTS = re.compile(r"^(?:\x1b\[[\d;]*[A-Za-z]|\r)*\[([\d,]+) / ([\d,]+)\]")
 _PREPARING = re.compile(r"(Computing main repo mapping|Loading|Analyzing):|INFO: Analyzed ")
@@ -109,7 +109,7 @@ class Watch:
             raise HostError(
                 "remote-executor-no-worker",
                 f"The remote executor answers, but no worker has taken an action for {wait} s.",
-                remedy="start a worker whose platform fits, or drop --remote-executor. If the "
+                remedy="start a worker for this platform, or drop --remote-executor. If the "
                 "workers are only busy, raise --worker-wait.",
             )
 
@@ -120,9 +120,9 @@ def require_disk(path: Path) -> None:
     if usage.free < min(LEAST_DISK_GIB * 2**30, usage.total / 20):
         raise HostError(
             "disk-full",
-            f"The disk of {path} is full: {in_units(usage.free)} is free.",
-            remedy="free some space, with `clean` for one, or set JAXKILN_HOME to a folder on a "
-            "larger disk. Then build again; finished work is kept.",
+            f"The disk of {path} is full: {format_size(usage.free)} is free.",
+            remedy="free some space, for example with `clean`, or set JAXKILN_HOME to a folder on "
+            "a larger disk. Then build again; finished work is kept.",
         )
 
 

@@ -12,7 +12,7 @@ from packaging.version import Version
 from jaxkiln.build.run import build
 from jaxkiln.config import paths
 from jaxkiln.config.loading import UPSTREAMS
-from jaxkiln.config.paths import looked_up
+from jaxkiln.config.paths import restore_private_path
 from jaxkiln.config.request import ProfileRef, Request
 from jaxkiln.config.settings import GpuSettings, SourceSettings, ToolSettings
 from jaxkiln.index import published
@@ -43,7 +43,9 @@ def published_set(like: Manifest, backend: str, python: str | None) -> Iterator[
         no_patches, out = Path(folder, "patches"), Path(folder, "wheels")
         no_patches.mkdir()
         interpreter = (
-            found if (found := looked_up(like.interpreter)) and Path(found).is_file() else None
+            found
+            if (found := restore_private_path(like.interpreter)) and Path(found).is_file()
+            else None
         )
         request = Request(
             profile="against-pypi",

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from jaxkiln.bench import plots, results
+from jaxkiln.bench import results
 from jaxkiln.bench.results import BenchRun, add_to_history, read_history
-from jaxkiln.bench.run import Measured
+from jaxkiln.bench.run import BenchResult
 from jaxkiln.bench.summary import Summary, as_markdown, as_text, printable, summarise
 from jaxkiln.util.errors import StepError
 from jaxkiln.util.files import write_atomically
@@ -22,7 +22,7 @@ _CONTENT_SECURITY_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe
 
 
 @dataclass(frozen=True)
-class Written:
+class WrittenReports:
     """The reports that were written: their JSON data, text, Markdown and files."""
 
     data: dict[str, object]
@@ -48,7 +48,7 @@ def clear(files: dict[str, Path]) -> None:
         file.unlink(missing_ok=True)
 
 
-def write_and_record(measured: Measured, folder: Path, history: Path) -> Written:
+def write_and_record(measured: BenchResult, folder: Path, history: Path) -> WrittenReports:
     """Write the reports, with the trend of the runs in `history`, and add the new run there."""
     backend = measured.new.backend
     past = read_history(history, backend)
@@ -58,7 +58,7 @@ def write_and_record(measured: Measured, folder: Path, history: Path) -> Written
     return written
 
 
-def regression_error(measured: Measured) -> StepError | None:
+def regression_error(measured: BenchResult) -> StepError | None:
     """The error that names the slower workloads, or None if there are none."""
     rows = measured.comparison.rows if measured.comparison else ()
     slower = [
@@ -72,7 +72,9 @@ def regression_error(measured: Measured) -> StepError | None:
     return StepError("regression", f"The new set is slower: {'; '.join(slower)}.", remedy=remedy)
 
 
-def write(measured: Measured, files: dict[str, Path], past: Sequence[BenchRun]) -> Written:
+def write(
+    measured: BenchResult, files: dict[str, Path], past: Sequence[BenchRun]
+) -> WrittenReports:
     """Write the reports. The raw results come first, so that a failing plot cannot lose them."""
     if measured.base is None:
         files = {kind: file for kind, file in files.items() if kind not in ("base", "comparison")}
@@ -87,10 +89,12 @@ def write(measured: Measured, files: dict[str, Path], past: Sequence[BenchRun]) 
         write_atomically(files["comparison"], to_json(data) + "\n")
     write_atomically(files["markdown"], markdown := as_markdown(summary))
     write_atomically(files["html"], as_html(measured, summary, past))
-    return Written(data, f"{as_text(summary)}\nReport: {files['html']}", markdown, files)
+    return WrittenReports(data, f"{as_text(summary)}\nReport: {files['html']}", markdown, files)
 
 
-def as_html(measured: Measured, summary: Summary, past: Sequence[BenchRun]) -> str:
+def as_html(measured: BenchResult, summary: Summary, past: Sequence[BenchRun]) -> str:
+    from jaxkiln.bench import plots  # matplotlib is slow to import
+
     new, base, comparison = measured.new, measured.base, measured.comparison
     style = Path(__file__).with_name("page.css").read_text(encoding="utf-8")
     title = f"{summary.title}: {summary.verdict}"
@@ -122,7 +126,7 @@ def as_html(measured: Measured, summary: Summary, past: Sequence[BenchRun]) -> s
     return "\n".join(filter(None, parts))
 
 
-def _data(measured: Measured, files: dict[str, Path]) -> dict[str, object]:
+def _data(measured: BenchResult, files: dict[str, Path]) -> dict[str, object]:
     """The JSON report: a single run as it is stored, or a comparison without the raw times."""
     new, base, comparison = measured.new, measured.base, measured.comparison
     regressed = comparison is not None and comparison.verdict == "regression"
@@ -165,6 +169,7 @@ def _trend(new: BenchRun, past: Sequence[BenchRun]) -> str:
 
     The host's name is ignored, since a CI runner's name changes each time.
     """
+    from jaxkiln.bench import plots  # matplotlib is slow to import
 
     def hardware(run: BenchRun) -> object:
         return run.backend, run.host.cpu, run.host.cores, run.host.gpu

@@ -55,7 +55,7 @@ class BenchRequest:
 
 
 @dataclass(frozen=True)
-class Measured:
+class BenchResult:
     """A benchmark's result. `error` is for failed workloads; a regression is in `comparison`."""
 
     new: BenchRun
@@ -85,7 +85,7 @@ class LoadMeter:
         return work - sum(os.times()[:4]), work + idle
 
 
-def check_names(
+def select_workloads(
     only: Sequence[str], backend: Backend, project: MainProject
 ) -> list[workloads.Workload]:
     """Return the workloads that `only` selects, or raise for an unknown name. Needs no venv."""
@@ -94,13 +94,13 @@ def check_names(
     return workloads.select(workloads.find_workloads(folders, backend), only)
 
 
-def benchmark(request: BenchRequest) -> Measured:
+def benchmark(request: BenchRequest) -> BenchResult:
     """Install the sets and time the workloads.
 
     A failed workload is part of the result. Bad input, a missing GPU or a failed install raises.
     """
     manifest = describe_set(request.wheels)
-    workloads = check_names(request.only, request.backend, manifest.project)
+    workloads = select_workloads(request.only, request.backend, manifest.project)
     log_file = paths.new_log(f"{request.backend}_bench")
     with ExitStack() as stack:
         sets = _sets(request, manifest, stack)
@@ -115,10 +115,10 @@ def benchmark(request: BenchRequest) -> Measured:
         runs = _measure(request, sets, commands, workloads, log_file)
         for python in pythons.values():
             seal_bytecode(python)
-    return judged(runs["new"], runs.get("base"), log_file)
+    return judge_runs(runs["new"], runs.get("base"), log_file)
 
 
-def judged(new: BenchRun, base: BenchRun | None, log_file: Path | None = None) -> Measured:
+def judge_runs(new: BenchRun, base: BenchRun | None, log_file: Path | None = None) -> BenchResult:
     """Compare the runs, and make an error of failed workloads.
 
     A failure in the base run is an error only if all of its workloads failed.
@@ -128,7 +128,7 @@ def judged(new: BenchRun, base: BenchRun | None, log_file: Path | None = None) -
         error = _failure(new, "new", log_file)
     elif base and len(base.failures) == len(base.workloads):
         error = _failure(base, "base", log_file)
-    return Measured(new, base, compare(base, new) if base else None, error, log_file)
+    return BenchResult(new, base, compare(base, new) if base else None, error, log_file)
 
 
 def describe_host(driver: Driver | None) -> BenchHost:

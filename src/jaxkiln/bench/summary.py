@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from jaxkiln.bench.comparison import FEWEST_PROCESSES, Comparison, Interval, Row, RowVerdict
 from jaxkiln.bench.results import BenchRun, Timing
-from jaxkiln.bench.run import Measured
+from jaxkiln.bench.run import BenchResult
 from jaxkiln.util import text
 
 _LONGEST_NOTE = 300
@@ -35,7 +35,7 @@ class Summary:
     legend: str
 
 
-def summarise(measured: Measured) -> Summary:
+def summarise(measured: BenchResult) -> Summary:
     """Build the report's content for a single run or a comparison."""
     if measured.base and measured.comparison:
         return _summarise_comparison(measured, measured.base, measured.comparison)
@@ -106,7 +106,7 @@ def duration(seconds: float | None) -> str:
     return f"{_three_digits(seconds / size)} {unit}"
 
 
-def _summarise_comparison(measured: Measured, base: BenchRun, comparison: Comparison) -> Summary:
+def _summarise_comparison(measured: BenchResult, base: BenchRun, comparison: Comparison) -> Summary:
     new, paired = measured.new, comparison.interleaved
     counts = ((len(comparison.named(verdict)), word) for verdict, word in _HEADLINE_WORDS.items())
     headline = ", ".join(f"{count} {word}" for count, word in counts if count) or "Nothing to judge"

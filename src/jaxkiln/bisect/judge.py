@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from jaxkiln.bench.run import BenchRequest, benchmark, check_names
+from jaxkiln.bench.run import BenchRequest, benchmark, select_workloads
 from jaxkiln.bisect.strategy import Verdict
 from jaxkiln.config import paths
 from jaxkiln.config.formats import read_manifest
@@ -42,7 +42,7 @@ class Criterion:
     def check(self, project: MainProject) -> None:
         """Raise if `benchmark` names an unknown workload."""
         if self.benchmark:
-            check_names(self.benchmark, self.backend, project)
+            select_workloads(self.benchmark, self.backend, project)
 
     def scripts(self) -> list[str]:
         """The hashes of the files that the command names. Editing one starts a new bisection."""

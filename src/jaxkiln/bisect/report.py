@@ -11,7 +11,7 @@ from jaxkiln.util.errors import StepError
 _SUSPECTS_SHOWN = 20
 
 
-def error(found: Found, from_source: str | None) -> StepError | None:
+def undecided_error(found: Found, from_source: str | None) -> StepError | None:
     """The error for a bisection that blames no single commit, or None if it does.
 
     `from_source` is the command that continues the search by compiling.

@@ -76,7 +76,7 @@ def bisect(
     trees.series_of(request)  # fail early on a malformed patch
     criterion.check(request.project)
     ends = [
-        pinning.for_this_run(
+        pinning.resolve_without_lock(
             replace(request, native="source", sources=replace(request.sources, ref=r))
         )
         for r in (good_ref, bad_ref)
@@ -196,7 +196,7 @@ def _bisect_xla(in_jax: Walk, culprit: Commit) -> list[Commit]:
     source = in_jax.trials.request.sources.xla_source or xla.repository_url(new)
     try:
         for pin in (new, old):
-            xla.pinned_commit(git, replace(after, pin=pin), source, offline=False)
+            xla.fetch_pinned_commit(git, replace(after, pin=pin), source, offline=False)
     except (HostError, InputError) as error:
         remedy = "run the same command with --xla-source=CLONE; what was compiled is kept."
         return give_up(f"XLA's history is not available. {error.message}", remedy)

@@ -163,7 +163,7 @@ class Trials:
         venv, tree = self._venv, patched.main.record.tree
         if venv.tree and venv.native_wheels == plan.native_wheels:
             checks.check_missing_files(patched, compiles=False)
-            with run.working(request, patched, "bisection"):
+            with run.locked_work_trees(request, patched, "bisection"):
                 is_moved = venv.move_to(patched.main.git, tree, self._judge.tree)
             if is_moved:
                 return self._judge.run_command(patched.pinned.base)

@@ -16,7 +16,7 @@ from jaxkiln.model.checkout import Sources
 from jaxkiln.model.findings import Finding
 from jaxkiln.model.machine import Cuda
 from jaxkiln.model.manifest import NativeBase
-from jaxkiln.model.versions import capability_number, numbers, serves, starts_with
+from jaxkiln.model.versions import capability_number, numbers, runs_on, starts_with
 from jaxkiln.patches.trees import Patched
 from jaxkiln.source import prebuilt, revision
 from jaxkiln.source.contents import list_entries
@@ -250,7 +250,7 @@ class _BaseSearch:
             if not base.files:
                 notice = "A real run takes CUDA, cuDNN and the capabilities from the base's wheels."
             findings.append(Finding("base-cuda-used", "note", notice, ""))
-        if facts.key_inputs.keys() & {"options", *facts.own_settings.inputs}:
+        if facts.key_inputs.keys() & {"options", *facts.user_settings.inputs}:
             notice = (
                 "Your Bazel options and variables apply only to the libraries that are rebuilt."
             )
@@ -330,7 +330,7 @@ class _BaseSearch:
             or target.replace("sm_", "compute_") not in plugin.targets
         )
         for asked in self.request.gpu.compute:
-            if compute and not any(serves(built, capability_number(asked)) for built in compute):
+            if compute and not any(runs_on(built, capability_number(asked)) for built in compute):
                 raise _UnusableBaseError(
                     f"they have no code for {asked}, only for {', '.join(compute)}"
                 )

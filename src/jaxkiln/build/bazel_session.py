@@ -26,7 +26,7 @@ _SHUTDOWN_SECONDS = 30
 def bazel_session(plan: Plan, steps: Compile, work: Workdir, runner: Runner) -> Iterator[None]:
     """Prepare the work tree for Bazel. On exit, stop Bazel and delete files that hold secrets."""
     require_disk(work.root)
-    label.clear_the_way(work.source)
+    label.clear_stale_wheels(work.source)
     if work.output_root:
         _record_output_root(work)
     if plan.toolchain and steps.configure:

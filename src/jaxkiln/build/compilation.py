@@ -50,7 +50,7 @@ class Compiled:
 def secrets_of(facts: Facts, steps: Compile) -> tuple[str, ...]:
     """The secret values to mask in the log of these steps."""
     private = (line.partition(" ")[2] for line in steps.private)
-    return secret_values([*private, *facts.own_settings.all_as_options])
+    return secret_values([*private, *facts.user_settings.all_as_options])
 
 
 class Compilation:
@@ -95,7 +95,10 @@ class Compilation:
         """Find the wheels that were built, and add their local version labels."""
         plan, work = self._plan, self._work
         specs, log_file = plan.native_wheels, self._runner.log_file
-        raw = [label.pick(self._steps.wheel_folder, spec, plan.python, log_file) for spec in specs]
+        raw = [
+            label.find_built_wheel(self._steps.wheel_folder, spec, plan.python, log_file)
+            for spec in specs
+        ]
         wheels = [
             NewWheel(label.relabel(wheel, spec, specs, work.finished_wheels))
             for wheel, spec in zip(raw, specs, strict=True)

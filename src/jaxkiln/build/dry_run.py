@@ -20,8 +20,8 @@ from jaxkiln.model.manifest import Manifest
 from jaxkiln.model.patch import Patch
 from jaxkiln.model.plan import Plan
 from jaxkiln.patches import trees, xla
-from jaxkiln.patches.on_prebuilt import WheelsNotAtHandError
-from jaxkiln.patches.states import Circumstances, expected_state, suit_partial
+from jaxkiln.patches.on_prebuilt import WheelsNotDownloadedError
+from jaxkiln.patches.states import PatchContext, expected_state, fits_partial_build
 from jaxkiln.source import pinning, revision
 from jaxkiln.store.misses import check_repeat
 from jaxkiln.upstream import native, releases
@@ -37,7 +37,7 @@ def dry_run(request: Request, original: Manifest | None = None) -> Plan:
     has_git = shutil.which("git") is not None
     patched = None
     if has_git and (pinned := pinning.pinned_offline(request, asked)):
-        with suppress(WheelsNotAtHandError):
+        with suppress(WheelsNotDownloadedError):
             patched = trees.patch_trees(request, pinned, series, offline=True)
     if patched:
         sources = sources_of(request, patched, offline=True)
@@ -77,14 +77,14 @@ def _sources_from_tables(
         )
     checkout = revision.as_built(request, known.checkout if known else Checkout(ref, ref, ref))
     if request.sources.xla_commit:
-        checkout = xla.moved_to(checkout, request.sources.xla_commit)
+        checkout = xla.with_xla_commit(checkout, request.sources.xla_commit)
     is_release = is_archive or bool(known and known.tag)
-    given = Circumstances(
+    given = PatchContext(
         checkout.version,
         prebuilt,
         partial(releases.contains, known),
         partial_would_do=is_release
-        and suit_partial(series, checkout.version)
+        and fits_partial_build(series, checkout.version)
         and not request.gpu.rocm,
     )
     results = tuple(expected_state(patch, given) for patch in series)
@@ -96,7 +96,7 @@ def _sources_from_tables(
     finding = Finding("planned-from-tables", "note", notice, "run `patch` first for an exact plan.")
     commit = known.commit if known else asked.locked and asked.locked.commit
     touched = [path for patch in native.applied(results) for path in patch.files]
-    lists = revision.lists_for(request, checkout, touched=touched)
+    lists = revision.hermetic_lists_for(request, checkout, touched=touched)
     inputs = f"{commit or ref} {patches}"
     return Sources(commit or None, checkout, results, inputs, None, lists, (finding,), is_archive)
 
@@ -141,7 +141,9 @@ def _suits_partial(request: Request, sources: Sources, series: Sequence[Patch]) 
         request.tools.bazel_options or request.sources.xla_commit or request.gpu.compute
     )
     has_wheels = not request.gpu.cuda or Feature.PLUGIN_PAIR in sources.checkout.features
-    return has_wheels and not has_own_settings and suit_partial(series, sources.checkout.version)
+    return (
+        has_wheels and not has_own_settings and fits_partial_build(series, sources.checkout.version)
+    )
 
 
 def _needs_compiling(request: Request, sources: Sources) -> bool:

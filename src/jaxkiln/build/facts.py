@@ -14,7 +14,7 @@ from jaxkiln.model.table_rows import JetPack, Packages
 from jaxkiln.model.workdir import Workdir
 from jaxkiln.store.entry import BaseSet
 from jaxkiln.upstream import native
-from jaxkiln.upstream.user_settings import OwnSettings
+from jaxkiln.upstream.user_settings import UserSettings
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,7 +43,7 @@ class Facts:
     request: Request
     sources: Sources
     checked: Checked
-    own_settings: OwnSettings  # from the user's rc files and variables
+    user_settings: UserSettings  # from the user's rc files and variables
     work: Workdir
     packages: Packages
     key_inputs: Mapping[str, str]
@@ -99,7 +99,7 @@ class Facts:
 
 
 def key_inputs(
-    request: Request, sources: Sources, checked: Checked, own: OwnSettings
+    request: Request, sources: Sources, checked: Checked, own: UserSettings
 ) -> dict[str, str]:
     """Everything that the native wheels depend on. The native key is the hash of this."""
     options, tools, rocm = list[str](), request.tools, checked.rocm
@@ -124,20 +124,20 @@ def key_inputs(
 
 
 def is_tuned_to_cpu(
-    request: Request, own: OwnSettings, sources: Sources, series: Sequence[Patch]
+    request: Request, own: UserSettings, sources: Sources, series: Sequence[Patch]
 ) -> bool:
     """Whether an option, a variable or a native patch asks for -march=native or similar."""
     options = (*own.options, *request.tools.bazel_options, *own.variables.values())
     return native.is_tuned_to_cpu([*options, *_added_native_lines(series, sources)])
 
 
-def is_cacheable(request: Request, checked: Checked, own: OwnSettings) -> bool:
+def is_cacheable(request: Request, checked: Checked, own: UserSettings) -> bool:
     """False if Bazel reads a folder that is not hashed, or tunes to a remote worker's CPU."""
     if not request.may_compile:
         return True
     if checked.host.cpu and request.caches.remote_executor:
         return False
-    return not native.hides_inputs([*own.options, *request.tools.bazel_options])
+    return not native.has_unhashed_inputs([*own.options, *request.tools.bazel_options])
 
 
 def _added_native_lines(series: Sequence[Patch], sources: Sources) -> Iterator[str]:

@@ -8,11 +8,11 @@ from pathlib import Path
 from jaxkiln.build.bazel_options import merge_options
 from jaxkiln.config.formats import MANIFEST, read_manifest_file
 from jaxkiln.config.loading import load_request
-from jaxkiln.config.paths import looked_up
+from jaxkiln.config.paths import restore_private_path
 from jaxkiln.config.request import Request
 from jaxkiln.config.settings import SETTINGS, Effect, Flags, with_effect
 from jaxkiln.model.manifest import Manifest, PatchFile, RecordedFlags, Tools
-from jaxkiln.patches.folder import write_listing
+from jaxkiln.patches.folder import write_series_file
 from jaxkiln.patches.parse import parse_patch
 from jaxkiln.patches.trees import patches_folder, series_of
 from jaxkiln.upstream import native
@@ -47,7 +47,7 @@ def request_from(manifest: Manifest, flags: Flags) -> Iterator[Request]:
         _check_patches(manifest, files)
         for file in files:
             write_atomically(folder / file.path, file.text.encode("latin-1"))
-        write_listing(folder, ((file.path, file.strip) for file in files))
+        write_series_file(folder, ((file.path, file.strip) for file in files))
         # With a `ref`, no lock is read or written.
         sources = replace(request.sources, ref=request.profile_ref.ref, patches=folder)
         release = manifest.native_base.release if manifest.native_base else None
@@ -78,7 +78,7 @@ def _settings(manifest: Manifest) -> dict[str, object]:
         "rocm_path": rocm.path if rocm else None,
         "python": manifest.interpreter,
     }
-    local_paths = {name: looked_up(place) for name, place in places.items()}
+    local_paths = {name: restore_private_path(place) for name, place in places.items()}
     settings = {
         "ref": manifest.version if manifest.source_archive else manifest.commit,
         "source": manifest.source,

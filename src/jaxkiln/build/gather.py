@@ -21,7 +21,7 @@ from jaxkiln.patches.trees import Patched
 from jaxkiln.source import revision
 from jaxkiln.source.contents import list_entries
 from jaxkiln.upstream import checkout, native
-from jaxkiln.upstream.user_settings import OwnSettings
+from jaxkiln.upstream.user_settings import UserSettings
 from jaxkiln.util.secrets import is_masked
 
 
@@ -48,7 +48,7 @@ def sources_of(request: Request, patched: Patched, *, offline: bool = False) -> 
     """Describe the patched trees, including the digest of their native inputs."""
     main, lock, lists = patched.main, patched.pinned.lock, None
     if request.gpu.cuda:
-        lists = revision.lists_for(
+        lists = revision.hermetic_lists_for(
             request,
             patched.checkout,
             trees={name: (tree.git, tree.record.tree) for name, tree in patched.trees.items()},
@@ -84,14 +84,14 @@ def gather_facts(
         all_problems(request, checked, probe).raise_errors(of_host=not dry_run)
 
     sources = replace(sources, checkout=checked.checkout or sources.checkout)
-    own = probe.own_settings(request) if request.may_compile else OwnSettings()
+    own = probe.user_settings(request) if request.may_compile else UserSettings()
     if request.may_compile and is_tuned_to_cpu(request, own, sources, series):
         checked = replace(checked, host=replace(checked.host, cpu=probe.cpu()))
     return Facts(
         request=request,
         sources=sources,
         checked=checked,
-        own_settings=own,
+        user_settings=own,
         work=_workdir(request, probe),
         packages=tables.packages(),
         key_inputs=key_inputs(request, sources, checked, own),

@@ -12,7 +12,7 @@ import jaxkiln
 from jaxkiln.build.facts import Checked
 from jaxkiln.build.planning import Prepared
 from jaxkiln.config import tables
-from jaxkiln.config.paths import recorded
+from jaxkiln.config.paths import hide_private_path
 from jaxkiln.config.request import Request
 from jaxkiln.host.probes import Probe
 from jaxkiln.model.findings import Finding
@@ -63,7 +63,7 @@ def make_manifest(
         era=plan.checkout.era,
         xla=plan.checkout.xla.pin if plan.checkout.xla else plan.base.xla if plan.base else None,
         python=plan.python.version,
-        interpreter=recorded(python, is_program=True) if python else None,
+        interpreter=hide_private_path(python, is_program=True) if python else None,
         platform=plan.platform,
         cuda=plan.cuda,
         compiler=f"{compiler.family} {compiler.version}" if compiler else None,
@@ -75,12 +75,12 @@ def make_manifest(
         cuda_runtime=runtime,
         native_commit=stored.entry.commit if stored and request.may_compile else None,
         native_base=plan.base,
-        wheelhouse=recorded(bundle.wheelhouse) if bundle else None,
+        wheelhouse=hide_private_path(bundle.wheelhouse) if bundle else None,
         project=request.project,
-        rocm=plan.rocm and replace(plan.rocm, path=recorded(plan.rocm.path)),
+        rocm=plan.rocm and replace(plan.rocm, path=hide_private_path(plan.rocm.path)),
         created=datetime.now(UTC).isoformat(timespec="seconds"),
         native_inputs=dict(facts.key_inputs),
-        flags=_flags(request, facts.own_settings.shown),
+        flags=_flags(request, facts.user_settings.shown),
         toolchain=_tools(plan),
         host=_builder(prepared.probe, facts.checked),
         series=tuple(PatchFile.of(patch, patches_folder(request)) for patch in patched.series),
@@ -127,10 +127,12 @@ def _tools(plan: Plan) -> Tools | None:
         return None
     toolkit = tools.toolkit
     return Tools(
-        bazel=recorded(tools.bazel, is_program=True) if plan.compile else None,
-        compiler=recorded(tools.compiler.path, is_program=True) if tools.compiler else None,
-        cuda_path=recorded(toolkit.cuda) if toolkit else None,
-        cudnn_path=recorded(toolkit.cudnn) if toolkit and toolkit.cudnn else None,
+        bazel=hide_private_path(tools.bazel, is_program=True) if plan.compile else None,
+        compiler=hide_private_path(tools.compiler.path, is_program=True)
+        if tools.compiler
+        else None,
+        cuda_path=hide_private_path(toolkit.cuda) if toolkit else None,
+        cudnn_path=hide_private_path(toolkit.cudnn) if toolkit and toolkit.cudnn else None,
         nvcc=toolkit.nvcc if toolkit else None,
         jobs=tools.jobs.count if plan.compile else None,
     )

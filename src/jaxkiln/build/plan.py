@@ -146,6 +146,6 @@ def _compile_steps(facts: Facts, toolchain: Toolchain) -> Compile:
         prepare=prepare,
         first=tuple(dict.fromkeys(first)),
         private=options.private,
-        variables=tuple(facts.own_settings.variables),
+        variables=tuple(facts.user_settings.variables),
         is_partial=facts.base is not None,
     )

@@ -32,7 +32,7 @@ def prepare(request: Request) -> Prepared:
     probe = probe_for(request, dry_run=False)
     refuse_early(request, series, probe)
     require_disk(paths.home().root)
-    patched = trees.patch_trees(request, pinning.pinned(request), series)
+    patched = trees.patch_trees(request, pinning.resolve_and_lock(request), series)
     facts = facts_with_base(request, sources_of(request, patched), patched, probe, dry_run=False)
     return Prepared(patched, facts, probe)
 

@@ -40,7 +40,9 @@ def preflight(request: Request, revision: Revision | None, probe: Probe) -> Chec
     host, is_jetson = probe.host, probe.system.jetson
     checkout, tested = _with_tested_row(revision.checkout if revision else None, host.platform)
     driver = probe.driver if request.gpu.cuda else Driver()
-    context = replace(context_for(request, revision), checkout=checkout, has_own_toolkit=is_jetson)
+    context = replace(
+        context_for(request, revision), checkout=checkout, has_jetpack_toolkit=is_jetson
+    )
     limits = platform_rules.check_limits(
         tables.platforms().limits, host.platform, request, checkout
     )
@@ -49,7 +51,7 @@ def preflight(request: Request, revision: Revision | None, probe: Probe) -> Chec
     cuda, toolkit, rocm = None, None, None
     if not errors(limits):
         if not request.gpu.compute and driver.capabilities:
-            context = replace(context, gpus=driver.capabilities, gpus_are_hosts=True)
+            context = replace(context, gpus=driver.capabilities, gpus_from_host=True)
         cuda, toolkit, cuda_problems = _choose_cuda(request, context, driver, probe)
         rocm, rocm_problems = _choose_rocm(request, probe)
         problems += cuda_problems + rocm_problems
@@ -140,7 +142,7 @@ def _with_tested_row(
         return checkout, None
     tested = tensorflow.tested_row(tables.tensorflow(platform.partition("-")[0]), checkout)
     nearest = tested or tensorflow.tested_row(tables.tensorflow(), checkout)
-    return tensorflow.completed(checkout, nearest), tested
+    return tensorflow.with_tested_defaults(checkout, nearest), tested
 
 
 def _choose_cuda(

@@ -27,7 +27,7 @@ from jaxkiln.build.planning import Prepared, make_plan, prepare
 from jaxkiln.build.runner import Runner
 from jaxkiln.config import paths
 from jaxkiln.config.request import Request
-from jaxkiln.model.findings import Finding, refusal
+from jaxkiln.model.findings import Finding, combined_error
 from jaxkiln.model.manifest import Manifest, Timed
 from jaxkiln.model.plan import Plan
 from jaxkiln.model.workdir import Workdir
@@ -92,7 +92,7 @@ def build(
         facts = prepared.facts.with_findings(check_repeat(original, prepared.facts.key_inputs))
         cached = wheel_cache.look_up(facts, borrowed=borrowed)
         plan = make_plan(facts, prepared.patched, prepared.probe, cached, dry_run=False)
-    if error := refusal(plan.findings):
+    if error := combined_error(plan.findings):
         raise error
     on_plan(plan)
 
@@ -100,7 +100,7 @@ def build(
     key_lock = locked(paths.home().key_locks / facts.key, "a build of the same native wheels")
     checks = WheelChecks(prepared.patched, plan.python, facts.checked.host)
     with (
-        working(request, prepared.patched, "build") as runner,
+        locked_work_trees(request, prepared.patched, "build") as runner,
         key_lock if plan.compile else nullcontext(),
     ):
         make_jax = partial(_jax_wheel, prepared, plan, cached.jax, checks, times)
@@ -130,7 +130,7 @@ def build(
 
 
 @contextmanager
-def working(request: Request, patched: Patched, task: str) -> Iterator[Runner]:
+def locked_work_trees(request: Request, patched: Patched, task: str) -> Iterator[Runner]:
     """Lock the profile's work trees, bring them up to date, and start a log."""
     purpose = f"a {task} of the profile {request.profile}"
     with paths.locked_workdir(request, purpose) as work, stopping_leftovers(work.root):
@@ -151,7 +151,7 @@ def build_jax_wheel(plan: Plan, source: Tree, work: Workdir, runner: Runner) -> 
     *preparing, packing = plan.build_jax
     runner.make_venv(work.packer, preparing, "Building the jax wheel")
     runner.run_uv([packing], "Building the jax wheel")
-    raw = label.pick(work.raw_jax_wheel, plan.jax_wheel, plan.python, runner.log_file)
+    raw = label.find_built_wheel(work.raw_jax_wheel, plan.jax_wheel, plan.python, runner.log_file)
     return label.relabel(raw, plan.jax_wheel, (), work.finished_wheels)
 
 

@@ -15,7 +15,7 @@ from jaxkiln.host.probes import Probe
 from jaxkiln.model.findings import Finding, Problems, errors
 from jaxkiln.model.machine import Resources
 from jaxkiln.model.plan import Toolchain
-from jaxkiln.store.clean import marked_as_ours
+from jaxkiln.store.clean import mark_as_downloaded
 from jaxkiln.util.errors import HostError
 from jaxkiln.util.secrets import without_credentials
 
@@ -40,7 +40,7 @@ def provide_tools(
     remote_cache, executor = request.caches.remote_cache, request.caches.remote_executor
     if compiles and not dry_run:
         _require_executor(executor)
-        bazel = bazel or marked_as_ours(binary.download_bazel(version))
+        bazel = bazel or mark_as_downloaded(binary.download_bazel(version))
         if warning := _check_remote_cache(remote_cache):
             remote_cache = None
             findings.append(warning)

@@ -18,7 +18,7 @@ from jaxkiln.util import limits
 from jaxkiln.util.errors import InputError
 from jaxkiln.util.files import (
     empty_folder,
-    in_units,
+    format_size,
     locked,
     remove,
     replacing,
@@ -98,7 +98,7 @@ def unpack(file: Path) -> tuple[Contents, Path]:
             if not (first and is_index and (content := tar.extractfile(first))):
                 raise tarfile.TarError(f"it does not start with {_INDEX}")
             if first.size > limits.BUNDLE_INDEX:
-                raise limits.TooLargeError(f"{in_units(limits.BUNDLE_INDEX)} for {_INDEX}")
+                raise limits.TooLargeError(f"{format_size(limits.BUNDLE_INDEX)} for {_INDEX}")
             text = content.read().decode()
             contents = read_stored(
                 file, Contents, json.loads, BUNDLE_FORMAT, "bad-bundle", _REMEDY, text

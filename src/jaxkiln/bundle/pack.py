@@ -15,7 +15,7 @@ from jaxkiln.build.compilation import secrets_of
 from jaxkiln.build.facts import Facts
 from jaxkiln.build.manifest import recorded_options
 from jaxkiln.build.planning import make_plan, prepare
-from jaxkiln.build.run import build_jax_wheel, working
+from jaxkiln.build.run import build_jax_wheel, locked_work_trees
 from jaxkiln.build.runner import Runner
 from jaxkiln.build.wheel_cache import Cached
 from jaxkiln.bundle import archive
@@ -31,15 +31,15 @@ from jaxkiln.install import cache
 from jaxkiln.install.fetch import Fetcher, target_system
 from jaxkiln.install.releases import InstallRequest, choose_items
 from jaxkiln.model.checkout import Feature
-from jaxkiln.model.findings import Finding, refusal
+from jaxkiln.model.findings import Finding, combined_error
 from jaxkiln.model.machine import Cuda
 from jaxkiln.model.plan import Plan
 from jaxkiln.patches import trees
-from jaxkiln.patches.folder import load_series, write_listing
+from jaxkiln.patches.folder import load_series, write_series_file
 from jaxkiln.patches.trees import Patched, Tree
 from jaxkiln.smoke.venv import interpreter
 from jaxkiln.source import archives, clone, contents
-from jaxkiln.store.clean import marked_as_ours
+from jaxkiln.store.clean import mark_as_downloaded
 from jaxkiln.util.command import Command
 from jaxkiln.util.errors import HostError, InputError, KilnError
 from jaxkiln.util.files import empty_folder, link_or_copy, write_atomically
@@ -75,14 +75,14 @@ def make_bundle(request: Request, target: Path, *, with_nvidia: bool) -> Packed:
     prepared = prepare(request)
     facts, patched, work = prepared.facts, prepared.patched, prepared.facts.work
     plan = make_plan(facts, patched, prepared.probe, Cached(), dry_run=False)
-    if error := refusal(plan.findings):
+    if error := combined_error(plan.findings):
         raise error
     findings, packed = list(plan.findings), work.stage / "bundle"
     if left_out := " ".join(filter(is_masked, recorded_options(request.tools.bazel_options))):
         notice = f"The bundle does not hold the values of {left_out}."
         remedy = "give those to `build --bundle` again, with --bazel-options."
         findings.append(Finding("options-not-recorded", "note", notice, remedy))
-    with working(request, patched, "bundle") as runner:
+    with locked_work_trees(request, patched, "bundle") as runner:
         try:
             _pack_sources(request, patched, packed)
             wheels = [build_jax_wheel(plan, patched.trees["jax"], work, runner)]
@@ -156,12 +156,14 @@ def _pack_sources(request: Request, patched: Patched, packed: Path) -> None:
     series = {patch.path.relative_to(folder).as_posix(): patch for patch in load_series(folder)}
     for name, patch in series.items():
         write_atomically(packed / archive.PATCHES / name, patch.content)
-    write_listing(packed / archive.PATCHES, ((name, p.listed_strip) for name, p in series.items()))
+    write_series_file(
+        packed / archive.PATCHES, ((name, p.listed_strip) for name, p in series.items())
+    )
     for project, tree in patched.trees.items() if patched.pinned.lock.archive is None else ():
         if project == "jax" or request.sources.xla_source or request.sources.xla_commit:
             clone.export(tree.git, tree.record.base, packed / archive.SOURCES[project])
         elif (xla := patched.checkout.xla) and (file := archives.obtain(xla, offline=False)):
-            _pack_into_home(file, archives.place(xla), packed)
+            _pack_into_home(file, archives.cache_path(xla), packed)
 
 
 def _pack_published(request: Request, facts: Facts, patched: Patched, packed: Path) -> list[Path]:
@@ -183,7 +185,7 @@ def _pack_bazel(found: Path, version: str | None, packed: Path) -> list[Finding]
     """
     if not zipfile.is_zipfile(found):
         with suppress(HostError):
-            found = marked_as_ours(binary.download_bazel(version))
+            found = mark_as_downloaded(binary.download_bazel(version))
     link_or_copy(found.resolve(), packed / archive.BAZEL)
     if zipfile.is_zipfile(found):
         return []
@@ -206,7 +208,7 @@ def _pack_toolkit(request: Request, cuda: Cuda, packed: Path) -> list[Finding]:
     for item in choose_items(order, tables.nvidia())[0]:
         patterns.append(f"{item.product}-*local*[-_]{item.version}[-_]*")
     with suppress(KilnError):  # some releases have no archives
-        fetcher = Fetcher.for_order(order, target_system(None))
+        fetcher = Fetcher.for_request(order, target_system(None))
         patterns += [remote.name for item in fetcher.items for remote in fetcher.planned(item)]
     names = {file.name for pattern in patterns for file in cache.folder().glob(pattern)}
     files = [
@@ -245,7 +247,9 @@ def _smoke_test_requirements(
     if plan.cuda and with_nvidia:
         if len(wheels) == 1:
             texts = (contents.read_text(source.git, source.record.tree, p) for p in _PLUGIN_SETUP)
-            declared += requirements.nvidia_named_in(next(filter(None, texts), ""), plan.cuda)
+            declared += requirements.nvidia_requirements_in(
+                next(filter(None, texts), ""), plan.cuda
+            )
         needed += requirements.cuda_runtime(plan.cuda, tables.nvidia(), declared, caps)[0]
     return [*needed, *requirements.without_nvidia(caps)]
 

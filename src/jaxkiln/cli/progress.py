@@ -11,7 +11,7 @@ from datetime import timedelta
 from typing import TYPE_CHECKING
 
 from jaxkiln.model.findings import Finding, finding_text
-from jaxkiln.util.files import in_units
+from jaxkiln.util.files import format_size
 
 if TYPE_CHECKING:
     from rich.progress import Progress as Bar
@@ -60,8 +60,8 @@ def build_display() -> Iterator[Callable[[Progress], None]]:
 def download_display() -> Iterator[OnProgress]:
     def show(name: str, done: int, total: int | None) -> None:
         label = "" if sys.stderr.isatty() else f"{name}: "  # a bar follows a line with the name
-        share = f" of {in_units(total)} ({100 * done // total}%)" if total else ""
-        display.update(f"{label}{in_units(done)}{share}", done, total, finished=done == total)
+        share = f" of {format_size(total)} ({100 * done // total}%)" if total else ""
+        display.update(f"{label}{format_size(done)}{share}", done, total, finished=done == total)
 
     with _Display(seconds_between_lines=10, is_download=True) as display:
         yield show

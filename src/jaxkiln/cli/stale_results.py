@@ -16,7 +16,7 @@ from jaxkiln.util.errors import InputError, KilnError
 
 def mark_set_stale(flags: Flags) -> None:
     from jaxkiln.config.loading import load_request, value_of
-    from jaxkiln.wheels.output_folder import note_attempt
+    from jaxkiln.wheels.output_folder import mark_stale
 
     if flags.get("dry_run"):
         return
@@ -24,7 +24,7 @@ def mark_set_stale(flags: Flags) -> None:
     with suppress(KilnError):
         if not (value_of("bundle", flags) or value_of("from_manifest", flags)):
             out = load_request(flags).out  # which the profile may set
-    note_attempt(out)
+    mark_stale(out)
 
 
 def clear_smoke_reports(flags: Flags, default_backend: str | None = "cpu") -> None:
@@ -51,7 +51,7 @@ def clear_night(flags: Flags) -> None:
     from jaxkiln.config.loading import value_of
     from jaxkiln.nightly.report import PAGE, RECORD
     from jaxkiln.nightly.run import load_build
-    from jaxkiln.wheels.output_folder import note_attempt
+    from jaxkiln.wheels.output_folder import mark_stale
 
     build = None
     with suppress(KilnError):
@@ -59,7 +59,7 @@ def clear_night(flags: Flags) -> None:
     _delete(_reports_folder(flags) / name for name in (RECORD, PAGE))
     clear_smoke_reports(flags, build.backend if build else None)
     clear_bench_reports(flags, build.backend if build else None)
-    note_attempt(build.out if build else value_of("out", flags))
+    mark_stale(build.out if build else value_of("out", flags))
 
 
 def require_folder(flag: str, folder: Path) -> None:

@@ -10,7 +10,13 @@ from jaxkiln.model.findings import Finding
 from jaxkiln.model.kinds import ToolkitKind
 from jaxkiln.model.machine import Cuda, InstalledCuda, InstalledCudnn, Python
 from jaxkiln.model.table_rows import Nvidia, NvidiaRelease
-from jaxkiln.model.versions import capability_number, like, numbers, resolve, spelling
+from jaxkiln.model.versions import (
+    bazel_version_string,
+    capability_number,
+    numbers,
+    release_or_same_series,
+    resolve,
+)
 from jaxkiln.upstream.checkout import has_hermetic_cuda
 
 
@@ -31,7 +37,7 @@ def choose_cuda(request: Request, context: CompatContext) -> tuple[Cuda | None, 
         listed = listed if toolkit == "hermetic" else ()
         in_order = listed if "." in typed else listed[::-1]
         version = resolve(releases, typed, [*filter(None, [default]), *in_order])
-        return spelling(releases, version, listed) if toolkit == "hermetic" else version
+        return bazel_version_string(releases, version, listed) if toolkit == "hermetic" else version
 
     version = full_version(
         nvidia.cuda, request.gpu.cuda, defaults.cuda, lists.cuda if lists else ()
@@ -48,7 +54,7 @@ def choose_cuda(request: Request, context: CompatContext) -> tuple[Cuda | None, 
             findings.append(Finding("compute-ignored", "warning", notice, remedy))
         return Cuda(version, cudnn), findings
 
-    release = like(nvidia.cuda, version)
+    release = release_or_same_series(nvidia.cuda, version)
     compute = context.gpus or _supported_capabilities(
         defaults.compute, release.compute if release else ()
     )
@@ -110,7 +116,7 @@ def choose_python(
 
 def _toolkit(request: Request, context: CompatContext) -> ToolkitKind:
     possible = context.checkout is None or has_hermetic_cuda(context.checkout.era)
-    installed = request.gpu.cuda_path or request.gpu.cudnn_path or context.has_own_toolkit
+    installed = request.gpu.cuda_path or request.gpu.cudnn_path or context.has_jetpack_toolkit
     return request.gpu.toolkit or ("hermetic" if possible and not installed else "local")
 
 

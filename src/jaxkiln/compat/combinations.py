@@ -10,7 +10,7 @@ from jaxkiln.model.findings import Finding
 from jaxkiln.model.kinds import ToolkitKind
 from jaxkiln.model.machine import Cuda
 from jaxkiln.model.table_rows import Nvidia
-from jaxkiln.model.versions import like, nearest, numbers
+from jaxkiln.model.versions import nearest, numbers, release_or_same_series
 from jaxkiln.upstream.checkout import has_hermetic_cuda
 from jaxkiln.util.errors import InputError
 
@@ -66,7 +66,10 @@ def combinations(context: CompatContext) -> list[Combination]:
         lambda x: valid("cudnn", replace(blank, version=str(x)), context, strictly=True)
     )
     for version in valid("cuda", blank, context, strictly=True):
-        cuda, release = replace(blank, version=version), like(context.nvidia.cuda, version)
+        cuda, release = (
+            replace(blank, version=version),
+            release_or_same_series(context.nvidia.cuda, version),
+        )
         if cudnn := for_major(cuda.major):
             branch = str(release.branch) if release else None
             driver = context.nvidia.driver_floors.get(cuda.major, branch)

@@ -12,11 +12,11 @@ from jaxkiln.model.versions import (
     capability_number,
     dotted,
     is_older,
-    like,
     nearest,
     numbers,
+    release_or_same_series,
+    runs_on,
     series_of,
-    serves,
 )
 
 _UPSTREAMS_CLANG = 18  # upstream uses it with every CUDA, by turning off nvcc's version check
@@ -27,7 +27,7 @@ _FIRST_WITH_CXX17 = {"gcc": 7, "clang": 5}
 def check_driver(cuda: Cuda, context: CompatContext, driver: Driver) -> Iterator[Finding]:
     """Check the driver's version. Too old is an error only if the wheels are for this host."""
     version, floors = driver.version, context.nvidia.driver_floors
-    release = like(context.nvidia.cuda, cuda.version)
+    release = release_or_same_series(context.nvidia.cuda, cuda.version)
     if version is None or release is None:
         return
     floor = floors.get(cuda.major) or str(release.branch)
@@ -40,7 +40,7 @@ def check_driver(cuda: Cuda, context: CompatContext, driver: Driver) -> Iterator
         older = "".join(f", or pass --cuda={choice}" for choice in nearest(cuda.version, runs)[:1])
         yield Finding(
             "driver-too-old",
-            "error" if context.gpus_are_hosts else "warning",
+            "error" if context.gpus_from_host else "warning",
             f"CUDA {cuda.version} needs driver {floor} or later, and this host has {version}.",
             f"upgrade the driver{older}. For another machine, name its GPU with --compute.",
         )
@@ -56,7 +56,7 @@ def check_driver(cuda: Cuda, context: CompatContext, driver: Driver) -> Iterator
 def check_gpus_served(cuda: Cuda, driver: Driver) -> Iterator[Finding]:
     """Warn about each GPU of this host that the wheels will have no code for."""
     for number in map(capability_number, driver.capabilities):
-        if cuda.compute and not any(serves(target, number) for target in cuda.compute):
+        if cuda.compute and not any(runs_on(target, number) for target in cuda.compute):
             yield Finding(
                 "no-kernel-image",
                 "warning",
@@ -76,7 +76,7 @@ def check_compiler(
     if is_cxx17 and version[0] < _FIRST_WITH_CXX17[family]:
         remedy = "install a newer one, and name it with --compiler."
         yield Finding("compiler-too-old", "error", f"{name} lacks C++17.", remedy)
-    release = cuda and like(context.nvidia.cuda, cuda.version)
+    release = cuda and release_or_same_series(context.nvidia.cuda, cuda.version)
     newest = release and (release.max_gcc if family == "gcc" else release.max_clang)
     if not (cuda and release and newest):
         return

@@ -8,7 +8,14 @@ from jaxkiln.model.checkout import Checkout, Era, Feature, HermeticLists
 from jaxkiln.model.kinds import Severity
 from jaxkiln.model.machine import Cuda
 from jaxkiln.model.table_rows import Nvidia, NvidiaRelease, Support
-from jaxkiln.model.versions import capability_number, dotted, find_release, is_older, like, numbers
+from jaxkiln.model.versions import (
+    capability_number,
+    dotted,
+    find_release,
+    is_older,
+    numbers,
+    release_or_same_series,
+)
 from jaxkiln.upstream.checkout import has_hermetic_cuda
 
 Product = Literal["cuda", "cudnn"]
@@ -28,8 +35,8 @@ class CompatContext:
     checkout: Checkout | None = None
     lists: HermeticLists | None = None
     gpus: tuple[str, ...] = ()  # the capabilities that the wheels must run on
-    gpus_are_hosts: bool = False  # `gpus` were detected on this host
-    has_own_toolkit: bool = False  # the host has JetPack's toolkit, which becomes the default
+    gpus_from_host: bool = False  # `gpus` were detected on this host
+    has_jetpack_toolkit: bool = False  # the host has JetPack's toolkit, which becomes the default
 
     @property
     def capabilities(self) -> list[int]:
@@ -81,7 +88,7 @@ def _title(checkout: Checkout | None) -> str:
 def _exists(product: Product, version: str, table: Sequence[NvidiaRelease]) -> Iterator[Objection]:
     parts, name = numbers(version), NAMES[product]
     is_sampled = parts[0] < _TABLE_HAS_EVERY_SERIES_FROM[product]
-    if find_release(table, version) or (is_sampled and like(table, version)):
+    if find_release(table, version) or (is_sampled and release_or_same_series(table, version)):
         return
     series = {numbers(release.version)[:2] for release in table}
     is_gap = (
@@ -175,12 +182,15 @@ def _toolkit_kind(cuda: Cuda, context: CompatContext) -> Iterator[Objection]:
 
 
 def _targets(cuda: Cuda, context: CompatContext) -> Iterator[Objection]:
-    cause, release = "unsupported-gpu-architecture", like(context.nvidia.cuda, cuda.version)
+    cause, release = (
+        "unsupported-gpu-architecture",
+        release_or_same_series(context.nvidia.cuda, cuda.version),
+    )
     if release is None:
         return
     severity: Severity = "warning" if "compute" in release.unconfirmed else "error"
     known = ", ".join(map(dotted, release.compute))
-    whose = ", which is this host's GPU" if context.gpus_are_hosts else ""
+    whose = ", which is this host's GPU" if context.gpus_from_host else ""
     for number in (n for n in context.capabilities if n not in release.compute):
         text = f"CUDA {cuda.version} cannot compile for sm_{number}{whose}."
         yield Objection(cause, severity, text, "cuda", f"or a --compute among {known}")
@@ -207,7 +217,7 @@ def _target_suffixes(cuda: Cuda, context: CompatContext) -> Iterator[Objection]:
 
 
 def _cudnn_fits_cuda(cuda: Cuda, context: CompatContext) -> Iterator[Objection]:
-    release = cuda.cudnn and like(context.nvidia.cudnn, cuda.cudnn)
+    release = cuda.cudnn and release_or_same_series(context.nvidia.cudnn, cuda.cudnn)
     if not release or cuda.major in release.cuda_majors:
         return
     if any(cuda.major in other.cuda_majors for other in context.nvidia.cudnn):
@@ -219,7 +229,10 @@ def _cudnn_fits_cuda(cuda: Cuda, context: CompatContext) -> Iterator[Objection]:
 def _cudnn_fits_gpus(cuda: Cuda, context: CompatContext) -> Iterator[Objection]:
     if not cuda.cudnn or not context.gpus:
         return
-    cause, release = "cudnn-gpu-unsupported", like(context.nvidia.cudnn, cuda.cudnn)
+    cause, release = (
+        "cudnn-gpu-unsupported",
+        release_or_same_series(context.nvidia.cudnn, cuda.cudnn),
+    )
     oldest = (release and release.min_compute) or 0
     if too_old := [number for number in context.capabilities if number < oldest]:
         needed, found = dotted(oldest), dotted(too_old[0])

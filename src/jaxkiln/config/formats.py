@@ -65,7 +65,7 @@ def read_stored(
     If `text` is given, it is parsed instead, and `path` only names it in messages.
     """
     try:
-        data = parse(decoded(limits.read_whole(path, limit)) if text is None else text)
+        data = parse(decoded(limits.read_limited(path, limit)) if text is None else text)
         if isinstance(data, dict):
             check_format(path, data.get("format"), newest, cause)
         return msgspec.convert(data, kind, dec_hook=_as_path)

@@ -12,7 +12,7 @@ from jaxkiln.config.request import ProfileRef, Request, Tests
 from jaxkiln.config.settings import PARTS, SETTINGS, Flags, Setting
 from jaxkiln.util.errors import InputError
 from jaxkiln.util.secrets import scrubbed, secret_values
-from jaxkiln.util.text import composed, did_you_mean
+from jaxkiln.util.text import did_you_mean, nfc
 
 PROFILE_FORMAT = 1
 UPSTREAMS = {
@@ -98,7 +98,7 @@ def _choose_profile(
         return name, {"project": "jax", **_parse_profile(stored[1], f"the profile {name}")}
     usual = "tensorflow" if project == "tensorflow" else "default"
     file = find_profile(value_of("profile", flags) or usual)
-    name, profile = composed(file.stem), {"project": "jax", **_read_profile(file)}
+    name, profile = nfc(file.stem), {"project": "jax", **_read_profile(file)}
     if project not in (None, profile["project"]):
         problem = f"The profile {name} is for {profile['project']}, and --project is {project}."
         raise InputError("bad-setting", problem, remedy="drop one of the two.")

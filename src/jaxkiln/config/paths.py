@@ -19,7 +19,7 @@ from jaxkiln.model.workdir import Workdir, suits_bazel
 from jaxkiln.util.errors import InputError
 from jaxkiln.util.files import locked, write_atomically
 from jaxkiln.util.secrets import is_system_path
-from jaxkiln.util.text import composed
+from jaxkiln.util.text import nfc
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 _PUNYCODE_PREFIX = "+"  # no profile's name starts with it
@@ -87,15 +87,15 @@ def profile_of(root: Path) -> str:
 
 
 def new_log(name: str) -> Path:
-    return stamped(home().logs, f"{name}.log")
+    return timestamped_path(home().logs, f"{name}.log")
 
 
-def stamped(folder: Path, name: str) -> Path:
+def timestamped_path(folder: Path, name: str) -> Path:
     """A new path in the folder: `name`, prefixed with the time and the process id."""
     return folder / f"{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}-{name}"
 
 
-def checkout() -> Path | None:
+def own_repository() -> Path | None:
     """jaxkiln's own repository, if we run from one and not from an installed wheel."""
     root = _PACKAGE.parents[1]
     return root if (root / "kiln").is_file() else None
@@ -103,21 +103,21 @@ def checkout() -> Path | None:
 
 def bundled(*parts: str) -> Path:
     """One of the configs, patches or benchmarks that come with jaxkiln."""
-    return (checkout() or _PACKAGE / "_bundled").joinpath(*parts)
+    return (own_repository() or _PACKAGE / "_bundled").joinpath(*parts)
 
 
 def find(*parts: str) -> Path:
     """A project file: the current folder's if it has one, or else the bundled one."""
     for path in (Path.cwd().joinpath(*parts), bundled(*parts)):
-        if found := [path] if path.exists() else namesakes(path):
+        if found := [path] if path.exists() else matches_ignoring_case(path):
             return found[0]
     return bundled(*parts)
 
 
-def namesakes(file: Path) -> list[Path]:
+def matches_ignoring_case(file: Path) -> list[Path]:
     """The file itself if it exists, or else those beside it whose names differ only in case."""
-    name = composed(file.name).casefold()
-    found = sorted(f for f in file.parent.glob("*.*") if composed(f.name).casefold() == name)
+    name = nfc(file.name).casefold()
+    found = sorted(f for f in file.parent.glob("*.*") if nfc(f.name).casefold() == name)
     found = [each for each in found if each.is_file()]
     return [each for each in found if each.name == file.name] or found
 
@@ -125,10 +125,10 @@ def namesakes(file: Path) -> list[Path]:
 def writable(folder: str) -> Path:
     """Where new files of configs/ or patches/ go: never into an installed package."""
     own = Path.cwd() / folder
-    return own if own.is_dir() else (checkout() or Path.cwd()) / folder
+    return own if own.is_dir() else (own_repository() or Path.cwd()) / folder
 
 
-def recorded(path: Path | str, *, is_program: bool = False) -> str:
+def hide_private_path(path: Path | str, *, is_program: bool = False) -> str:
     """The form of a path to put in a manifest, which does not reveal private folders.
 
     A system path is kept. Any other becomes `local:HASH`, and is saved under JAXKILN_HOME so that
@@ -142,7 +142,7 @@ def recorded(path: Path | str, *, is_program: bool = False) -> str:
     return f"local:{name}/{Path(text).name}" if is_program else f"local:{name}"
 
 
-def looked_up(text: str | None) -> str | None:
+def restore_private_path(text: str | None) -> str | None:
     """The inverse of `recorded`. None if the path was recorded on another machine."""
     if not (text and (match := _HASHED_PATH.fullmatch(text))):
         return text

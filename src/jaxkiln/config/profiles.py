@@ -20,7 +20,7 @@ def find_profile(name: str) -> Path:
     """Find a profile, ignoring case. One in the current folder wins over a bundled one."""
     folders = (Path.cwd() / "configs", paths.bundled("configs"))
     for folder in folders:
-        if len(found := paths.namesakes(folder / f"{name}.toml")) > 1:
+        if len(found := paths.matches_ignoring_case(folder / f"{name}.toml")) > 1:
             raise InputError(
                 "bad-profile",
                 f"The profile {name!r} may mean {' or '.join(map(str, found))}.",
@@ -40,7 +40,7 @@ def find_profile(name: str) -> Path:
 def read_table(path: Path) -> dict[str, object]:
     """Read a profile. Keys get lower case and underscores, and numbers stay as written text."""
     try:
-        table = _parse(path, decoded(limits.read_whole(path, limits.PROFILE)))
+        table = _parse(path, decoded(limits.read_limited(path, limits.PROFILE)))
     except limits.TooLargeError as error:
         remedy = "check that it is the right file: a profile is a few lines of settings."
         raise InputError("bad-profile", f"Cannot read {path}: {error}.", remedy=remedy) from error

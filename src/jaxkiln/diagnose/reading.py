@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import logging
 import re
 import zlib
 from collections.abc import Iterable, Iterator
@@ -51,8 +52,8 @@ _TRUNCATED_NOTICE = b"\njaxkiln: the compressed log breaks off here\n"
 # Colours and cursor movements, also as a pager or a web page shows them; titles and links.
 _ESCAPES = re.compile(rb"\x1b(?:\[[0-9;:?]{0,40}[ -/]?[@-~]|[\]_][^\x07\x1b\n]{0,999}\x07?|\(B|\\)")
 _VISIBLE_ESCAPES = (b"^[[", "\u241b[".encode(), "\ufffd[".encode())
-# Unicode spaces from web pages and word processors. An invalid byte may also have been a space.
-_ODD_SPACES = re.compile(rb"\xc2\xa0|\xe2\x80[\x80-\x8a\xaf]|\xef\xbf\xbd(?!\[)")
+# Unicode spaces from web pages and word processors: in UTF-8, and the no-break space in Latin-1.
+_ODD_SPACES = re.compile(rb"\xc2\xa0|\xe2\x80[\x80-\x8a\xaf]|(?<![\x80-\xff])\xa0+")
 _CONTROLS = bytes(set(range(32)) - set(b"\t\n\r\x07\x1b"))
 
 
@@ -154,8 +155,12 @@ def _rebatched(chunks: Iterable[bytes]) -> Iterator[bytes]:
 
 
 def _as_utf8(chunks: Iterator[bytes]) -> Iterator[bytes]:
-    """Convert to UTF-8. An unknown encoding keeps its ASCII, which is all that the rules need."""
-    return map(str.encode, decode_stream(chunks, errors="replace"))
+    """Convert UTF-16 to UTF-8. Other bytes stay as they are: the rules need only their ASCII."""
+    try:
+        for text in decode_stream(chunks, errors="surrogateescape"):
+            yield text.encode(errors="surrogateescape")
+    except UnicodeError:
+        logging.getLogger(__name__).warning("The log's UTF-16 breaks off; the rest was not read.")
 
 
 def _cleaned(text: bytes) -> bytes:

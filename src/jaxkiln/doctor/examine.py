@@ -13,7 +13,7 @@ from jaxkiln.config.request import Request
 from jaxkiln.host import health, jetson
 from jaxkiln.host.host_file import HostFile, Software
 from jaxkiln.host.probes import Probe, probe_for
-from jaxkiln.model.findings import Finding, by_severity, errors, finding_text, refusal
+from jaxkiln.model.findings import Finding, by_severity, combined_error, errors, finding_text
 from jaxkiln.model.machine import Compiler, Gpu
 from jaxkiln.model.versions import dotted
 from jaxkiln.patches import trees
@@ -56,7 +56,7 @@ def examine(request: Request) -> Report:
         notice = "That revision is not fetched, so its compiler, Bazel and Python were not checked."
         of_host.append(Finding("revision-unknown", "note", notice, "run `pin` first."))
     findings = by_severity([*problems.of_request, *of_host])
-    return Report(known, build, bazel, host, findings, refusal(problems.of_request, of_host))
+    return Report(known, build, bazel, host, findings, combined_error(problems.of_request, of_host))
 
 
 def data(report: Report) -> dict[str, object]:
@@ -122,7 +122,7 @@ def _software(request: Request, build: Checked, bazel: Path | None, probe: Probe
         for named in dict.fromkeys((None, request.gpu.cudnn_path))
         for copy in probe.cudnns(named, toolkit_folders, None)
     )
-    user_settings = probe.own_settings(request)
+    user_settings = probe.user_settings(request)
     compilers: list[Compiler] = []
     for family in dict.fromkeys(("clang", host.os.system_compiler)):
         with suppress(HostError):

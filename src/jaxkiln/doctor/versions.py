@@ -26,14 +26,14 @@ def list_versions(request: Request, gpu: str | None, *, every_release: bool) -> 
     gpus = capabilities_of(gpu, tables.nvidia()) if gpu else ()
     context = CompatContext(tables.nvidia(), tables.support(), gpus=gpus)
     if (known := revision.look_up(request)) is None:
-        pinned = pinning.for_this_run(request)
+        pinned = pinning.resolve_without_lock(request)
         known = revision.read(request, pinned.git, pinned.base, online=True)
 
     releases = []
     for release in (
         r for r in tables.releases() if r.tag and every_release and request.project == "jax"
     ):
-        lists = revision.lists_for(request, release.checkout)
+        lists = revision.hermetic_lists_for(request, release.checkout)
         found = combinations(replace(context, checkout=release.checkout, lists=lists))
         releases += [(release.checkout.version, found)] if found else []
     for_revision = combinations(replace(context, checkout=known.checkout, lists=known.lists))

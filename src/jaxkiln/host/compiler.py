@@ -68,7 +68,7 @@ def check_clangxx(clang: Compiler) -> None:
 
 def _inspect(name: str) -> Compiler | None:
     found = shutil.which(name)
-    macros = found and process.ask(found, "-dM", "-E", "-x", "c", os.devnull)
+    macros = found and process.output_of(found, "-dM", "-E", "-x", "c", os.devnull)
     if not found or not macros:
         return None
     defined = dict(re.findall(r"#define (\w+) (\d+)$", macros, re.MULTILINE))

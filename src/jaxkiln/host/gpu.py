@@ -41,7 +41,7 @@ def read_driver() -> Driver:
     if program is None:
         return Driver()
     result = _query(program, f"{_FIELDS},compute_cap")
-    if "not a valid field" in result.text + result.complaint:  # drivers of about 470 and older
+    if "not a valid field" in result.text + result.stderr_text:  # drivers of about 470 and older
         result = _query(program, _FIELDS)
     rows = [row for row in map(_parse_row, result.text.splitlines()) if row]
     if not result.ok or not rows:
@@ -69,7 +69,7 @@ def require_gpu(cuda_major: int | None) -> None:
     This calls the driver directly, which also works on a Jetson. It does so in a child process,
     since the driver may hang or crash.
     """
-    answer = process.ask(sys.executable, "-I", _PROBE, timeout=_PROBE_SECONDS)
+    answer = process.output_of(sys.executable, "-I", _PROBE, timeout=_PROBE_SECONDS)
     if answer is None:
         raise _no_gpu("the NVIDIA driver crashed or hung when it was queried")
     driver = json.loads(answer)
@@ -125,7 +125,7 @@ def _smi_failure(result: process.Result) -> Finding:
     if result.code is None:
         remedy = "the driver is stuck: look at `dmesg`, and reboot."
         return Finding("cuinit-failed", "warning", f"nvidia-smi hangs ({_SMI_SECONDS} s).", remedy)
-    output = " ".join(f"{result.text} {result.complaint}".split())[:300] or "nothing"
+    output = " ".join(f"{result.text} {result.stderr_text}".split())[:300] or "nothing"
     evidence = f"nvidia-smi ended with {process.describe_exit(result.code)}, and said: {output}"
     if "version mismatch" in output.lower():
         remedy = "reboot, so that the new kernel module is loaded; keep one driver installed."

@@ -72,7 +72,7 @@ def describe_cpu() -> list[str]:
     if sys.platform == "linux":
         return sorted(set(_CPU_FIELDS.findall(Path("/proc/cpuinfo").read_text("utf-8", "replace"))))
     if sys.platform == "darwin":
-        return [process.ask("/usr/sbin/sysctl", "-n", "machdep.cpu.brand_string") or ""]
+        return [process.output_of("/usr/sbin/sysctl", "-n", "machdep.cpu.brand_string") or ""]
     return [platform.processor()]
 
 

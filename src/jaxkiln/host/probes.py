@@ -30,7 +30,7 @@ from jaxkiln.model.machine import (
 )
 from jaxkiln.upstream import native
 from jaxkiln.upstream.bazelrc import rc_options
-from jaxkiln.upstream.user_settings import INPUT_NAMES, OwnSettings, own_settings
+from jaxkiln.upstream.user_settings import INPUT_NAMES, UserSettings, read_user_settings
 from jaxkiln.util.errors import HostError, InputError
 
 
@@ -55,7 +55,7 @@ class Probe(Protocol):
     def python(self, setting: str) -> Python: ...
     def interpreter(self, wanted: Python) -> Path: ...
     def bazel(self, version: str | None, request: Request, *, offline: bool) -> Path | None: ...
-    def own_settings(self, request: Request) -> OwnSettings: ...
+    def user_settings(self, request: Request) -> UserSettings: ...
     def cpu(self) -> str: ...
 
 
@@ -111,9 +111,9 @@ class Live:
         bundled = request.bundle.bazel if request.bundle else None
         return binary.find_bazel(version, request.tools.bazel, offline=offline, bundled=bundled)
 
-    def own_settings(self, request: Request) -> OwnSettings:
+    def user_settings(self, request: Request) -> UserSettings:
         text = user_rc_text(paths.workdir(request).source, request.tools.bazel_startup_options)
-        return own_settings(rc_options(text), request.tools.bazel_options, os.environ)
+        return read_user_settings(rc_options(text), request.tools.bazel_options, os.environ)
 
     def cpu(self) -> str:
         return native.digest(describe_cpu())
@@ -180,12 +180,12 @@ class Recorded:
             return Path(request.tools.bazel)
         return self._software.bazel if version in (None, self._software.bazel_version) else None
 
-    def own_settings(self, request: Request) -> OwnSettings:
+    def user_settings(self, request: Request) -> UserSettings:
         # A host file without `key_inputs` lists options without the `build` prefix.
         lines = (
             f"build {line}" if line.startswith("-") else line for line in self._software.bazelrc
         )
-        found = own_settings(rc_options("\n".join(lines)), (), {})
+        found = read_user_settings(rc_options("\n".join(lines)), (), {})
         if (inputs := self._software.key_inputs) is None:
             return found
         return replace(found, inputs={n: inputs[n] for n in INPUT_NAMES if n in inputs})

@@ -60,7 +60,9 @@ def _candidates(name: str, uv: Path, hint: str | None) -> Iterator[Path]:
     yield Path(sys.executable)
     if on_path := shutil.which(f"python{name}"):
         yield Path(on_path)
-    if known := process.ask(uv, "python", "find", "--no-project", "--no-python-downloads", name):
+    if known := process.output_of(
+        uv, "python", "find", "--no-project", "--no-python-downloads", name
+    ):
         yield Path(known)
     # pyenv's shims are on PATH for every version, but run only the active ones.
     pyenv = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv")
@@ -68,5 +70,5 @@ def _candidates(name: str, uv: Path, hint: str | None) -> Iterator[Path]:
 
 
 def _inspect(executable: Path) -> Python | None:
-    version = process.ask(executable, "-I", "-c", _ASK_VERSION)
+    version = process.output_of(executable, "-I", "-c", _ASK_VERSION)
     return Python(version, executable) if version and version.startswith("3.") else None

@@ -116,7 +116,9 @@ def _secure_boot(root: Path) -> bool | None:
     for variable in root.glob("sys/firmware/efi/efivars/SecureBoot-*"):
         with suppress(OSError):
             return variable.read_bytes()[-1:] == b"\1"
-    if state := re.search(r"SecureBoot (en|dis)abled", process.ask("mokutil", "--sb-state") or ""):
+    if state := re.search(
+        r"SecureBoot (en|dis)abled", process.output_of("mokutil", "--sb-state") or ""
+    ):
         return state[1] == "en"
     return None
 
@@ -144,7 +146,7 @@ def _linux_traits() -> Traits:
 
 
 def _macos_traits() -> Traits:
-    folder = process.ask("xcode-select", "-p")
+    folder = process.output_of("xcode-select", "-p")
     return {
         "xcode_tools": bool(folder and Path(folder).is_dir()),
         "missing_cuda_links": missing_cuda_links(),

@@ -36,7 +36,7 @@ def toolkits(assembled: Sequence[Path], root: Path = Path("/")) -> Iterator[Inst
 
 def inspect_cuda(folder: Path, on_path: Path | None = None) -> InstalledCuda | None:
     nvcc = folder / f"bin/nvcc{_this_os().program_suffix}"
-    version = nvcc_version(process.ask(nvcc, "--version") or "")
+    version = nvcc_version(process.output_of(nvcc, "--version") or "")
     return InstalledCuda(folder, version, on_path == nvcc.resolve()) if version else None
 
 
@@ -157,7 +157,7 @@ def _real_nvcc(nvcc: Path) -> Path:
     with suppress(HostError):
         if not nvcc.with_name("nvcc.profile").exists():
             argv = (str(nvcc), "--dryrun", "-E", "-x", "cu", os.devnull)
-            output = process.run(Command(argv, Path.cwd()), timeout=20).complaint
+            output = process.run(Command(argv, Path.cwd()), timeout=20).stderr_text
             if here := re.search(r"^#\$ _HERE_=(/.*/bin)$", output, re.MULTILINE):
                 return Path(here[1], "nvcc").resolve()
     return nvcc

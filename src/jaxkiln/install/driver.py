@@ -14,7 +14,7 @@ from jaxkiln.install.releases import InstallRequest, Item
 from jaxkiln.install.target import Step
 from jaxkiln.model.findings import Finding
 from jaxkiln.model.machine import System
-from jaxkiln.model.versions import like, numbers
+from jaxkiln.model.versions import numbers, release_or_same_series
 
 _LAST_BRANCH_BEFORE_TURING = 580
 _OR_RUNFILE = "or download the driver's .run file and pass --driver=FILE."
@@ -131,7 +131,7 @@ def _cuda_item(fetcher: Fetcher) -> Item | None:
 
 
 def _branch(cuda: Item) -> int:
-    release = like(tables.nvidia().cuda, cuda.version)
+    release = release_or_same_series(tables.nvidia().cuda, cuda.version)
     return (release and release.branch) or 0
 
 

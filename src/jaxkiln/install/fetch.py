@@ -16,7 +16,7 @@ from jaxkiln.install.releases import (
     choose_items,
     choose_platform,
 )
-from jaxkiln.model.findings import Finding, refusal
+from jaxkiln.model.findings import Finding, combined_error
 from jaxkiln.model.machine import System
 from jaxkiln.util.download import OnProgress
 from jaxkiln.util.errors import HostError, StepError
@@ -36,14 +36,14 @@ class Fetcher:
     files: list[Fetched] = field(default_factory=list)
 
     @classmethod
-    def for_order(cls, install_request: InstallRequest, system: System) -> "Fetcher":
+    def for_request(cls, install_request: InstallRequest, system: System) -> "Fetcher":
         """Choose the versions and the platform. Raise if they cannot be installed."""
         items, findings = choose_items(install_request, tables.nvidia())
-        if error := refusal(findings):
+        if error := combined_error(findings):
             raise error
         platform = choose_platform(install_request, system, tables.installers())
         findings += [finding for item in items for finding in check_item(item, platform)]
-        if error := refusal(findings):
+        if error := combined_error(findings):
             raise error
         return cls(install_request, platform, items, findings)
 

@@ -73,7 +73,7 @@ def _packages(receipts: Sequence[Receipt]) -> list[str]:
 
 def _remove_folder(procedure: Procedure, receipt: Receipt) -> None:
     folder = Path(receipt.folder or "")
-    if redist.take_away(folder):
+    if redist.remove_unpacked(folder):
         procedure.changed.append(str(folder))
     else:
         notice = f"{folder} stays, because it holds files that jaxkiln did not put there."

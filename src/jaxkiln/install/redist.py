@@ -55,7 +55,7 @@ def assemble(archives: Sequence[Path], folder: Path) -> None:
             (scratch / name).replace(folder / name)
 
 
-def take_away(folder: Path) -> bool:
+def remove_unpacked(folder: Path) -> bool:
     """Remove the unpacked files. False if the folder remains because it holds other files."""
     _remove_stale_scratch(folder)
     names = _listed(folder)

@@ -19,7 +19,7 @@ from jaxkiln.install.procedure import (
 )
 from jaxkiln.install.releases import InstallRequest, Item, distro_of
 from jaxkiln.install.target import Step
-from jaxkiln.model.findings import Finding, refusal
+from jaxkiln.model.findings import Finding, combined_error
 from jaxkiln.util.errors import InputError
 from jaxkiln.util.files import require_space
 
@@ -36,8 +36,8 @@ def plan_install(install_request: InstallRequest, *, dry_run: bool) -> tuple[Pro
         )
         raise InputError("bad-setting", f"{chroot} is not the root of a system.", remedy=remedy)
     system = target_system(chroot)
-    fetcher = Fetcher.for_order(install_request, system)
-    if error := refusal(*check_driver_request(install_request, fetcher, system)):
+    fetcher = Fetcher.for_request(install_request, system)
+    if error := combined_error(*check_driver_request(install_request, fetcher, system)):
         raise error
     procedure = Procedure(open_target(chroot, "install"), fetcher.findings)
     if in_folder:

@@ -67,7 +67,7 @@ class Target:
             sudo = shutil.which("sudo")
             result = sudo and process.run(Command((sudo, "true"), Path("/"), needs_terminal=True))
             if not result or not result.ok:
-                reason = f"sudo refused: {result.complaint}" if result else "there is no sudo"
+                reason = f"sudo refused: {result.stderr_text}" if result else "there is no sudo"
                 remedy = "run it as root, or use --method=redist, which needs no root."
                 raise HostError("root-needed", f"This needs root, and {reason}.", remedy=remedy)
             self._has_root = True
@@ -129,7 +129,7 @@ class Target:
                 argv = ("dd", f"of={copy}", "bs=1M", "conv=excl", "status=none")
                 result = process.run(self._command(argv, as_root=True), stdin=content)
             if not result.ok:
-                message = f"Cannot copy {file.name} into {self.root}: {result.complaint}"
+                message = f"Cannot copy {file.name} into {self.root}: {result.stderr_text}"
                 raise HostError("file-error", message, remedy="check the chroot's free space.")
             yield copy
         finally:

@@ -45,7 +45,7 @@ class Problems:
 
     def raise_errors(self, *, of_host: bool = True) -> None:
         """Raise one error that lists all errors. Host errors alone raise only if `of_host`."""
-        error = refusal(self.of_request, self.of_host)
+        error = combined_error(self.of_request, self.of_host)
         if error and (of_host or errors(self.of_request)):
             raise error
 
@@ -58,7 +58,9 @@ def errors(findings: Sequence[Finding]) -> list[Finding]:
     return [finding for finding in findings if finding.severity == "error"]
 
 
-def refusal(of_request: Sequence[Finding], of_host: Sequence[Finding] = ()) -> KilnError | None:
+def combined_error(
+    of_request: Sequence[Finding], of_host: Sequence[Finding] = ()
+) -> KilnError | None:
     """Combine all errors into one exception, or return None if there are none.
 
     It is an InputError if any error is in the request, and a HostError otherwise.

@@ -37,7 +37,7 @@ class PatchResult:
         return self.name if self.project != "xla" else f"xla/{self.name}"
 
 
-def shown(text: object) -> str:
+def escape_controls(text: object) -> str:
     """A name or a path for a message, with control characters escaped as in Python."""
     return CONTROL.sub(lambda match: ascii(match[0])[1:-1], str(text))
 
@@ -107,7 +107,7 @@ class Patch:
     @property
     def name(self) -> str:
         """The file's name with control characters escaped, for messages and reports."""
-        return shown(self.path.name)
+        return escape_controls(self.path.name)
 
     @property
     def changes(self) -> tuple[FileChange, ...]:
@@ -125,5 +125,11 @@ class Patch:
     def result(self, state: PatchState, reason: str) -> PatchResult:
         build_fix = self.headers.build_fix
         return PatchResult(
-            self.name, state, self.project, shown(reason), self.sha256, self.files, build_fix
+            self.name,
+            state,
+            self.project,
+            escape_controls(reason),
+            self.sha256,
+            self.files,
+            build_fix,
         )

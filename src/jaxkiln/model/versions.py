@@ -39,7 +39,7 @@ def find_release(releases: Sequence[NvidiaRelease], version: str) -> NvidiaRelea
     return next(iter(by_nvcc or [r for r in series if r.hermetic] or series), None)
 
 
-def like(releases: Sequence[NvidiaRelease], version: str) -> NvidiaRelease | None:
+def release_or_same_series(releases: Sequence[NvidiaRelease], version: str) -> NvidiaRelease | None:
     """Find that release, or else another with the same X.Y, which has the same limits."""
     return find_release(releases, version) or find_release(releases, series_of(version))
 
@@ -57,7 +57,9 @@ def resolve(releases: Sequence[NvidiaRelease], typed: str, preferred: Sequence[s
     return f"{typed}.0" if typed.count(".") == 1 else typed
 
 
-def spelling(releases: Sequence[NvidiaRelease], version: str, listed: Sequence[str]) -> str:
+def bazel_version_string(
+    releases: Sequence[NvidiaRelease], version: str, listed: Sequence[str]
+) -> str:
     """The version as Bazel's rules list it. They match exactly: 8.9.7 fails, 8.9.7.29 works."""
     release = find_release(releases, version)
     for entry in listed:
@@ -90,7 +92,7 @@ def target_order(target: str) -> tuple[bool, int, str]:
     return target.startswith("compute_"), capability_number(target), target
 
 
-def serves(target: str, gpu: int) -> bool:
+def runs_on(target: str, gpu: int) -> bool:
     """Whether code that is compiled for `target` runs on a GPU of capability `gpu`.
 
     Machine code runs on later GPUs of the same major, and PTX on all later ones. An `a` target runs

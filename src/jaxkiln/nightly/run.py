@@ -11,7 +11,7 @@ from pathlib import Path
 from jaxkiln.audit import run
 from jaxkiln.bazel.watch import Progress
 from jaxkiln.bench.reports import write_and_record
-from jaxkiln.bench.run import BenchRequest, Measured, benchmark, check_names
+from jaxkiln.bench.run import BenchRequest, BenchResult, benchmark, select_workloads
 from jaxkiln.build.run import build
 from jaxkiln.config import paths
 from jaxkiln.config.formats import MANIFEST, read_manifest
@@ -34,7 +34,7 @@ from jaxkiln.source import clone, contents, pinning
 from jaxkiln.util.errors import InputError, KilnError, StepError, from_os_error
 from jaxkiln.util.files import locked, write_atomically
 from jaxkiln.util.secrets import to_json
-from jaxkiln.wheels.output_folder import check_output, note_attempt, publish_set
+from jaxkiln.wheels.output_folder import check_output, mark_stale, publish_set
 
 log = logging.getLogger(__name__)
 
@@ -89,14 +89,14 @@ class Nightly:
             check_output(folder)
         if request.index:
             check_index(request.index)
-        check_names(request.only, request.backend, request.build.project)
+        select_workloads(request.only, request.backend, request.build.project)
         self._request, self._on_plan, self._on_progress = request, on_plan, on_progress
         self._build = request.build
         started = datetime.now(UTC).isoformat(timespec="seconds")
         self.night = Night(profile=request.build.profile, started=started)
         self.error: KilnError | None = None
         self.proof: Proof | None = None
-        self.measured: Measured | None = None
+        self.measured: BenchResult | None = None
 
     def run(self) -> None:
         """Run the steps up to the first failure. A good run's wheels become the baseline.
@@ -115,7 +115,7 @@ class Nightly:
             "publish": self._publish,
         }
         with locked(self._request.history, "another nightly run"), ExitStack() as self._cleanup:
-            note_attempt(self._build.out)
+            mark_stale(self._build.out)
             self._baseline = self._read_baseline()
             done = [self._run_step(name, step) for name, step in steps.items()]
             passed = {step.name for step in done if step.status == "passed"}
@@ -178,7 +178,9 @@ class Nightly:
     def _patch(self) -> str:
         request = self._build
         series = trees.series_of(request)
-        patched = trees.patch_trees(request, pinning.pinned(request), series, keep_going=True)
+        patched = trees.patch_trees(
+            request, pinning.resolve_and_lock(request), series, keep_going=True
+        )
         upstream = tuple(
             Obsolete(result.label, tuple(patch_check.users_of(patch, request)))
             for patch, result in zip(series, patched.results, strict=True)

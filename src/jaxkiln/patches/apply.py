@@ -10,7 +10,7 @@ from jaxkiln.patches import staging
 from jaxkiln.patches.parse import malformed
 from jaxkiln.patches.staging import Staged
 from jaxkiln.patches.states import (
-    Circumstances,
+    PatchContext,
     is_for,
     is_merged,
     native_paths,
@@ -52,7 +52,7 @@ class ConflictError(StepError):
 
 
 def apply_series(
-    git: Git, tree: str, patches: Sequence[Patch], given: Circumstances, *, keep_going: bool = False
+    git: Git, tree: str, patches: Sequence[Patch], given: PatchContext, *, keep_going: bool = False
 ) -> Series:
     """Apply the patches to `tree` in order.
 
@@ -95,7 +95,7 @@ def apply_exactly(git: Git, tree: str, diff: bytes) -> str | None:
         applied = index.attempt("apply", "--cached", "--whitespace=nowarn", stdin=diff)
         if applied.ok:
             return index.write_tree()
-    unread = re.findall(r"failed to read (.*)", applied.complaint)
+    unread = re.findall(r"failed to read (.*)", applied.stderr_text)
     if needed := git.missing_files(tree).keys() & unread:
         raise MissingFilesError(needed, "a patch")
     return None
@@ -122,7 +122,7 @@ def with_detected_strip(patch: Patch, paths: Collection[str]) -> Patch:
 
 
 def _apply_or_skip(
-    staged: Staged, patch: Patch, given: Circumstances, lacking: Collection[str]
+    staged: Staged, patch: Patch, given: PatchContext, lacking: Collection[str]
 ) -> PatchResult:
     """Decide the patch's state. The index changes only if that state is `applied`."""
     if not is_merged(patch, given):
@@ -146,7 +146,7 @@ def _apply_or_skip(
 
 
 def _is_reverted(
-    staged: Staged, patch: Patch, given: Circumstances, lacking: Collection[str]
+    staged: Staged, patch: Patch, given: PatchContext, lacking: Collection[str]
 ) -> bool:
     state = _try_apply(staged, patch, given, lacking).state
     staged.restore()
@@ -154,7 +154,7 @@ def _is_reverted(
 
 
 def _try_apply(
-    staged: Staged, patch: Patch, given: Circumstances, lacking: Collection[str]
+    staged: Staged, patch: Patch, given: PatchContext, lacking: Collection[str]
 ) -> PatchResult:
     """Apply the patch to the index if it fits, and return its state."""
     refuse_missing(patch, lacking)

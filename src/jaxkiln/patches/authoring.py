@@ -9,7 +9,7 @@ from pathlib import Path
 from jaxkiln.config import paths
 from jaxkiln.config.request import Request
 from jaxkiln.model.kinds import MainProject, Project
-from jaxkiln.model.patch import PATCH_FORMAT, Patch, shown
+from jaxkiln.model.patch import PATCH_FORMAT, Patch, escape_controls
 from jaxkiln.model.workdir import Workdir
 from jaxkiln.patches import rebase, trees
 from jaxkiln.patches.apply import ConflictError, apply_exactly, apply_series, with_detected_strip
@@ -18,7 +18,7 @@ from jaxkiln.patches.parse import parse_patch
 from jaxkiln.source import pinning
 from jaxkiln.source.contents import list_entries
 from jaxkiln.source.worktree import Edits, Record, WorkTree
-from jaxkiln.util.errors import InputError, KilnError, StepError, listed
+from jaxkiln.util.errors import InputError, KilnError, StepError, list_files
 from jaxkiln.util.files import locked, scratch_folder, write_atomically
 from jaxkiln.util.git import Git
 
@@ -87,8 +87,8 @@ def _warn_of_ignored_files(root: Path) -> str:
     if not names:
         return ""
     notice = (
-        f"A .gitignore hides {shown(listed(names))}. To have such a file in the patch, run "
-        "`git add --force` on it, then `patch.new` or `patch.refresh`."
+        f"A .gitignore hides {escape_controls(list_files(names))}. To have such a file in the "
+        "patch, run `git add --force` on it, then `patch.new` or `patch.refresh`."
     )
     log.warning("%s", notice)
     return notice
@@ -151,7 +151,7 @@ def _edited_trees(root: Path) -> list[_Edited]:
 def _target_folder(request: Request, record: Record | None) -> Path:
     """The patches folder to write to: the configured one, else the one the tree was made from."""
     folder = request.sources.patches or (Path(record.patches) if record else paths.find("patches"))
-    if folder != paths.bundled("patches") or paths.checkout():
+    if folder != paths.bundled("patches") or paths.own_repository():
         return folder
     # Never write into the installed package. A local patches/ replaces the bundled one,
     # so start it as a copy.
@@ -188,7 +188,7 @@ def _fold_edits_into(edited: _Edited, patch: Patch, series: Sequence[Patch]) -> 
         profile = paths.profile_of(edited.work_tree.path.parent)
         raise trees.unsaved_edits(edited.work_tree, edits, profile)
 
-    given = trees.circumstances(git, record.base, record.version, prebuilt=record.prebuilt)
+    given = trees.patch_context(git, record.base, record.version, prebuilt=record.prebuilt)
     patches = [each for each in series if each.project == patch.project]
     if apply_series(git, record.start, patches, given, keep_going=True).tree == edits.tree:
         _mark_saved(edited)  # a killed run has already rewritten the patch
@@ -215,10 +215,10 @@ def _fold_edits_into(edited: _Edited, patch: Patch, series: Sequence[Patch]) -> 
 def _rebase(request: Request, patch: Patch, series: Sequence[Patch]) -> str:
     """Rebase `patch` onto the pinned sources plus the earlier patches, and say what was done."""
     earlier = series[: series.index(patch)]
-    pinned = pinning.pinned(request)
+    pinned = pinning.resolve_and_lock(request)
     patched = trees.patch_trees(request, pinned, earlier, with_xla=patch.project == "xla")
     git, record = patched.trees[patch.project].git, patched.trees[patch.project].record
-    given = trees.circumstances(git, record.base, record.version, prebuilt=record.prebuilt)
+    given = trees.patch_context(git, record.base, record.version, prebuilt=record.prebuilt)
     try:
         exact = apply_series(git, record.tree, [patch], given)
     except ConflictError:
@@ -254,7 +254,8 @@ def _refuse_rejects(edited: _Edited) -> None:
     if rejects := edited.work_tree.git.names("ls-files", "--others", "--", "*.rej"):
         raise StepError(
             "patch-conflict",
-            f"{edited.work_tree.path} still has rejected hunks: {shown(', '.join(rejects))}.",
+            f"{edited.work_tree.path} still has rejected hunks: "
+            f"{escape_controls(', '.join(rejects))}.",
             remedy="make those changes by hand, delete the .rej files, and run this again.",
         )
 
@@ -265,13 +266,13 @@ def _rewrite(git: Git, patch: Patch, before: str, after: str) -> None:
         raise InputError(
             "no-edits",
             f"Nothing would be left of {patch.name}.",
-            remedy=f"delete {shown(patch.path)} if it is no longer needed.",
+            remedy=f"delete {escape_controls(patch.path)} if it is no longer needed.",
         )
     diff, old = _diff_for(git, patch, before, after), patch.path.read_bytes()
     content = patch.preamble + diff
     if content != old:
         parse_patch(patch.path, patch.project, content)
-        backup = paths.stamped(paths.home().set_aside, patch.name.replace("\\", "_"))
+        backup = paths.timestamped_path(paths.home().set_aside, patch.name.replace("\\", "_"))
         write_atomically(backup, old)
         log.info("The patch as it was: %s", backup)
         write_atomically(patch.path, content)

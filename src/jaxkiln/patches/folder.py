@@ -9,12 +9,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path, PureWindowsPath
 
 from jaxkiln.model.kinds import MainProject, Project
-from jaxkiln.model.patch import Patch, shown
+from jaxkiln.model.patch import Patch, escape_controls
 from jaxkiln.patches.parse import malformed, parse_patch
 from jaxkiln.util import limits
 from jaxkiln.util.errors import InputError
-from jaxkiln.util.files import in_units, write_atomically
-from jaxkiln.util.text import composed, decoded
+from jaxkiln.util.files import format_size, write_atomically
+from jaxkiln.util.text import decoded, nfc
 
 log = logging.getLogger(__name__)
 
@@ -94,7 +94,9 @@ def find_patch(series: Sequence[Patch], name: str) -> Patch:
     """The one patch with that name. The ending and the leading number may be left out."""
     found = [patch for patch in series if _is_called(patch, name)]
     if len(found) != 1:
-        names = ", ".join(f"{shown(p.path.parent.name)}/{p.name}" for p in found or series)
+        names = ", ".join(
+            f"{escape_controls(p.path.parent.name)}/{p.name}" for p in found or series
+        )
         raise InputError(
             "unknown-patch",
             f"{'More than one' if found else 'No'} patch is called {name!r}.",
@@ -103,7 +105,7 @@ def find_patch(series: Sequence[Patch], name: str) -> Patch:
     return found[0]
 
 
-def write_listing(folder: Path, patches: Iterable[tuple[str, int | None]]) -> None:
+def write_series_file(folder: Path, patches: Iterable[tuple[str, int | None]]) -> None:
     """Write a `series` file to keep the order of copied patches, given as (path, -p level)."""
     lines = (json.dumps(name) + ("" if n is None else f" -p{n}") + "\n" for name, n in patches)
     write_atomically(folder / SERIES, "".join(lines))
@@ -135,9 +137,7 @@ def _project(file: Path, folder: Path) -> str:
 
 def _new_name(project: Project, name: str, series: Sequence[Patch]) -> str:
     """A file name that sorts after every patch of the project."""
-    stem = re.sub(r"\.(patch|diff)$", "", composed(name.strip()), flags=re.IGNORECASE).replace(
-        " ", "-"
-    )
+    stem = re.sub(r"\.(patch|diff)$", "", nfc(name.strip()), flags=re.IGNORECASE).replace(" ", "-")
     if not re.fullmatch(r"\w[\w.+-]{0,99}", stem):
         raise InputError(
             "bad-setting",
@@ -157,22 +157,22 @@ def _new_name(project: Project, name: str, series: Sequence[Patch]) -> str:
 
 
 def _name_taken(file: Path, remedy: str) -> InputError:
-    message = f"There is a patch of that name already: {shown(file)}."
+    message = f"There is a patch of that name already: {escape_controls(file)}."
     return InputError("patch-exists", message, remedy=remedy)
 
 
 def _is_called(patch: Patch, name: str) -> bool:
-    stem, name = composed(shown(patch.path.stem)), composed(shown(name))
+    stem, name = nfc(escape_controls(patch.path.stem)), nfc(escape_controls(name))
     names = (stem, re.sub(r"^\d+-", "", stem))
     is_named = name in names or name.replace(" ", "-") in names  # patch.new writes - for a space
-    return is_named or composed(shown(patch.path.as_posix())).endswith(f"/{name}")
+    return is_named or nfc(escape_controls(patch.path.as_posix())).endswith(f"/{name}")
 
 
 def _read(file: Path) -> bytes:
     if not file.is_file():
         raise malformed(file, "it is not a regular file, or is a link to nothing")
     try:
-        return limits.read_whole(file, limits.PATCH)
+        return limits.read_limited(file, limits.PATCH)
     except limits.TooLargeError:
         raise _too_large(f"{file} is", limits.PATCH) from None
 
@@ -180,7 +180,7 @@ def _read(file: Path) -> bytes:
 def _too_large(subject: str, limit: int) -> InputError:
     return InputError(
         "patch-too-large",
-        f"{shown(subject)} over the limit of {in_units(limit)}.",
+        f"{escape_controls(subject)} over the limit of {format_size(limit)}.",
         remedy="commit changes of that size to a fork, and build it with --source.",
     )
 
@@ -240,13 +240,13 @@ def _refuse_stray(file: Path, folder: Path) -> None:
             f"move it into jax/, xla/ or tensorflow/ there, or out of {folder}; or list the "
             "patches in a `series` file."
         )
-        raise InputError("misplaced-patch", f"{shown(file)} {problem}", remedy=remedy)
+        raise InputError("misplaced-patch", f"{escape_controls(file)} {problem}", remedy=remedy)
     if _contains_diff(file):
         _warn(file, problem)
 
 
 def _warn(file: Path, problem: str) -> None:
-    log.warning("%s", shown(f"{file} {problem}"))
+    log.warning("%s", escape_controls(f"{file} {problem}"))
 
 
 def _read_series_file(folder: Path) -> SeriesFile | None:
@@ -257,7 +257,7 @@ def _read_series_file(folder: Path) -> SeriesFile | None:
     try:
         if not file.is_file():
             raise ValueError("it is not a regular file, or is a link to nothing")
-        for line in map(str.strip, decoded(limits.read_whole(file, limits.PATCH)).split("\n")):
+        for line in map(str.strip, decoded(limits.read_limited(file, limits.PATCH)).split("\n")):
             if line.startswith("#"):
                 listing.disabled.update(folder / word for word in line.lstrip("#").split()[:1])
             elif match := _SERIES_LINE.fullmatch(line):
@@ -283,7 +283,7 @@ def _add_entry(listing: SeriesFile, name: str, options: str) -> None:
 def _bad_series_file(file: Path, problem: str) -> InputError:
     return InputError(
         "bad-series",
-        shown(f"{file} is not a usable list of patches: {problem}."),
+        escape_controls(f"{file} is not a usable list of patches: {problem}."),
         remedy="correct it, or delete it to have the patches applied in name order.",
     )
 

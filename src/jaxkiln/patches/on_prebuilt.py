@@ -15,7 +15,7 @@ from jaxkiln.config.request import Request
 from jaxkiln.host.python import identify, running_python
 from jaxkiln.model.patch import Patch
 from jaxkiln.model.versions import numbers
-from jaxkiln.patches.states import Circumstances, is_for, native_paths, suit_partial
+from jaxkiln.patches.states import PatchContext, fits_partial_build, is_for, native_paths
 from jaxkiln.source import clone, contents, prebuilt, revision
 from jaxkiln.source.pinning import Pinned
 from jaxkiln.store.entry import BaseSet, PackedFile
@@ -24,19 +24,19 @@ from jaxkiln.util.git import Git
 from jaxkiln.wheels import label
 
 
-class WheelsNotAtHandError(Exception):
+class WheelsNotDownloadedError(Exception):
     """The series needs files from the published wheels, which cannot be downloaded offline."""
 
 
 def starting_point(
-    request: Request, pinned: Pinned, series: Sequence[Patch], given: Circumstances, offline: bool
-) -> tuple[str, Circumstances]:
+    request: Request, pinned: Pinned, series: Sequence[Patch], given: PatchContext, offline: bool
+) -> tuple[str, PatchContext]:
     """The tree to apply the series to, and `given` completed with facts about the wheels."""
     git, version, is_archive = pinned.git, given.version, pinned.lock.archive is not None
     active = [patch for patch in series if is_for(patch, version) and not patch.headers.build_fix]
     if not (native_patches := [patch for patch in active if native_paths(patch, version)]):
         return pinned.base, given
-    if suit_partial(series, version) and not request.gpu.rocm:
+    if fits_partial_build(series, version) and not request.gpu.rocm:
         at_release = is_archive or pinned.base == prebuilt.release_commit(
             pinned, version, offline=offline
         )
@@ -56,7 +56,7 @@ def starting_point(
         given = replace(given, release_has_commit=has, release=release)
     if not base.files:
         if is_archive:
-            raise WheelsNotAtHandError
+            raise WheelsNotDownloadedError
         return pinned.base, given
     packed = prebuilt.packed_files(sorted(paths), names, base.files)
     wheels = dict(zip(names, base.files, strict=True))

@@ -6,7 +6,7 @@ from pathlib import Path
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from jaxkiln.model.kinds import Project
-from jaxkiln.model.patch import CONTROL, PATCH_FORMAT, FileChange, Headers, Patch, shown
+from jaxkiln.model.patch import CONTROL, PATCH_FORMAT, FileChange, Headers, Patch, escape_controls
 from jaxkiln.patches.diff import GIT_PREFIXES, MalformedError, parse_diff
 from jaxkiln.util.errors import InputError
 from jaxkiln.util.files import scratch_folder
@@ -44,7 +44,7 @@ def malformed(path: Path, problem: str) -> InputError:
     """The error for a patch file that cannot be used."""
     return InputError(
         "malformed-patch",
-        shown(f"{path} is not a usable patch: {problem}."),
+        escape_controls(f"{path} is not a usable patch: {problem}."),
         remedy="correct it, or make it again with `git diff` or `patch.new`.",
     )
 
@@ -137,5 +137,5 @@ def _from_mail(mail: bytes) -> bytes:
     with scratch_folder() as folder:
         done = Git(folder).attempt("mailinfo", "-n", "message", "diff", stdin=mail)
         if not done.ok:
-            raise MalformedError(f"git cannot read it as a mail ({done.complaint})")
+            raise MalformedError(f"git cannot read it as a mail ({done.stderr_text})")
         return (folder / "message").read_bytes() + (folder / "diff").read_bytes()

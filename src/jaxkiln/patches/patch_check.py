@@ -12,7 +12,7 @@ from jaxkiln.config.settings import Flags
 from jaxkiln.model.patch import Patch, PatchResult, PatchState
 from jaxkiln.patches import trees
 from jaxkiln.patches.apply import apply_series
-from jaxkiln.patches.states import Circumstances, expected_state
+from jaxkiln.patches.states import PatchContext, expected_state
 from jaxkiln.source import clone, pinning
 from jaxkiln.upstream import releases
 from jaxkiln.util.errors import InputError, StepError
@@ -41,7 +41,7 @@ def at_locks(profiles: Sequence[str], flags: Flags) -> Iterator[ProfileResult]:
         request = load_request({**flags, "profile": profile})
         request = replace(request, sources=replace(request.sources, ref=None))
         series = trees.series_of(request)
-        pinned = pinning.for_this_run(request)
+        pinned = pinning.resolve_without_lock(request)
         log.info("%s, at %s:", profile, pinned.lock.commit or pinned.lock.version)
         try:
             results = trees.patch_trees(request, pinned, series, keep_going=True).results
@@ -93,10 +93,10 @@ def _state_at_lock(patch: Patch, request: Request) -> PatchState:
         and lock.commit
         and git.resolve(f"{lock.commit}^{{commit}}")
     ):
-        given = trees.circumstances(git, lock.commit, lock.version, prebuilt=prebuilt)
+        given = trees.patch_context(git, lock.commit, lock.version, prebuilt=prebuilt)
         state = apply_series(git, lock.commit, [patch], given, keep_going=True).results[0].state
         # Without the patches before it, a conflict only shows that the change is not there.
         return PatchState.APPLIED if state is PatchState.CONFLICT else state
     known = releases.known_release(tables.releases(), lock.commit or lock.version)
-    given = Circumstances(lock.version, prebuilt, partial(releases.contains, known))
+    given = PatchContext(lock.version, prebuilt, partial(releases.contains, known))
     return expected_state(patch, given).state

@@ -133,9 +133,9 @@ class Staged:
 
         done = git_apply(self.index, commit, patch.strip, "--cached")
         if not done.ok:
-            if done.code != 1 or re.search("invalid path|beyond a symbolic link", done.complaint):
-                raise malformed(patch.path, done.complaint.partition("\n")[0].partition(": ")[2])
-            reason = done.complaint.splitlines()[-1].removeprefix("error: ")
+            if done.code != 1 or re.search("invalid path|beyond a symbolic link", done.stderr_text):
+                raise malformed(patch.path, done.stderr_text.partition("\n")[0].partition(": ")[2])
+            reason = done.stderr_text.splitlines()[-1].removeprefix("error: ")
             return reason.replace(" in index", " in the tree")
         self.reread()
         if unknown:  # git resolved the path differently, so its result cannot be checked

@@ -12,7 +12,7 @@ _NOT_TRIED = "expected; its source tree is not available"
 
 
 @dataclass(frozen=True)
-class Circumstances:
+class PatchContext:
     """What a patch's state depends on, besides the tree. The last four are for prebuilt wheels."""
 
     version: str  # JAX's base version, for XLA's patches too
@@ -24,7 +24,7 @@ class Circumstances:
     partial_would_do: bool = False  # whether to suggest --native=partial
 
 
-def is_merged(patch: Patch, given: Circumstances) -> bool:
+def is_merged(patch: Patch, given: PatchContext) -> bool:
     """Whether its Upstream commit is an ancestor of what is built: the tree, or prebuilt wheels."""
     if not patch.headers.upstream or (patch.headers.build_fix and given.prebuilt):
         return False
@@ -37,7 +37,7 @@ def upstream_result(patch: Patch) -> PatchResult:
     return patch.result(PatchState.ALREADY_UPSTREAM, f"{patch.headers.upstream:.9} is an ancestor")
 
 
-def state_from_headers(patch: Patch, given: Circumstances) -> PatchResult | None:
+def state_from_headers(patch: Patch, given: PatchContext) -> PatchResult | None:
     """The state that the headers decide, or None if the tree's content must decide.
 
     Raises if the patch changes native code and the native wheels are prebuilt.
@@ -63,7 +63,7 @@ def native_paths(patch: Patch, version: str) -> tuple[str, ...]:
     return native_files(patch.result(PatchState.APPLIED, ""), version)
 
 
-def suit_partial(series: Iterable[Patch], version: str) -> bool:
+def fits_partial_build(series: Iterable[Patch], version: str) -> bool:
     """Whether a partial build can handle every native change in the series."""
     return all(
         patch.project == "jax" and (members.is_compiled(path) or members.is_packed_python(path))
@@ -73,14 +73,14 @@ def suit_partial(series: Iterable[Patch], version: str) -> bool:
     )
 
 
-def expected_state(patch: Patch, given: Circumstances) -> PatchResult:
+def expected_state(patch: Patch, given: PatchContext) -> PatchResult:
     """The likely state, for a dry run without the tree: `applied`, if the headers allow it."""
     if is_merged(patch, given):
         return upstream_result(patch)
     return state_from_headers(patch, given) or patch.result(PatchState.APPLIED, _NOT_TRIED)
 
 
-def _refuse_native(patch: Patch, given: Circumstances) -> None:
+def _refuse_native(patch: Patch, given: PatchContext) -> None:
     def is_packed(path: str) -> bool:
         is_in_wheels = given.packed is None or path in given.packed
         return patch.project == "jax" and members.is_packed_python(path) and is_in_wheels

@@ -11,12 +11,12 @@ from jaxkiln.config.request import Request
 from jaxkiln.model.checkout import Checkout
 from jaxkiln.model.findings import Finding
 from jaxkiln.model.kinds import Project
-from jaxkiln.model.patch import Patch, PatchResult, shown
+from jaxkiln.model.patch import Patch, PatchResult, escape_controls
 from jaxkiln.patches import xla
 from jaxkiln.patches.apply import ConflictError, apply_series
 from jaxkiln.patches.folder import load_series
 from jaxkiln.patches.on_prebuilt import starting_point
-from jaxkiln.patches.states import Circumstances, expected_state, state_from_headers
+from jaxkiln.patches.states import PatchContext, expected_state, state_from_headers
 from jaxkiln.source import clone, contents, pinning, revision
 from jaxkiln.source.pinning import Pinned
 from jaxkiln.source.worktree import Edits, Record, WorkTree
@@ -61,7 +61,7 @@ class Patched:
 def patch(request: Request, *, with_xla: bool, set_aside: bool) -> Patched:
     """Update the profile's work trees to the pinned sources plus the series."""
     series = series_of(request)
-    patched = patch_trees(request, pinning.pinned(request), series, with_xla=with_xla)
+    patched = patch_trees(request, pinning.resolve_and_lock(request), series, with_xla=with_xla)
     with paths.locked_workdir(request, f"a `patch` of the profile {request.profile}"):
         check_out(request, patched, set_aside=set_aside)
     return patched
@@ -76,13 +76,13 @@ def series_of(request: Request) -> tuple[Patch, ...]:
     return load_series(patches_folder(request), request.project)
 
 
-def circumstances(git: Git, base: str, version: str, *, prebuilt: bool) -> Circumstances:
+def patch_context(git: Git, base: str, version: str, *, prebuilt: bool) -> PatchContext:
     """The facts that decide patch states at the commit `base`."""
     if not prebuilt or BUILD_PY in contents.list_entries(git, base):
-        return Circumstances(version, prebuilt, partial(clone.is_ancestor, git, commit=base))
+        return PatchContext(version, prebuilt, partial(clone.is_ancestor, git, commit=base))
     # A source archive has no history, so the release table says which commits it contains.
     known = releases.known_release(tables.releases(), version)
-    return Circumstances(version, True, partial(releases.contains, known))
+    return PatchContext(version, True, partial(releases.contains, known))
 
 
 def patch_trees(
@@ -103,7 +103,7 @@ def patch_trees(
     results: list[PatchResult] = []
 
     def apply(project: Project, git: Git, base: str, start: str) -> None:
-        given = circumstances(git, base, version, prebuilt=prebuilt)
+        given = patch_context(git, base, version, prebuilt=prebuilt)
         if prebuilt:
             start, given = starting_point(request, pinned, series, given, offline)
         its_patches = [patch for patch in series if patch.project == project]
@@ -126,14 +126,14 @@ def patch_trees(
     )
     xla_source, findings = request.sources.xla_source, list[Finding]()
     if request.sources.xla_commit:
-        checkout, with_xla = xla.moved_to(checkout, request.sources.xla_commit), True
+        checkout, with_xla = xla.with_xla_commit(checkout, request.sources.xla_commit), True
         xla_source = xla_source or xla.repository_url(xla.xla_archive(checkout).pin)
 
     for_xla = [p for p in series if p.project == "xla"]
-    no_history = Circumstances(version, prebuilt, lambda _: False)
+    no_history = PatchContext(version, prebuilt, lambda _: False)
     if with_xla or not all(state_from_headers(p, no_history) for p in for_xla):
         source, git = xla.xla_archive(checkout), clone.open_clone("xla")
-        if base := xla.pinned_commit(git, source, xla_source, offline=offline):
+        if base := xla.fetch_pinned_commit(git, source, xla_source, offline=offline):
             start, findings = xla.with_jax_patches(git, base, source, pinned.git, jax_tree)
             apply("xla", git, base, start)
     if "xla" not in trees:
@@ -166,9 +166,9 @@ def report_states(results: Sequence[PatchResult]) -> None:
 
 def unsaved_edits(work_tree: WorkTree, edits: Edits, profile: str) -> InputError:
     """The error for a work tree with edits that no patch contains."""
-    files = shown(", ".join(edits.files[:5])) + (", ..." if len(edits.files) > 5 else "")
+    files = escape_controls(", ".join(edits.files[:5])) + (", ..." if len(edits.files) > 5 else "")
     if edits.record.refreshing:
-        save = f"patch.refresh --name={shown(Path(edits.record.refreshing).name)}"
+        save = f"patch.refresh --name={escape_controls(Path(edits.record.refreshing).name)}"
     else:
         save = "patch.new --name=NAME"
     return InputError(
@@ -181,7 +181,7 @@ def unsaved_edits(work_tree: WorkTree, edits: Edits, profile: str) -> InputError
 
 def _set_aside(work_tree: WorkTree, edits: Edits, project: Project) -> None:
     """Save the edits as a patch in the set-aside folder, and reset the work tree."""
-    file = paths.stamped(paths.home().set_aside, f"{project}.patch")
+    file = paths.timestamped_path(paths.home().set_aside, f"{project}.patch")
     write_atomically(file, work_tree.git.diff(edits.record.tree, edits.tree))
     log.info("Your edits to %s are now in %s", project, file)
     work_tree.check_out(clone.open_clone(project), edits.record)

@@ -14,7 +14,7 @@ from jaxkiln.model.findings import Finding
 from jaxkiln.model.patch import Headers, PatchState
 from jaxkiln.patches.apply import apply_series
 from jaxkiln.patches.parse import parse_patch
-from jaxkiln.patches.states import Circumstances
+from jaxkiln.patches.states import PatchContext
 from jaxkiln.source import archives, clone, contents
 from jaxkiln.upstream import xla_pin
 from jaxkiln.util.errors import HostError, InputError, StepError
@@ -52,7 +52,7 @@ def xla_archive(checkout: Checkout) -> XlaArchive:
     return checkout.xla
 
 
-def moved_to(checkout: Checkout, commit: str) -> Checkout:
+def with_xla_commit(checkout: Checkout, commit: str) -> Checkout:
     """The checkout with its XLA pin changed to `commit`."""
     pinned = xla_archive(checkout)
     moved = replace(pinned, pin=XlaPin(pinned.pin.repository, commit), urls=(), strip_prefix=None)
@@ -64,7 +64,9 @@ def repository_url(pin: XlaPin) -> str:
     return f"https://github.com/{pin.repository}.git"
 
 
-def pinned_commit(git: Git, xla: XlaArchive, source: str | None, *, offline: bool) -> str | None:
+def fetch_pinned_commit(
+    git: Git, xla: XlaArchive, source: str | None, *, offline: bool
+) -> str | None:
     """Get unpatched XLA into the cached clone, and return its commit.
 
     Returns None if that needs the network and `offline` is set.
@@ -125,7 +127,7 @@ def _with_jax_patch(
                 return index.write_tree(), PatchState.APPLIED, ""
     patch = parse_patch(Path(path), "xla", diff)
     patch = replace(patch, headers=Headers(), strip=xla.patch_strip, listed_strip=xla.patch_strip)
-    given = Circumstances("", False, lambda _: False)
+    given = PatchContext("", False, lambda _: False)
     done = apply_series(git, tree, [patch], given, keep_going=True)
     return done.tree, done.results[0].state, done.results[0].reason
 

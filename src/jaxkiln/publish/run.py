@@ -18,7 +18,7 @@ from jaxkiln.model.manifest import Manifest, for_publishing
 from jaxkiln.publish import pages
 from jaxkiln.publish.pages import Listed, PublishedSet
 from jaxkiln.publish.static_index import StaticIndex
-from jaxkiln.smoke.proof import Proof, private_copy, prove
+from jaxkiln.smoke.proof import Proof, private_copy, run_all_tests
 from jaxkiln.smoke.run import SmokeRequest
 from jaxkiln.smoke.venv import check_wheels
 from jaxkiln.util.errors import InputError, StepError
@@ -54,7 +54,7 @@ def publish(
         raise error
     on_audit(audit)
     with private_copy(request.wheels, manifest) as copy:
-        on_proof(proof := prove(replace(request, wheels=copy), tests))
+        on_proof(proof := run_all_tests(replace(request, wheels=copy), tests))
         if proof.verdict.error:
             raise proof.verdict.error
         return Publication(audit, *_add(copy, manifest, StaticIndex(index)))

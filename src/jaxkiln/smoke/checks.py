@@ -129,7 +129,7 @@ def script_command(
 
 def seal_bytecode(python: Path) -> None:
     """Make the cached bytecode hash-based, so that the next venv at this path can reuse it."""
-    process.ask(python, "-I", Path(__file__).with_name("seal_bytecode.py"), bytecode_folder())
+    process.output_of(python, "-I", Path(__file__).with_name("seal_bytecode.py"), bytecode_folder())
 
 
 def bytecode_folder() -> Path:

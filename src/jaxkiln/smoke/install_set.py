@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from jaxkiln.compat.host_rules import check_runtime_cudnn
-from jaxkiln.config.paths import looked_up
+from jaxkiln.config.paths import restore_private_path
 from jaxkiln.diagnose import examine
 from jaxkiln.host import gpu, machine, toolkits
 from jaxkiln.host.python import find_interpreter, identify
 from jaxkiln.index.settings import IndexSettings, read_settings
-from jaxkiln.model.findings import refusal
+from jaxkiln.model.findings import combined_error
 from jaxkiln.model.machine import Python
 from jaxkiln.model.manifest import Manifest
 from jaxkiln.model.versions import numbers
@@ -57,7 +57,7 @@ def install_set(
             f"The wheels are for Python {manifest.python}, not {python.version}.",
             remedy=f"drop --python, or build again with --python={python.version}.",
         )
-    executable = find_interpreter(python, uv, looked_up(manifest.interpreter))
+    executable = find_interpreter(python, uv, restore_private_path(manifest.interpreter))
     log.info("Installing %s into %s", ", ".join(w.name for w in manifest.wheels), request.venv)
     needs_runtime = request.backend == "gpu" and not request.system_cuda
     runtime = manifest.cuda_runtime if needs_runtime else ()
@@ -133,12 +133,12 @@ def _require_cudnn(manifest: Manifest, *, only_installed: bool) -> None:
     if manifest.cuda and manifest.cuda.cudnn:
         copies = toolkits.cudnns([toolkit.path for toolkit in toolkits.toolkits(())])
         found = check_runtime_cudnn(manifest.cuda.cudnn, copies, only_these=only_installed)
-        if error := refusal((), list(found)):
+        if error := combined_error((), list(found)):
             raise error
 
 
 def _index(request: VenvRequest, manifest: Manifest) -> IndexSettings:
     """The package index to install from: the bundle's wheelhouse if it exists, else the user's."""
-    recorded = looked_up(manifest.wheelhouse)
+    recorded = restore_private_path(manifest.wheelhouse)
     wheelhouse = request.wheelhouse or (Path(recorded) if recorded else None)
     return IndexSettings.only(wheelhouse) if wheelhouse and wheelhouse.is_dir() else read_settings()

@@ -35,7 +35,7 @@ _FAILURES_SHOWN = 5
 
 
 @dataclass
-class WholeSet:
+class LoadChecks:
     """Runs the two checks, and adds their details to `report`. Call `check_libraries` first."""
 
     loader: Loader

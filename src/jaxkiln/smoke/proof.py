@@ -57,7 +57,7 @@ def private_copy(folder: Path, manifest: Manifest) -> Iterator[Path]:
         yield copy
 
 
-def prove(request: SmokeRequest, tests: Tests) -> Proof:
+def run_all_tests(request: SmokeRequest, tests: Tests) -> Proof:
     """Run the smoke test, and then the requested `tests`."""
     return run_tests(verify(request), tests)
 

@@ -53,7 +53,9 @@ def free_gpu_gib() -> list[float]:
     """The free memory of each NVIDIA GPU that the workers will use; empty if it is unknown."""
     chosen = os.environ.get("CUDA_VISIBLE_DEVICES", "").partition(",")[0]
     only = [f"--id={chosen}"] if chosen else []  # every worker then computes on that one
-    output = process.ask("nvidia-smi", "--query-gpu=memory.free", "--format=csv,noheader", *only)
+    output = process.output_of(
+        "nvidia-smi", "--query-gpu=memory.free", "--format=csv,noheader", *only
+    )
     return [int(word) / 1024 for word in (output or "").split() if word.isdigit()]
 
 

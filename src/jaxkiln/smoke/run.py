@@ -18,7 +18,7 @@ from jaxkiln.smoke.checks import (
     system_fallbacks,
 )
 from jaxkiln.smoke.install_set import VenvRequest, check_set, install_for_pallas, install_set
-from jaxkiln.smoke.load_checks import WholeSet
+from jaxkiln.smoke.load_checks import LoadChecks
 from jaxkiln.smoke.loader import Loader
 from jaxkiln.util.errors import HostError, KilnError, StepError
 from jaxkiln.util.files import locked
@@ -91,7 +91,7 @@ def _check_installed(verdict: Verdict, manifest: Manifest, python: Path, log_fil
         stack.callback(seal_bytecode, python)
         if manifest.project == "jax":
             loader = Loader(python, manifest, log_file, request.timeout)
-            load_checks = WholeSet(loader, request.venv, request.backend, stack, details)
+            load_checks = LoadChecks(loader, request.venv, request.backend, stack, details)
             libraries = load_checks.check_libraries()
             results = run_checks(*arguments, after_import=load_checks.start_modules)
             first, *others = results.checks

@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from jaxkiln.model.manifest import Manifest
-from jaxkiln.model.patch import Patch, PatchResult, PatchState, shown
+from jaxkiln.model.patch import Patch, PatchResult, PatchState, escape_controls
 from jaxkiln.patches.parse import parse_patch
 from jaxkiln.smoke.loader import Contents, module_name
 from jaxkiln.upstream.members import member_for
@@ -96,7 +96,7 @@ class PatchedFiles:
             same_name = (
                 parse_patch(Path(file.path), result.project, file.text.encode("latin-1"))
                 for file in self.manifest.series or ()
-                if shown(Path(file.path).name) == result.name
+                if escape_controls(Path(file.path).name) == result.name
             )
             candidates = (replace(patch, strip=strip) for patch in same_name for strip in range(16))
             yield result, next((patch for patch in candidates if patch.files == result.files), None)

@@ -18,7 +18,7 @@ from jaxkiln.model.patch import Headers, Patch, PatchResult, PatchState
 from jaxkiln.patches.apply import apply_series
 from jaxkiln.patches.folder import load_series
 from jaxkiln.patches.parse import parse_patch
-from jaxkiln.patches.states import Circumstances
+from jaxkiln.patches.states import PatchContext
 from jaxkiln.smoke import pytest_run, test_selection
 from jaxkiln.smoke.install_set import install_set
 from jaxkiln.smoke.run import SmokeRequest
@@ -29,7 +29,7 @@ from jaxkiln.util.errors import (
     KilnError,
     MissingFilesError,
     StepError,
-    listed,
+    list_files,
 )
 from jaxkiln.util.files import locked, scratch_folder
 from jaxkiln.util.git import Git
@@ -87,7 +87,8 @@ class UpstreamRun:
         files = [file for name in without_passes for file in self.selection.parts[name]]
         return StepError(
             "no-tests-ran",
-            f"No test ran in {listed(files)}: all were skipped, or none was found. Log: {self.log}",
+            f"No test ran in {list_files(files)}: all were skipped, or none was found. "
+            f"Log: {self.log}",
             remedy="check the names, and whether these tests need --backend=gpu or --packages.",
         )
 
@@ -117,7 +118,7 @@ def run(request: SmokeRequest, manifest: Manifest, tests: Tests) -> UpstreamRun:
             core_if_empty=tests.is_required,
         )
         if selection.untested:
-            log.warning("No JAX test was found for %s.", listed(selection.untested))
+            log.warning("No JAX test was found for %s.", list_files(selection.untested))
         packages = test_selection.requirements(
             read(test_selection.REQUIREMENTS_FILE), tests.packages
         )
@@ -150,11 +151,11 @@ def _run_selection(
         pytest = pytest_run.Pytest(python, folder, workers, request.timeout, log_file)
         for name, files in parts.items():
             if files:
-                log.info("Running %s, %d at a time. Log: %s", listed(files), workers, log_file)
+                log.info("Running %s, %d at a time. Log: %s", list_files(files), workers, log_file)
                 quick = _QUICK if name == "core" else {}
                 results[name] = pytest.run(name, list(map(_export_path, files)), env | quick)
                 if not (results[name].passed or results[name].failures):
-                    log.warning("No test ran in %s.", listed(files))
+                    log.warning("No test ran in %s.", list_files(files))
     return results
 
 
@@ -218,7 +219,7 @@ def _patched_tree(git: Git, commit: str, patches: Sequence[Patch], version: str)
 
     A patch that was written for the files of prebuilt wheels may not apply to this tree.
     """
-    given = Circumstances(version, False, lambda _: False)
+    given = PatchContext(version, False, lambda _: False)
     done = apply_series(git, commit, patches, given, keep_going=True)
     for result in done.results:
         if result.state is PatchState.CONFLICT and any(

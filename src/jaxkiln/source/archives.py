@@ -55,7 +55,7 @@ def import_archive(clone: Git, file: Path, sha256: str, prefix: str | None = Non
 
 def local_copy(archive: XlaArchive) -> Path | None:
     """Find a local copy of the archive that has the pinned hash. Nothing is written."""
-    copies = [place(archive), *filter(None, map(local_path, archive.urls))]
+    copies = [cache_path(archive), *filter(None, map(local_path, archive.urls))]
     pinned = archive.pin.sha256
     return next((f for f in copies if f.is_file() and pinned in (None, sha256_of(f))), None)
 
@@ -75,8 +75,8 @@ def obtain(archive: XlaArchive, *, offline: bool) -> Path | None:
     ):
         try:
             with locked(paths.home().downloads / pin.commit):
-                download(url, place(archive), Expected(pin.sha256))
-            return place(archive)
+                download(url, cache_path(archive), Expected(pin.sha256))
+            return cache_path(archive)
         except HostError as error:
             failures.append(error)
     if failures:
@@ -95,7 +95,7 @@ def texts_named(file: Path, name: str) -> list[str]:
     return []
 
 
-def place(archive: XlaArchive) -> Path:
+def cache_path(archive: XlaArchive) -> Path:
     """The archive's path in the cache: in Bazel's download cache, if its hash is pinned."""
     if sha256 := archive.pin.sha256:
         return (

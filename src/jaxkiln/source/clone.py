@@ -113,7 +113,7 @@ def download_missing(clone: Git, source: str, commit: str) -> None:
             with clone.exclusive():
                 result = _download_objects(clone, url, commit, lacking)
             if not result.ok:
-                log.warning("%s", _unreachable(url, result.complaint).message)
+                log.warning("%s", _unreachable(url, result.stderr_text).message)
             lacking = clone.missing_objects(commit)
 
 
@@ -213,12 +213,12 @@ def _fetch_remote(clone: Git, source: str, ref: str) -> str | None:
 
 def _download(clone: Git, source: str, *refspecs: str) -> None:
     result = clone.as_user(*_FETCH, source, *refspecs)
-    if not result.ok and re.search(_MISSING_OBJECT_ERRORS, result.complaint):
+    if not result.ok and re.search(_MISSING_OBJECT_ERRORS, result.stderr_text):
         result = _download_history(clone, source, *refspecs)
         if result.ok:
             result = clone.as_user(*_FETCH, source, *refspecs)
     if not result.ok:
-        raise _unreachable(source, result.complaint)
+        raise _unreachable(source, result.stderr_text)
 
 
 def _download_files(clone: Git, source: str, commit: str) -> None:
@@ -229,7 +229,7 @@ def _download_files(clone: Git, source: str, commit: str) -> None:
     if lacking := clone.missing_objects(commit):
         result = _download_objects(clone, source, commit, lacking)
         if not result.ok:
-            raise _unreachable(source, result.complaint)
+            raise _unreachable(source, result.stderr_text)
 
 
 @cache
@@ -245,7 +245,7 @@ def _list_refs(clone: Git, source: str, *arguments: str) -> set[str]:
     result = clone.as_user("ls-remote", *arguments, timeout=_ANSWER_SECONDS)
     if not result.ok:
         silent = f"no answer in {_ANSWER_SECONDS} s"
-        raise _unreachable(source, silent if result.code is None else result.complaint)
+        raise _unreachable(source, silent if result.code is None else result.stderr_text)
     return {line.partition("\t")[2] for line in result.text.splitlines()}
 
 

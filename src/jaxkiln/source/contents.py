@@ -11,7 +11,7 @@ from jaxkiln.model.checkout import Checkout
 from jaxkiln.model.kinds import MainProject
 from jaxkiln.upstream import checkout, tensorflow
 from jaxkiln.upstream.members import is_jax_wheel_input
-from jaxkiln.util.errors import MissingFilesError, missing_folders
+from jaxkiln.util.errors import MissingFilesError, missing_trees_error
 from jaxkiln.util.git import Git
 
 # File texts by clone and content id. Build files seldom change, and each bisect step reads them.
@@ -82,8 +82,8 @@ def _log(clone: Git, *selection: str) -> list[Commit]:
         "--diff-merges=first-parent",
     )
     result = clone.attempt("log", *options, *selection, "--")
-    if not result.ok and re.search("unable to read tree|bad tree object", result.complaint):
-        raise missing_folders("the commits in this range")
+    if not result.ok and re.search("unable to read tree|bad tree object", result.stderr_text):
+        raise missing_trees_error("the commits in this range")
     commits = []
     for record in (b"\0" + clone.require(result, "log")).split(b"\0/")[1:]:
         head, *names = record.split(b"\0")

@@ -81,7 +81,7 @@ def copy_history(
     options = ("--objects", "--no-object-names", "--missing=allow-any", "--ignore-missing")
     listing = store.view.attempt("rev-list", *options, "--stdin", stdin=revisions.encode())
     if not listing.ok:
-        raise store.damaged(listing.complaint)
+        raise store.damaged(listing.stderr_text)
     wanted = clone.absent(listing.text.split())
     unreadable = set(store.view.absent(wanted, opening=True))
     if ids := "".join(f"{name}\n" for name in wanted if name not in unreadable):
@@ -98,8 +98,8 @@ def copy_history(
                 "pack",
                 stdin=ids.encode(),
             )
-            if not packed.ok and any(word in packed.complaint for word in ("corrupt", "to read")):
-                raise store.damaged(packed.complaint)
+            if not packed.ok and any(word in packed.stderr_text for word in ("corrupt", "to read")):
+                raise store.damaged(packed.stderr_text)
             packer.require(packed, "pack-objects")
             for index in scratch.glob("pack-*.idx"):
                 _install(index, clone)
@@ -141,7 +141,7 @@ def borrowing(folder: Path) -> Iterator[Git]:
     """
     found = Git(folder).as_user("rev-parse", "--git-common-dir") if folder.is_dir() else None
     if found is None or not found.ok:
-        reason = found.complaint.partition("\n")[0] if found else "there is no such folder"
+        reason = found.stderr_text.partition("\n")[0] if found else "there is no such folder"
         raise InputError(
             "source-unreachable",
             f"{folder} is not a git repository that can be read: {reason}.",
@@ -183,7 +183,7 @@ def git_folder(source: Path) -> Path:
     """The folder with the source's objects. For a linked work tree, that is the main one's."""
     probe = Git(source).as_user("rev-parse", "--git-common-dir") if source.is_dir() else None
     if probe is None or not probe.ok:
-        reason = probe.complaint.splitlines()[0] if probe else "there is no such folder"
+        reason = probe.stderr_text.splitlines()[0] if probe else "there is no such folder"
         raise InputError(
             "source-unreachable",
             f"The source {source} is not a git repository that can be read: {reason}.",
@@ -214,7 +214,7 @@ def copy_commit(clone: Git, folder: Path, commit: str, known: Sequence[str]) -> 
         deeper = shallow_commits(clone.folder) - shallow_commits(folder)
         is_first = not clone.text("for-each-ref", "--count=1", "refs/sources")
         if is_first and not (walk := store.view.attempt("rev-list", "--count", commit)).ok:
-            raise store.damaged(walk.complaint)
+            raise store.damaged(walk.stderr_text)
         if not (is_first and copy_files(store, clone)):
             is_deeper = store.has_any(deeper)
             copy_history(store, clone, [commit, *deeper], () if is_deeper else known)

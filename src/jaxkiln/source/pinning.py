@@ -66,7 +66,7 @@ def describe(lock: Lock) -> str:
     return lock.version + (f" at {lock.commit:.9}" if lock.commit else "")
 
 
-def text(lock: Lock, earlier: Lock | None) -> str:
+def pin_report(lock: Lock, earlier: Lock | None) -> str:
     """What `pin` prints."""
     has_moved = earlier and (earlier.version, earlier.commit) != (lock.version, lock.commit)
     rows = {
@@ -89,7 +89,7 @@ def _is_older(new: Pinned, old: Lock) -> bool:
     )
 
 
-def pinned(request: Request) -> Pinned:
+def resolve_and_lock(request: Request) -> Pinned:
     """Resolve the sources. Write the lock on a profile's first use, or each time with `repin`."""
     if request.sources.repin and not request.sources.ref:
         found = _resolve(request, _unlocked(request), fresh=True)
@@ -101,7 +101,7 @@ def pinned(request: Request) -> Pinned:
     return found
 
 
-def for_this_run(request: Request) -> Pinned:
+def resolve_without_lock(request: Request) -> Pinned:
     """Resolve the sources without writing a lock."""
     return _resolve(request, wanted(request), fresh=False)
 

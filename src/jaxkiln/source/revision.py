@@ -42,7 +42,7 @@ def look_up(request: Request, series: Sequence[Patch] = ()) -> Revision | None:
     if known is None:
         return None
     checkout = as_built(request, known.checkout)
-    return Revision(known.commit, checkout, lists_for(request, checkout, touched=touched))
+    return Revision(known.commit, checkout, hermetic_lists_for(request, checkout, touched=touched))
 
 
 def read(
@@ -50,7 +50,7 @@ def read(
 ) -> Revision:
     """Describe a commit of `git`. `touched` has the paths that patches change."""
     checkout = as_built(request, contents.read_checkout(git, commit, request.project))
-    lists = lists_for(
+    lists = hermetic_lists_for(
         request,
         checkout,
         trees={request.project: (git, commit)},
@@ -82,7 +82,7 @@ def as_built(request: Request, checkout: Checkout) -> Checkout:
     )
 
 
-def lists_for(
+def hermetic_lists_for(
     request: Request,
     checkout: Checkout,
     *,

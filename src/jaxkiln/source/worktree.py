@@ -15,7 +15,7 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from jaxkiln.model.patch import shown
+from jaxkiln.model.patch import escape_controls
 from jaxkiln.util.errors import InputError, StepError
 from jaxkiln.util.files import move_over, replacing, scratch_folder, write_atomically
 from jaxkiln.util.git import Git
@@ -203,7 +203,7 @@ class WorkTree:
             raise InputError(
                 "unsaved-edits",
                 f"The work tree {self.path} holds a git repository, whose files no patch can "
-                f"save: {shown(', '.join(names))}.",
+                f"save: {escape_controls(', '.join(names))}.",
                 remedy="move it out of the tree; or delete its .git, and `git rm --cached` it if "
                 "you have added it, to save its files with `patch.new`.",
             )

@@ -17,7 +17,7 @@ from jaxkiln.model.workdir import Workdir
 from jaxkiln.store.entry import Stored
 from jaxkiln.store.folder import FolderStore, jax_store, native_store
 from jaxkiln.util import limits
-from jaxkiln.util.files import BusyError, in_units, locked, remove, sweep
+from jaxkiln.util.files import BusyError, format_size, locked, remove, sweep
 
 _TREES = ("jax", "jax-sdist", "xla", "tensorflow")
 _DOWNLOAD_MARKER = ".downloaded-by-jaxkiln"
@@ -94,7 +94,7 @@ def evictable(home: Home, roots: Sequence[Path], stores: dict[str, FolderStore])
         yield _item("logs", (file,), builds)
 
 
-def marked_as_ours(bazel: Path) -> Path:
+def mark_as_downloaded(bazel: Path) -> Path:
     """Mark a Bazel as downloaded by jaxkiln. `clean` keeps unmarked ones, which are the user's."""
     bazel.with_name(bazel.name + _DOWNLOAD_MARKER).touch()
     return bazel
@@ -173,18 +173,18 @@ def usage_text(usage: Usage, *, dry_run: bool) -> str:
     sizes, verb = {**usage.sizes, **usage.kept}, "would be evicted" if dry_run else "evicted"
     lines = [f"In {paths.home().root}:"]
     for area, size in sizes.items():
-        gone = f"{in_units(usage.evicted[area])} {verb}" if usage.evicted[area] else ""
+        gone = f"{format_size(usage.evicted[area])} {verb}" if usage.evicted[area] else ""
         remark = "never evicted" if area in usage.kept else gone
-        lines.append(f"  {area:<22} {in_units(size):>10}  {remark}".rstrip())
-    lines.append(f"  {'total':<22} {in_units(sum(sizes.values())):>10}")
+        lines.append(f"  {area:<22} {format_size(size):>10}  {remark}".rstrip())
+    lines.append(f"  {'total':<22} {format_size(sum(sizes.values())):>10}")
     if usage.in_use:
-        lines.append(f"{in_units(usage.in_use)} was kept, since a running task may be using it.")
+        lines.append(f"{format_size(usage.in_use)} was kept, since a running task may be using it.")
     return "\n".join(lines)
 
 
 def _has_keys(file: Path, *keys: str) -> bool:
     with suppress(OSError, ValueError, RecursionError):
-        record = json.loads(limits.read_whole(file, limits.PROFILE))
+        record = json.loads(limits.read_limited(file, limits.PROFILE))
         return isinstance(record, dict) and record.keys() >= set(keys)
     return False
 

@@ -132,7 +132,7 @@ def is_tuned_to_cpu(texts: Iterable[str]) -> bool:
     return any(map(_TUNED_TO_CPU.search, texts))
 
 
-def hides_inputs(options: Iterable[str]) -> bool:
+def has_unhashed_inputs(options: Iterable[str]) -> bool:
     """Whether an option points Bazel at local folders, whose files are not hashed into the key."""
     pattern = r"--((override|inject)_(repository|module)|(repo|action)_env=LOCAL_)"
     return any(re.match(pattern, option) for option in options)

@@ -81,7 +81,7 @@ def tested_row(tested: Sequence[Tested], described: Checkout) -> Tested | None:
     return next((row for row in tested if row.series == series_of(described.version)), None)
 
 
-def completed(described: Checkout, row: Tested | None) -> Checkout:
+def with_tested_defaults(described: Checkout, row: Tested | None) -> Checkout:
     """Fill in the settings that the tree does not state from the tested configuration."""
     stated = next(iter(described.defaults), CudaDefaults())
     bazel, cudnn = (row.bazel, row.cudnn) if row else (None, None)

@@ -48,7 +48,7 @@ _NAMES_VARIABLE = re.compile(r"--(?:repo|action|host_action)_env=([^=]+)")
 
 
 @dataclass(frozen=True)
-class OwnSettings:
+class UserSettings:
     """The user's rc options and environment variables that affect a build.
 
     `variables` are passed to the build in addition to NEUTRAL_VARIABLES. `inputs` go into the
@@ -78,9 +78,9 @@ class OwnSettings:
         return tuple(re.sub(r"=.*=(?=\*+$)", "=", line) for line in lines)
 
 
-def own_settings(
+def read_user_settings(
     rc: Sequence[RcOption], given: Iterable[str], environ: Mapping[str, str]
-) -> OwnSettings:
+) -> UserSettings:
     """Collect the user's settings. `given` are the request's Bazel options.
 
     The options of an rc config count even if nothing selects that config.
@@ -98,7 +98,7 @@ def own_settings(
         for name, value in environ.items()
         if any(fnmatchcase(name.upper(), pattern) for pattern in _CREDENTIALS)
     }
-    return OwnSettings(rc, variables, inputs, credentials)
+    return UserSettings(rc, variables, inputs, credentials)
 
 
 def _changes_code(each: RcOption) -> bool:

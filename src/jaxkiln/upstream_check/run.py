@@ -145,7 +145,7 @@ def _check(
     problems += checks.check_table(row, commit, checkout) if row else ()
     problems += checks.check_era(checkout, tree)
 
-    given = trees.circumstances(git, commit, checkout.version, prebuilt=False)
+    given = trees.patch_context(git, commit, checkout.version, prebuilt=False)
     with local_clone.excerpt(git, commit, patched.intersection(tree.paths)) as (copy, start):
         checked.patches = apply_series(copy, start, for_jax, given, keep_going=True).results
     conflicts = (patch for patch in checked.patches if patch.state is PatchState.CONFLICT)
@@ -159,7 +159,7 @@ def _check(
         diff = xla.with_final_newline(git.read(commit, path) or b"")
         parsed = git.attempt("apply", "--numstat", f"-p{archive.patch_strip}", stdin=diff)
         if not parsed.ok:
-            problems.append(Problem("own-patches", f"git cannot read {path}: {parsed.complaint}"))
+            problems.append(Problem("own-patches", f"git cannot read {path}: {parsed.stderr_text}"))
 
 
 def _check_plans(checked: CheckedRef, sources: Sources, tree: Tree) -> None:

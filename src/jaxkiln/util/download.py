@@ -14,7 +14,7 @@ from urllib.parse import unquote, urlsplit
 
 from jaxkiln.util import http
 from jaxkiln.util.errors import StepError
-from jaxkiln.util.files import in_units, move_over, require_space
+from jaxkiln.util.files import format_size, move_over, require_space
 from jaxkiln.util.secrets import without_credentials
 
 if TYPE_CHECKING:
@@ -152,7 +152,7 @@ class _Transfer:
     def run(self) -> dict[str, str]:
         if (source := http.local_path(self._url)) is None:
             if self.resumed:
-                log.info("Resuming %s after %s", self._name, in_units(self._size))
+                log.info("Resuming %s after %s", self._name, format_size(self._size))
                 self._digests.add_file(self.part)
             else:
                 log.info("Downloading %s", self._name)

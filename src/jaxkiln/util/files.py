@@ -56,12 +56,13 @@ def require_space(path: Path, size: int, purpose: str, remedy: str = "") -> None
     if (free := shutil.disk_usage(folder).free) < size:
         raise HostError(
             "disk-full",
-            f"{purpose} needs {in_units(size)} of space in {folder}, and {in_units(free)} is free.",
+            f"{purpose} needs {format_size(size)} of space in {folder}, "
+            f"and {format_size(free)} is free.",
             remedy=remedy or "free some space, or set JAXKILN_HOME to a folder on a larger disk.",
         )
 
 
-def in_units(size: float) -> str:
+def format_size(size: float) -> str:
     """A number of bytes as text, such as "1.5 GB"."""
     for unit in ("bytes", "kB", "MB", "GB"):
         if size < 1000:

@@ -9,7 +9,7 @@ from typing import IO
 
 from jaxkiln.util import process
 from jaxkiln.util.command import Command
-from jaxkiln.util.errors import MissingFilesError, StepError, missing_folders
+from jaxkiln.util.errors import MissingFilesError, StepError, missing_trees_error
 from jaxkiln.util.files import locked, remove, scratch_folder
 
 # Set when we run inside a git hook; they would point our commands at the user's repository.
@@ -60,7 +60,7 @@ class Git:
         if not result.ok:
             raise StepError(
                 "git-failed",
-                f"`git {subcommand}` failed in {self.folder}: {result.complaint}",
+                f"`git {subcommand}` failed in {self.folder}: {result.stderr_text}",
                 remedy="check the disk's free space and the permissions of that folder.",
             )
         return result.stdout
@@ -125,7 +125,7 @@ class Git:
         """Each path in the tree, with its mode and blob id."""
         result = self.attempt("ls-tree", "-z", "-r", tree)
         if not result.ok and self.missing_objects(tree):
-            raise missing_folders(tree)
+            raise missing_trees_error(tree)
         rows = os.fsdecode(self.require(result, "ls-tree")).split("\0")[:-1]
         return {path: entry for entry, _, path in (row.partition("\t") for row in rows)}
 
@@ -153,7 +153,7 @@ class Git:
             staged = replace(self, index=scratch / "index")
             result = staged.attempt("read-tree", tree)
             if not result.ok and self.missing_objects(tree):
-                raise missing_folders(tree)
+                raise missing_trees_error(tree)
             self.require(result, "read-tree")
             yield staged
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from jaxkiln.util.files import in_units
+from jaxkiln.util.files import format_size
 
 if TYPE_CHECKING:
     import tarfile
@@ -35,16 +35,16 @@ class TooLargeError(ValueError):
         super().__init__(f"it is over the limit of {limit}")
 
 
-def read_whole(path: Path, limit: int) -> bytes:
+def read_limited(path: Path, limit: int) -> bytes:
     """Read a file of at most `limit` bytes. Bytes are counted too, since a pipe has no size."""
     if path.stat().st_size > limit:
-        raise TooLargeError(in_units(limit))
+        raise TooLargeError(format_size(limit))
     content = bytearray()
     with path.open("rb") as file:
         while chunk := file.read(1 << 20):
             content += chunk
             if len(content) > limit:
-                raise TooLargeError(in_units(limit))
+                raise TooLargeError(format_size(limit))
     return bytes(content)
 
 
@@ -54,7 +54,7 @@ def members(archive: "tarfile.TarFile", limit: ArchiveLimit) -> Iterator["tarfil
     for count, member in enumerate(archive, 1):
         size += max(member.size, 0)
         if size > limit.unpacked:
-            raise TooLargeError(f"{in_units(limit.unpacked)} unpacked")
+            raise TooLargeError(f"{format_size(limit.unpacked)} unpacked")
         if count > limit.members:
             raise TooLargeError(f"{limit.members:,} members")
         yield member

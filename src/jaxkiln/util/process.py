@@ -46,7 +46,7 @@ class Result:
         return text.replace(os.linesep, "\n").strip()
 
     @property
-    def complaint(self) -> str:
+    def stderr_text(self) -> str:
         return self.stderr.decode(errors="replace").strip()
 
 
@@ -64,7 +64,7 @@ def run(
     return Result(group.child.returncode, stdout, stderr)
 
 
-def ask(*argv: str | Path, timeout: float = 20) -> str | None:
+def output_of(*argv: str | Path, timeout: float = 20) -> str | None:
     """What a program prints, or None if it is missing, fails or hangs."""
     try:
         result = run(Command(tuple(map(str, argv)), Path.cwd()), timeout=timeout)

@@ -30,7 +30,7 @@ def decoded(content: bytes, *, encoding: str = "utf-8", errors: str = "strict") 
     return "".join(decode_stream([content], encoding=encoding, errors=errors))
 
 
-def composed(name: str) -> str:
+def nfc(name: str) -> str:
     """The name in Unicode's NFC form. macOS stores a letter and its accent separately."""
     return unicodedata.normalize("NFC", name)
 

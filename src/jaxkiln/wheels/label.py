@@ -106,7 +106,7 @@ def read_member(wheel: Path, member: str) -> bytes:
         return archive.read(member)
 
 
-def clear_the_way(tree: Path) -> None:
+def clear_stale_wheels(tree: Path) -> None:
     """Keep old wheels out of this build: refuse those in dist/, and delete Bazel's stale ones."""
     if strays := sorted(tree.glob("dist/*.whl")):
         raise InputError(
@@ -120,7 +120,7 @@ def clear_the_way(tree: Path) -> None:
             stale.unlink()
 
 
-def pick(folder: Path, spec: WheelSpec, python: Python, log: Path) -> Path:
+def find_built_wheel(folder: Path, spec: WheelSpec, python: Python, log: Path) -> Path:
     """The one wheel in `folder` that matches `spec`. build.py can exit with 0 and make none."""
     present = sorted(folder.glob("*.whl"))
     matching = [wheel for wheel in present if _matches(wheel, spec, python)]

@@ -101,13 +101,13 @@ def publish_set(out: Path, manifest: Manifest, files: Mapping[Path, str]) -> Non
     _attempt_file(out).unlink(missing_ok=True)
 
 
-def note_attempt(out: Path) -> None:
+def mark_stale(out: Path) -> None:
     """Mark the set in `out` as stale, until this build replaces it."""
     if (out / MANIFEST).is_file():
         write_atomically(_attempt_file(out), sha256_of(out / MANIFEST))
 
 
-def require_latest(out: Path) -> None:
+def require_not_stale(out: Path) -> None:
     """Raise if the set in `out` is stale, so a test after a failed build cannot pass on it."""
     attempt, manifest = _attempt_file(out), out / MANIFEST
     with suppress(OSError):

@@ -65,7 +65,7 @@ def cuda_runtime(
     return tuple(lines), tuple(findings)
 
 
-def nvidia_named_in(setup_py: str, cuda: Cuda) -> list[str]:
+def nvidia_requirements_in(setup_py: str, cuda: Cuda) -> list[str]:
     """The plugin's NVIDIA requirements, read from its setup.py before the wheel exists."""
     pattern = r"[\"'](nvidia-[a-z-]+?)(-cu(?:\d+|\{\w+\})|\{\w+\})(\{\w+\})?([<>=!\d., ]*)[\"']"
     lines = []

@@ -33,7 +33,7 @@ def syntax_errors(
         texts = {name: sources[name].decode("latin-1") for name in names}
         result = process.run(command, stdin=json.dumps(texts).encode())
         if not result.ok:
-            problem = f"{command.argv[0]} could not check the Python files: {result.complaint}"
+            problem = f"{command.argv[0]} could not check the Python files: {result.stderr_text}"
             raise HostError("python-missing", problem, remedy="name another with --python=PATH.")
         found: dict[str, str] = json.loads(result.stdout)
         return found

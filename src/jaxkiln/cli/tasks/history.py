@@ -111,7 +111,7 @@ def bisect(
     show_findings(found.findings)
     change = found.native_change
     command = _command_from_source(flags, change.good, change.bad) if change else None
-    error = report.error(found, command)
+    error = report.undecided_error(found, command)
     return Outcome(report.data(found, command), report.text(found, request.project, error), error)
 
 

@@ -60,7 +60,7 @@ def fetch(c: Context, *, flags: Flags, arch: str | None, dry_run: bool) -> Outco
     from jaxkiln.install.releases import InstallRequest
 
     asked = InstallRequest(load_request(flags), _named_products(flags), arch)
-    fetcher = Fetcher.for_order(asked, target_system(None))
+    fetcher = Fetcher.for_request(asked, target_system(None))
     if dry_run:
         urls = report.planned_urls(fetcher)
         files, text = [{"url": url} for url in urls], "\n".join(urls)

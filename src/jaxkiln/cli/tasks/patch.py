@@ -40,11 +40,11 @@ def new(c: Context, *, flags: Flags, name: str | None, profile: str | None) -> O
     Example: jaxkiln patch.new --name=my-fix
     """
     from jaxkiln.config.loading import load_request
-    from jaxkiln.model.patch import shown
+    from jaxkiln.model.patch import escape_controls
     from jaxkiln.patches.authoring import new_patch
 
     files = new_patch(load_request(flags), _required(name), any_profile=profile is None)
-    return Outcome({"files": files}, "\n".join(f"Wrote {shown(file)}" for file in files))
+    return Outcome({"files": files}, "\n".join(f"Wrote {escape_controls(file)}" for file in files))
 
 
 @task(SOURCE_FLAGS)
@@ -54,11 +54,11 @@ def refresh(c: Context, *, flags: Flags, name: str | None, profile: str | None) 
     Example: jaxkiln patch.refresh --name=my-fix
     """
     from jaxkiln.config.loading import load_request
-    from jaxkiln.model.patch import shown
+    from jaxkiln.model.patch import escape_controls
     from jaxkiln.patches.authoring import refresh_patch
 
     file, result = refresh_patch(load_request(flags), _required(name), any_profile=profile is None)
-    return Outcome({"files": [file], "result": result}, f"{shown(file)}: {result}")
+    return Outcome({"files": [file], "result": result}, f"{escape_controls(file)}: {result}")
 
 
 @task(("source", "patches", "xla_source"))

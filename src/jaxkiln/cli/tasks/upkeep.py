@@ -41,7 +41,7 @@ def bundle(c: Context, *, flags: Flags, system_cuda: bool) -> Outcome:
     from jaxkiln.bundle.pack import make_bundle
     from jaxkiln.cli.progress import show_findings
     from jaxkiln.config.loading import load_request
-    from jaxkiln.util.files import in_units
+    from jaxkiln.util.files import format_size
 
     request = load_request(flags)
     target = request.out if "out" in flags else Path.cwd()
@@ -51,7 +51,9 @@ def bundle(c: Context, *, flags: Flags, system_cuda: bool) -> Outcome:
     show_findings(packed.findings)
     size, findings = target.stat().st_size, [asdict(finding) for finding in packed.findings]
     data = {"bundle": target, "size": size, "commit": packed.plan.commit, "findings": findings}
-    return Outcome(data, f"{target} ({in_units(size)})\nOn the offline host: build --bundle=FILE")
+    return Outcome(
+        data, f"{target} ({format_size(size)})\nOn the offline host: build --bundle=FILE"
+    )
 
 
 @task()
@@ -78,7 +80,7 @@ def init(c: Context) -> Outcome:
     from jaxkiln.cli.init import write_repository
     from jaxkiln.config import paths
 
-    if Path.cwd() == paths.checkout():
+    if Path.cwd() == paths.own_repository():
         problem = "This is jaxkiln's own repository."
         raise InputError("usage", problem, remedy="run `init` in a new folder.")
     files = write_repository(Path.cwd())
@@ -101,7 +103,7 @@ def test(c: Context, *, rig: bool, only: str | None, json: bool) -> Outcome:
     from jaxkiln.util import process
     from jaxkiln.util.command import Command
 
-    if (checkout := paths.checkout()) is None:
+    if (checkout := paths.own_repository()) is None:
         problem = "An installed jaxkiln does not have its tests."
         raise InputError("usage", problem, remedy="run `./kiln test` in a clone of jaxkiln.")
     session, selection = "rig_tests" if rig else "quick_tests", ("--", "-k", only) if only else ()

@@ -18,8 +18,8 @@ from jaxkiln.config.settings import BUILD_FLAGS, Flags
 from jaxkiln.util.errors import InputError, KilnError
 
 if TYPE_CHECKING:
-    from jaxkiln.bench.reports import Written
-    from jaxkiln.bench.run import Measured
+    from jaxkiln.bench.reports import WrittenReports
+    from jaxkiln.bench.run import BenchResult
     from jaxkiln.smoke.checks import Backend
 
 log = logging.getLogger(__name__)
@@ -40,7 +40,7 @@ def pin(c: Context, *, flags: Flags) -> Outcome:
         earlier = locks.pinned(request.profile)
     lock, file = pinning.pin(request, earlier=earlier)
     data = {**asdict(lock), "lock": file, "previous": earlier and asdict(earlier)}
-    return Outcome(data, pinning.text(lock, earlier))
+    return Outcome(data, pinning.pin_report(lock, earlier))
 
 
 @task((*BUILD_FLAGS, "bundle", "host"), before=stale_results.mark_set_stale)
@@ -124,7 +124,7 @@ def verify(
     from jaxkiln.cli.progress import show_checks
     from jaxkiln.config import paths
     from jaxkiln.config.request import Tests
-    from jaxkiln.smoke.proof import Proof, prove
+    from jaxkiln.smoke.proof import Proof, run_all_tests
     from jaxkiln.smoke.reports import Reports
     from jaxkiln.smoke.run import SmokeRequest, Verdict
 
@@ -151,7 +151,7 @@ def verify(
     except KilnError as error:  # CI must get a failed report for this too
         proof = Proof(Verdict(request, ())).failed("setup", error)
     else:
-        proof = prove(request, tests)
+        proof = run_all_tests(request, tests)
     files, verdict = Reports(reports, name), proof.verdict
     data = files.write(proof)
     show_checks(verdict.checks)
@@ -215,7 +215,7 @@ def compare(
     """
     from jaxkiln.bench import reports as report_files
     from jaxkiln.bench.results import read_history, read_run
-    from jaxkiln.bench.run import judged
+    from jaxkiln.bench.run import judge_runs
 
     if not (base and new):
         remedy = "add --base=FILE and --new=FILE; `bench` writes such files into reports/."
@@ -227,7 +227,7 @@ def compare(
         raise InputError("usage", problem, remedy="give a result of `bench`, or other --reports.")
     report_files.clear(files)
     base_run, new_run = read_run(base), read_run(new)
-    measured = judged(new_run, base_run)
+    measured = judge_runs(new_run, base_run)
     written = report_files.write(measured, files, read_history(history, new_run.backend))
     return _bench_outcome(measured, written, as_json=json)
 
@@ -313,10 +313,10 @@ def publish(
 def _wheel_set(named: Path | None, project: str | None = None) -> Path:
     """The set that is named, or else the last build's. It must be of `project`, if that is set."""
     from jaxkiln.config.loading import value_of
-    from jaxkiln.wheels.output_folder import describe_set, require_latest
+    from jaxkiln.wheels.output_folder import describe_set, require_not_stale
 
     if (folder := named) is None:
-        require_latest(folder := value_of("out", {}))
+        require_not_stale(folder := value_of("out", {}))
     if project and (found := describe_set(folder).project) != project:
         problem = f"--project is {project}, but {folder} holds a set of {found}."
         raise InputError("bad-setting", problem, remedy="drop --project, or give other --wheels.")
@@ -331,7 +331,7 @@ def _bench_history(named: Path | None) -> Path:
     return folder
 
 
-def _bench_outcome(measured: Measured, written: Written, *, as_json: bool) -> Outcome:
+def _bench_outcome(measured: BenchResult, written: WrittenReports, *, as_json: bool) -> Outcome:
     from jaxkiln.bench.reports import regression_error
 
     error = measured.error or regression_error(measured)

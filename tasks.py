@@ -13,7 +13,7 @@ if importlib.util.find_spec("jaxkiln") is None:
 
 from invoke.collection import Collection
 
-from jaxkiln.cli.tasks import history, machine, patch, upkeep, wheels
+from jaxkiln.cli.tasks import history, machine, patch, sources, upkeep, wheels
 
 namespace = Collection(
     # 1. Get the machine ready.
@@ -24,7 +24,7 @@ namespace = Collection(
     machine.purge,
     # 2. Choose the source, and patch it.
     wheels.pin,
-    Collection("patch", patch.apply, patch.new, patch.refresh, patch.check),
+    Collection("patch", patch.apply, patch.new, patch.pick, patch.refresh, patch.check),
     # 3. Build the wheels.
     wheels.build,
     # 4. Test them.
@@ -36,6 +36,7 @@ namespace = Collection(
     wheels.publish,
     upkeep.bundle,
     # Follow upstream, and find what broke.
+    sources.upgrade,
     history.nightly,
     history.bisect,
     upkeep.diagnose,

@@ -9,6 +9,7 @@ from tests import rig
 from tests.miniature import git, make_upstream
 from tests.support.file_server import FileServer
 from tests.support.project import Project
+from tests.support.topic import Topic
 
 settings.register_profile(
     "seeded", derandomize=True, max_examples=200, deadline=None, database=None
@@ -97,6 +98,11 @@ def forked(project, fork, tools):
     git(fork.path, "checkout", "--quiet", "-b", "topic", fork.commits["jax-v0.4.38"])
     project.env |= {"JAXKILN_SOURCE": str(fork.path), "JAXKILN_REF": "topic", "JAXKILN_CPU": "1"}
     return project
+
+
+@pytest.fixture
+def topic(project, fork):
+    return Topic(project, fork)
 
 
 @pytest.fixture

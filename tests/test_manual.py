@@ -75,6 +75,7 @@ def reader(forked, fork, closed_port):
         "/path/to/set": "old-dist",
         r"\w+\.example\.com(:\d+)?": f"127.0.0.1:{closed_port}",
         "--only=matmul,jit/compile --budget=120": "--only=tanh",
+        "1a2b3c4d": "main",
         "--log=-": "--log=build.log",
     }
     return forked
@@ -105,6 +106,8 @@ def run(command, reader, fresh):
     if re.search(AS_DRY_RUN, command) and "--dry-run" not in words:
         words.append("--dry-run")
     project = fresh if {"--dry-run", "doctor", "versions"} & {*words} else reader
+    if words[0] == "upgrade" and "--profile=quick" not in words:  # its dry run needs the source
+        project = reader
     prepare(project, command)
     done = (
         project.execute(BIN / "nox", *words[1:]) if words[0] == "nox" else project.run_task(*words)

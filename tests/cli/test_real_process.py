@@ -38,11 +38,13 @@ CASES = {
     "patch.apply": ((), "tree"),
     "patch.check": (("--profile=default",), "profiles"),
     "patch.new": (("--name=new",), "files"),
+    "patch.pick": (("--commit=side",), "files"),
     "patch.refresh": (("--name=first",), "result"),
     "pin": ((), "commit"),
     "publish": (("--index=simple",), "set"),
     "purge": (("--yes",), "changed"),
     "test": (("--only=urls",), "passed"),
+    "upgrade": (("--ref=main",), "backup"),
     "verify": ((), "passed"),
     "versions": (("--ref=0.4.38",), "combinations"),
 }
@@ -57,6 +59,8 @@ def user(tmp_path_factory, upstream, tools):
     without_bazel(fork)
     with_numerics(fork)
     set_version(fork, "90.0.0", "90.0.0")
+    git(fork.path, "branch", "side", fork.commit({"jax/picked.py": "PICKED = 1\n"}))
+    git(fork.path, "reset", "--quiet", "--hard", "HEAD~1")
     fork.commit({"jax/broken.py": ""})
     (project.root / "configs/default.toml").write_text(f'ref = "main"\nsource = "{fork.path}"\n')
     (project.root / "configs/default.lock").unlink()

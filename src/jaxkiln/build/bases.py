@@ -57,6 +57,8 @@ def facts_with_base(
         request, patched.pinned, names, facts.checked.python, offline=dry_run
     )
     changed = patched.native_changes(record.tree, since=record.start)
+    # Patching has refused any change to the version file that jaxlib's copy would need.
+    changed = [path for path in changed if path != prebuilt.VERSION_FILE]
     try:
         facts = facts.with_base(_with_changed_files(base, names, changed, patched, record.start))
     except _UnusableBaseError as reason:

@@ -83,6 +83,7 @@ def _sources_from_tables(
         checkout.version,
         prebuilt,
         partial(releases.contains, known),
+        from_archive=is_archive,
         partial_would_do=is_release
         and fits_partial_build(series, checkout.version)
         and not request.gpu.rocm,

@@ -1,5 +1,6 @@
 """Finding a profile's file, and reading it with tolerance for common slips."""
 
+import json
 import logging
 import re
 import tomllib
@@ -13,6 +14,9 @@ from jaxkiln.util.text import decoded, did_you_mean
 
 log = logging.getLogger(__name__)
 
+_REF_LINE = re.compile(
+    r"""(?im)^([ \t]*["']?ref["']?[ \t]*=[ \t]*)("[^"\n]+"|'[^'\n]+'|[^\s#"']+)"""
+)
 _BARE_WORD = re.compile(r"^([ \t]*[\w-]+[ \t]*=[ \t]*)([\w./+-]+)(?=[ \t]*(?:#|\r?$))", re.M)
 
 
@@ -72,3 +76,12 @@ def _parse(path: Path, text: str) -> dict[str, object]:
 @cache  # a task may read its profile more than once
 def _warn_of_bare_word(path: Path, problem: str) -> None:
     log.warning("%s has a value without quotes, and is read as if it had them: %s", path, problem)
+
+
+def with_ref(path: Path, ref: str) -> bytes:
+    """The profile's text with another `ref`. Its comments and all other lines stay."""
+    text, count = _REF_LINE.subn(lambda line: line[1] + json.dumps(ref), decoded(path.read_bytes()))
+    if count != 1:
+        problem = f"{path} does not have its `ref` on one plain line, so it cannot be updated."
+        raise InputError("bad-profile", problem, remedy='write that line as ref = "VERSION".')
+    return text.encode()

@@ -236,6 +236,8 @@ GENERAL = (
 
 # The settings of single tasks. A task takes one by having a parameter of its name.
 OF_TASKS = (
+    Setting("abort", values.switch, "Undo an upgrade that has stopped at a conflict.",
+            form="switch", has_variable=False),
     Setting("accept", values.switch,
             "Accept a regression or an inconclusive benchmark, and make this build the baseline.",
             form="switch", has_variable=False),
@@ -250,6 +252,10 @@ OF_TASKS = (
             "A workload, as --only names it; a commit is bad if it is slower than --good.",
             has_variable=False, default=()),
     Setting("budget", values.count, "Seconds after which a benchmark stops sampling.", "600"),
+    Setting("commit", values.ref, "The commit to pick: its id, or a tag or branch.",
+            has_variable=False),
+    Setting("continue", values.switch, "Carry on an upgrade after its conflict is resolved.",
+            form="switch", has_variable=False),
     Setting("driver", values.driver, "The NVIDIA driver too. It may name a package or a .run file.",
             form="optional value", has_variable=False),
     Setting("dry_run", values.switch,
@@ -274,6 +280,8 @@ OF_TASKS = (
     Setting("packages", values.requirements,
             "A requirement that the tests need; give the flag once for each.",
             form="repeated", in_profile=True, default=()),
+    Setting("pr", values.pull_request, "The number of the pull request to pick.",
+            has_variable=False),
     Setting("reports", values.path, "The folder for the reports.", default="reports"),
     Setting("restart", values.switch, "Forget the results of an unfinished bisection.",
             form="switch", has_variable=False),
@@ -303,7 +311,10 @@ OF_TASKS = (
             form="switch", has_variable=False),
     Setting("yes", values.switch, "Do not ask before changing the system.", form="switch"),
 )
-# `test` reads --only in its own way.
+# Two tasks read a flag in their own way.
+UPGRADE_DRY_RUN = Setting("dry_run", values.switch,
+                          "Show what would happen. It downloads the source, and changes no file.",
+                          form="switch", has_variable=False)
 TEST_FILTER = Setting("only", values.text, "Run only these tests: a pytest -k expression.",
                       has_variable=False)
 # fmt: on

@@ -222,6 +222,15 @@ def count(value: object) -> int:
     return int(str(value))
 
 
+def pull_request(value: object) -> int:
+    """From 123, #123 or the pull request's URL."""
+    if not (
+        match := re.fullmatch(r"(?:#|\S*/pull/)?([1-9][0-9]{0,8})(?:/\w*)?", str(value).strip())
+    ):
+        raise ValueError("it must be a pull request's number, such as 31234")
+    return int(match[1])
+
+
 def switch(value: object) -> bool:
     word = str(value).strip().lower()
     if word not in ("true", "1", "yes", "on", "false", "0", "no", "off"):

@@ -2,7 +2,8 @@
 
 import hashlib
 import re
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from pathlib import Path
 
@@ -23,6 +24,18 @@ class PatchState(StrEnum):
 
 
 @dataclass(frozen=True)
+class Conflict:
+    """Why a patch does not fit one file."""
+
+    file: str
+    problem: str
+    is_ambiguous: bool = False  # more context would settle it
+
+    def __str__(self) -> str:
+        return escape_controls(f"{self.file}: {self.problem}" if self.file else self.problem)
+
+
+@dataclass(frozen=True)
 class PatchResult:
     name: str
     state: PatchState
@@ -31,6 +44,8 @@ class PatchResult:
     sha256: str  # of the diff alone, so that rewording a header changes no wheel
     files: tuple[str, ...]
     build_fix: bool = False
+    set_aside: tuple[str, ...] = ()  # those of `files` that the source archive lacks
+    conflicts: tuple[Conflict, ...] = ()
 
     @property
     def label(self) -> str:
@@ -121,6 +136,14 @@ class Patch:
     @property
     def sha256(self) -> str:
         return hashlib.sha256(self.diff).hexdigest()
+
+    def only(self, is_wanted: Callable[[str], bool]) -> "Patch":
+        """The patch with only its changes to the wanted paths."""
+        commits = (
+            tuple(change for change in commit if any(map(is_wanted, change.paths(self.strip))))
+            for commit in self.commits
+        )
+        return replace(self, commits=tuple(filter(None, commits)))
 
     def result(self, state: PatchState, reason: str) -> PatchResult:
         build_fix = self.headers.build_fix

@@ -97,6 +97,11 @@ class Workdir:
         return self.stage / "recorder" / f"bazel{self.script_suffix}"
 
     @property
+    def upgrade(self) -> Path:
+        """The journal and the work tree of an upgrade that has stopped at a conflict."""
+        return self.root / "upgrade"
+
+    @property
     def stage(self) -> Path:
         """A scratch folder, emptied at the start of each build."""
         return self.root / "stage"

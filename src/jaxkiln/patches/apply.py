@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from jaxkiln.model.kinds import TITLES
-from jaxkiln.model.patch import FileChange, Patch, PatchResult, PatchState
+from jaxkiln.model.patch import Patch, PatchResult, PatchState
 from jaxkiln.patches import staging
 from jaxkiln.patches.parse import malformed
 from jaxkiln.patches.staging import Staged
@@ -17,11 +17,11 @@ from jaxkiln.patches.states import (
     state_from_headers,
     upstream_result,
 )
-from jaxkiln.upstream.checkout import BUILD_PY
+from jaxkiln.patches.unpackaged import split_for_archive, with_set_aside
 from jaxkiln.util.errors import MissingFilesError, StepError
 from jaxkiln.util.git import Git
 
-_NOT_IN_ARCHIVE = "the source archive has no"
+_MAIL_COMMIT = re.compile(rb"From ([0-9a-f]{40}) ")
 
 
 @dataclass(frozen=True)
@@ -35,18 +35,20 @@ class Series:
 class ConflictError(StepError):
     """A patch does not apply. `results` has the states so far, ending with the conflict."""
 
-    def __init__(self, results: Sequence[PatchResult], version: str) -> None:
-        name, reason = results[-1].name, results[-1].reason
+    def __init__(self, results: Sequence[PatchResult], version: str, upstream: str | None) -> None:
+        last = results[-1]
         remedy = (
-            f"rebase it with `patch.refresh --name={name}` and this run's flags, or give it an "
-            "Applies-To header if it is for other versions."
+            f"rebase it with `patch.refresh --name={last.name}` and this run's flags, or give it "
+            "an Applies-To header if it is for other versions."
         )
-        if re.search("is ambiguous|has no context", reason):
+        if any(conflict.is_ambiguous for conflict in last.conflicts):
             remedy = f"make it again with more context, as by `git diff -U10`; or {remedy}"
-        if _NOT_IN_ARCHIVE in reason:
-            remedy = "take that file's hunks out of the patch, or build with --native=source."
-        title = TITLES["tensorflow" if results[-1].project == "tensorflow" else "jax"]
-        message = f"Conflict: {name} does not apply to {title} {version}. {reason}."
+        elif upstream:
+            picking = f"`patch.pick --commit={upstream:.12}`"
+            remedy = f"delete it, and merge it anew with {picking}; or {remedy}"
+        title = TITLES["tensorflow" if last.project == "tensorflow" else "jax"]
+        message = f"Conflict: {last.name} does not apply to {title} {version}."
+        message += "".join(f"\n  {conflict}" for conflict in last.conflicts)
         super().__init__("patch-conflict", message, remedy=remedy)
         self.results = tuple(results)
 
@@ -64,14 +66,14 @@ def apply_series(
         lacking = set(git.missing_files(staged.tree)) if patches else set()
         for each in patches:
             patch = with_detected_strip(each, staged.entries)
-            result = _apply_or_skip(staged, patch, given, lacking)
+            result = _state_of(staged, patch, given, lacking)
             if result.state is PatchState.APPLIED:
                 staged.keep()
                 if staging.SYMLINK_MODE.encode() in patch.diff or known_links.keys() & patch.files:
                     known_links = checked_links(index, patch, known_links)
             results.append(result)
             if result.state is PatchState.CONFLICT and not keep_going:
-                raise ConflictError(results, given.version)
+                raise ConflictError(results, given.version, _commit_of(patch))
     return Series(staged.tree, tuple(results))
 
 
@@ -121,6 +123,22 @@ def with_detected_strip(patch: Patch, paths: Collection[str]) -> Patch:
     return patch
 
 
+def _commit_of(patch: Patch) -> str | None:
+    """The one commit that a patch to JAX was made from, by its header or by `git format-patch`."""
+    mail = _MAIL_COMMIT.match(patch.preamble) if len(patch.commits) == 1 else None
+    commit = patch.headers.upstream or (mail[1].decode() if mail else None)
+    return commit if patch.project != "xla" and commit and commit.strip("0") else None
+
+
+def _state_of(
+    staged: Staged, patch: Patch, given: PatchContext, lacking: Collection[str]
+) -> PatchResult:
+    if not given.from_archive:
+        return _apply_or_skip(staged, patch, given, lacking)
+    rest, aside = split_for_archive(patch, staged.entries, given.version)
+    return with_set_aside(_apply_or_skip(staged, rest, given, lacking), patch, aside)
+
+
 def _apply_or_skip(
     staged: Staged, patch: Patch, given: PatchContext, lacking: Collection[str]
 ) -> PatchResult:
@@ -142,7 +160,7 @@ def _apply_or_skip(
         return upstream_result(patch)
     result = state_from_headers(patch, given) or _try_apply(staged, patch, given, lacking)
     notice = f"{upstream_result(patch).reason}, but the tree lacks this change"
-    return patch.result(result.state, "; ".join(filter(None, (result.reason, notice))))
+    return replace(result, reason="; ".join(filter(None, (result.reason, notice))))
 
 
 def _is_reverted(
@@ -158,43 +176,21 @@ def _try_apply(
 ) -> PatchResult:
     """Apply the patch to the index if it fits, and return its state."""
     refuse_missing(patch, lacking)
-    is_archive = given.prebuilt and BUILD_PY not in staged.entries
-    if is_archive and (rest := _without_tests(patch)).commits != patch.commits:
-        # A source archive has no tests/. `verify` applies those changes to the tests from git.
-        if not rest.commits:
-            return patch.result(PatchState.APPLIED, "it changes only tests")
-        result = _try_apply(staged, rest, given, lacking)
-        return patch.result(result.state, result.reason)
-    if given.prebuilt and (outside := _outside_archive(patch, staged.entries)):
-        reason = f"{outside}: {_NOT_IN_ARCHIVE} {outside.partition('/')[0]}/ folder"
-        return patch.result(PatchState.CONFLICT, reason)
+    if not patch.commits:  # all of it is set aside
+        return patch.result(PatchState.APPLIED, "")
     if marker := patch.headers.applies_if:
         contents = (staged.index.read(staged.tree, path) or b"" for path in patch.files)
         if not any(marker.encode() in content for content in contents):
             return patch.result(PatchState.NOT_APPLICABLE, f"its files have no {marker!r}")
     before = staged.entries
-    problem = staged.apply(patch)
+    conflicts = staged.apply(patch)
     # git accepts a mode change that is already made, so also check when nothing changed.
-    if (problem or staged.entries == before) and staged.has(patch):
+    if (conflicts or staged.entries == before) and staged.has(patch):
         return patch.result(PatchState.ALREADY_UPSTREAM, "the tree has this change")
-    return patch.result(PatchState.CONFLICT if problem else PatchState.APPLIED, problem or "")
-
-
-def _without_tests(patch: Patch) -> Patch:
-    def is_kept(change: FileChange) -> bool:
-        return not all(path.startswith("tests/") for path in change.paths(patch.strip))
-
-    commits = (tuple(filter(is_kept, commit)) for commit in patch.commits)
-    return replace(patch, commits=tuple(filter(None, commits)))
-
-
-def _outside_archive(patch: Patch, paths: Collection[str]) -> str | None:
-    """The first changed path whose top folder is not in the source archive, if any."""
-    folders, written = {path.partition("/")[0] for path in paths}, set()
-    for change in patch.changes:
-        names = change.paths(patch.strip)
-        top, is_nested, _ = names[0].partition("/")
-        if change.old and is_nested and top not in folders and names[0] not in written:
-            return names[0]
-        written.add(names[-1])
-    return None
+    if not conflicts:
+        return patch.result(PatchState.APPLIED, "")
+    may_be_there = given.sees_other_forms and not any(each.is_ambiguous for each in conflicts)
+    if may_be_there and (staged.has_in_other_form(patch) or staged.merges_to_nothing(patch)):
+        return patch.result(PatchState.ALREADY_UPSTREAM, "the tree has this change in another form")
+    result = patch.result(PatchState.CONFLICT, "; ".join(map(str, conflicts)))
+    return replace(result, conflicts=tuple(conflicts))

@@ -1,7 +1,6 @@
 """`patch.new` and `patch.refresh`: saving the edits in a work tree as files in patches/."""
 
 import logging
-import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,14 +11,14 @@ from jaxkiln.model.kinds import MainProject, Project
 from jaxkiln.model.patch import PATCH_FORMAT, Patch, escape_controls
 from jaxkiln.model.workdir import Workdir
 from jaxkiln.patches import rebase, trees
-from jaxkiln.patches.apply import ConflictError, apply_exactly, apply_series, with_detected_strip
+from jaxkiln.patches.apply import ConflictError, apply_exactly, apply_series
 from jaxkiln.patches.folder import add_patch, find_patch, load_series
-from jaxkiln.patches.parse import parse_patch
+from jaxkiln.patches.rewrite import split_for_tree, with_new_diff, writable_folder
+from jaxkiln.patches.states import PatchContext
 from jaxkiln.source import pinning
-from jaxkiln.source.contents import list_entries
 from jaxkiln.source.worktree import Edits, Record, WorkTree
 from jaxkiln.util.errors import InputError, KilnError, StepError, list_files
-from jaxkiln.util.files import locked, scratch_folder, write_atomically
+from jaxkiln.util.files import locked, write_atomically
 from jaxkiln.util.git import Git
 
 log = logging.getLogger(__name__)
@@ -151,15 +150,7 @@ def _edited_trees(root: Path) -> list[_Edited]:
 def _target_folder(request: Request, record: Record | None) -> Path:
     """The patches folder to write to: the configured one, else the one the tree was made from."""
     folder = request.sources.patches or (Path(record.patches) if record else paths.find("patches"))
-    if folder != paths.bundled("patches") or paths.own_repository():
-        return folder
-    # Never write into the installed package. A local patches/ replaces the bundled one,
-    # so start it as a copy.
-    local = paths.writable("patches")
-    if not local.exists():
-        with scratch_folder(local.parent) as scratch:
-            shutil.copytree(folder, scratch / local.name).rename(local)
-    return local
+    return writable_folder(folder)
 
 
 def _save_as_new(request: Request, edited: _Edited, name: str) -> Path:
@@ -179,16 +170,16 @@ def _save_as_new(request: Request, edited: _Edited, name: str) -> Path:
 def _fold_edits_into(edited: _Edited, patch: Patch, series: Sequence[Patch]) -> str:
     """Fold the work tree's edits into `patch`, and say what was done."""
     git, record, edits = edited.work_tree.git, edited.record, edited.edits
+    given = trees.patch_context(git, record.base, record.version, prebuilt=record.prebuilt)
     if record.refreshing == str(patch.path):
         _refuse_rejects(edited)
-        _rewrite(git, patch, record.tree, edits.tree)
+        _rewrite(git, patch, record.tree, edits.tree, given)
         _mark_saved(edited)
         return "rebased by hand"
     if record.refreshing:
         profile = paths.profile_of(edited.work_tree.path.parent)
         raise trees.unsaved_edits(edited.work_tree, edits, profile)
 
-    given = trees.patch_context(git, record.base, record.version, prebuilt=record.prebuilt)
     patches = [each for each in series if each.project == patch.project]
     if apply_series(git, record.start, patches, given, keep_going=True).tree == edits.tree:
         _mark_saved(edited)  # a killed run has already rewritten the patch
@@ -207,7 +198,7 @@ def _fold_edits_into(edited: _Edited, patch: Patch, series: Sequence[Patch]) -> 
             "or they overlap a later patch, or the series has changed since the tree was made.",
             remedy="save them with `patch.new`, or refresh the later patch.",
         )
-    _rewrite(git, patch, before, after)
+    _rewrite(git, patch, before, after, given)
     _mark_saved(edited)
     return "now has your edits"
 
@@ -226,17 +217,17 @@ def _rebase(request: Request, patch: Patch, series: Sequence[Patch]) -> str:
     else:
         if exact.tree == record.tree:
             return f"left as it is: {exact.results[0].state} ({exact.results[0].reason})"
-        _rewrite(git, patch, record.tree, exact.tree)
+        _rewrite(git, patch, record.tree, exact.tree, given)
         return "applies as it is; its line numbers are now this tree's"
 
-    patch = with_detected_strip(patch, list_entries(git, record.tree))
-    if rebased := rebase.rebase(git, record.tree, patch):
-        _rewrite(git, patch, record.tree, rebased[0])
+    rest = split_for_tree(git, patch, record.tree, given)[0]
+    if rebased := rebase.rebase(git, record.tree, rest):
+        _rewrite(git, patch, record.tree, rebased[0], given)
         return rebased[1]
 
     trees.check_out(request, patched)
     work_tree = WorkTree(paths.workdir(request).tree(patch.project))
-    rebase.apply_what_fits(work_tree.git, patch)
+    rebase.apply_what_fits(work_tree.git, rest)
     # Record the rebase last. Otherwise, after a kill, a few hunks would pass for the full patch.
     work_tree.write_record(replace(record, refreshing=str(patch.path)))
     raise StepError(
@@ -260,7 +251,7 @@ def _refuse_rejects(edited: _Edited) -> None:
         )
 
 
-def _rewrite(git: Git, patch: Patch, before: str, after: str) -> None:
+def _rewrite(git: Git, patch: Patch, before: str, after: str, given: PatchContext) -> None:
     """Replace the patch's diff, keeping its headers and description. Back up the old file."""
     if before == after:
         raise InputError(
@@ -268,22 +259,13 @@ def _rewrite(git: Git, patch: Patch, before: str, after: str) -> None:
             f"Nothing would be left of {patch.name}.",
             remedy=f"delete {escape_controls(patch.path)} if it is no longer needed.",
         )
-    diff, old = _diff_for(git, patch, before, after), patch.path.read_bytes()
-    content = patch.preamble + diff
+    rest, set_aside = split_for_tree(git, patch, before, given)
+    content, old = with_new_diff(git, rest, before, after, set_aside), patch.path.read_bytes()
     if content != old:
-        parse_patch(patch.path, patch.project, content)
         backup = paths.timestamped_path(paths.home().set_aside, patch.name.replace("\\", "_"))
         write_atomically(backup, old)
         log.info("The patch as it was: %s", backup)
         write_atomically(patch.path, content)
-
-
-def _diff_for(git: Git, patch: Patch, before: str, after: str) -> bytes:
-    """Diff two trees, with path prefixes that match the patch's -p option in a `series` file."""
-    if patch.listed_strip in (None, 1):
-        return git.diff(before, after)
-    prefixes = (f"--{s}-prefix={p * patch.strip}" for s, p in (("src", "a/"), ("dst", "b/")))
-    return git.output("diff-tree", "-r", "--patch", "--binary", *prefixes, before, after)
 
 
 def _mark_saved(edited: _Edited) -> None:

@@ -4,7 +4,7 @@ import json
 import logging
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path, PureWindowsPath
 
@@ -109,6 +109,36 @@ def write_series_file(folder: Path, patches: Iterable[tuple[str, int | None]]) -
     """Write a `series` file to keep the order of copied patches, given as (path, -p level)."""
     lines = (json.dumps(name) + ("" if n is None else f" -p{n}") + "\n" for name, n in patches)
     write_atomically(folder / SERIES, "".join(lines))
+
+
+def unlist(folder: Path, patch: Path) -> None:
+    """Take a patch out of the `series` file that lists it, if there is one."""
+    _replace_entry(folder, patch, lambda line, options, place: "")
+
+
+def list_beside(folder: Path, patch: Path, copy: Path) -> None:
+    """If a `series` file lists `patch`, list `copy` just before it, with the same options."""
+
+    def both(line: str, options: str, place: Path) -> str:
+        name = json.dumps(copy.relative_to(place).as_posix(), ensure_ascii=False)
+        return f"{name}{options}\n{line}"
+
+    if copy not in _listed(_series_files(folder)):
+        _replace_entry(folder, patch, both)
+
+
+def _replace_entry(folder: Path, patch: Path, new_text: Callable[[str, str, Path], str]) -> None:
+    for file in {each.file for each in _series_files(folder).values() if patch in each.strips}:
+        lines = decoded(file.read_bytes()).splitlines(keepends=True)
+        for number, line in enumerate(lines):
+            match = None if line.strip()[:1] == "#" else _SERIES_LINE.fullmatch(line.strip())
+            if match and file.parent / _entry_name(match[1]) == patch:
+                lines[number] = new_text(line, match[2], file.parent)
+        write_atomically(file, "".join(lines))
+
+
+def _entry_name(written: str) -> str:
+    return str(json.loads(written)) if written.startswith('"') else written
 
 
 def _series_files(folder: Path) -> dict[Path, SeriesFile]:
@@ -261,7 +291,7 @@ def _read_series_file(folder: Path) -> SeriesFile | None:
             if line.startswith("#"):
                 listing.disabled.update(folder / word for word in line.lstrip("#").split()[:1])
             elif match := _SERIES_LINE.fullmatch(line):
-                _add_entry(listing, json.loads(match[1]) if line[0] == '"' else match[1], match[2])
+                _add_entry(listing, _entry_name(match[1]), match[2])
     except (ValueError, limits.TooLargeError) as error:
         raise _bad_series_file(file, str(error) or "it is too large") from None
     return listing

@@ -7,14 +7,17 @@ import hashlib
 import io
 import re
 from bisect import bisect_left
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from difflib import SequenceMatcher
 from functools import cached_property
 
 from jaxkiln.model.patch import FileChange, Hunk
 
 _HEADING = re.compile(rb"[A-Za-z_$]")  # the start of a line that diff may quote after a hunk's @@
+_SLACK = 5  # lines around a near match that are compared too
+_LONGEST_QUOTE = 120
 _NO_CONTEXT = "has no context to show its place"
 _FUNCTION = re.compile(rb"\w+\(")
 
@@ -52,6 +55,12 @@ class Placement:
 def blob_id(content: bytes) -> str:
     """The id that git gives to a file with this content."""
     return hashlib.sha1(b"blob %d\0%s" % (len(content), content), usedforsecurity=False).hexdigest()
+
+
+def quoted_line(line: bytes) -> str:
+    """A line of source for a message. Its indentation stays, since that may be the difference."""
+    text = line.decode(errors="replace").removesuffix("\n")
+    return repr(text if len(text) <= _LONGEST_QUOTE else f"{text[:_LONGEST_QUOTE]}...")
 
 
 def with_context(hunk: Hunk, most: int) -> Hunk:
@@ -150,6 +159,30 @@ class FileText:
         lines = ", ".join(map(str, sorted({place.at + 1 for place in places})[:5]))
         why = "it may be there already, see" if any(p.done for p in places) else "it fits at"
         return Placement(hunk, tuple(places), f"is ambiguous: {why} lines {lines}")
+
+    def first_difference(self, hunk: Hunk) -> str:
+        """For a hunk that matches nowhere: how the likeliest place differs from its old lines."""
+        votes = Counter[int]()  # for each start; rare lines count more
+        for number, line in enumerate(hunk.before):
+            places = self._line_numbers[line] if line.strip() else []
+            for at in places:
+                votes[at - number] += 1000 // len(places)
+        if not votes:
+            return f"no line of it is in the file, such as {quoted_line(max(hunk.before, key=len))}"
+        start = max(votes, key=lambda at: (votes[at], -abs(at + 1 - hunk.old_start)))
+        top = max(start - _SLACK, 0)
+        window = self.lines[top : start + len(hunk.before) + _SLACK]
+        steps = SequenceMatcher(None, hunk.before, window, autojunk=False).get_opcodes()
+        for kind, first, last, at, end in steps:
+            if kind == "equal" or (kind == "insert" and first in (0, len(hunk.before))):
+                continue
+            if first == 0:  # the window starts above the hunk
+                at = max(at, end - last)
+            expected = quoted_line(hunk.before[first])
+            if at == end:
+                return f"the file lacks {expected} at line {top + at + 1}"
+            return f"line {top + at + 1} is {quoted_line(window[at])}, where it expects {expected}"
+        return "it is for the start or the end of the file, which has other lines there"
 
     def patched(self, found: Sequence[Placement]) -> bytes:
         """The file's content with each hunk applied at its first place."""

@@ -98,5 +98,7 @@ def _state_at_lock(patch: Patch, request: Request) -> PatchState:
         # Without the patches before it, a conflict only shows that the change is not there.
         return PatchState.APPLIED if state is PatchState.CONFLICT else state
     known = releases.known_release(tables.releases(), lock.commit or lock.version)
-    given = PatchContext(lock.version, prebuilt, partial(releases.contains, known))
+    given = PatchContext(
+        lock.version, prebuilt, partial(releases.contains, known), from_archive=bool(lock.archive)
+    )
     return expected_state(patch, given).state

@@ -4,15 +4,16 @@ import io
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from jaxkiln.model.patch import FileChange, Patch
+from jaxkiln.model.patch import Conflict, FileChange, Patch
 from jaxkiln.patches.hunk_placement import FileText, Placement, blob_id, with_context
 from jaxkiln.patches.parse import malformed, normalized
 from jaxkiln.util import process
 from jaxkiln.util.errors import MissingFilesError
 from jaxkiln.util.git import Git
 
+_NO_SUCH_FILE = "does not exist in the tree"
 SYMLINK_MODE = "120000"
 _SUBMODULE_MODE = "160000"
 _MAX_HOPS = 40  # Linux's limit on a chain of symlinks
@@ -57,15 +58,48 @@ class Staged:
         self.restore()
         return is_there
 
-    def apply(self, patch: Patch) -> str | None:
-        """Apply the patch. If that fails, restore the checkpoint and return the reason."""
+    def apply(self, patch: Patch) -> list[Conflict]:
+        """Apply the patch. If that fails, restore the checkpoint and return the conflicts."""
         for number, commit in enumerate(patch.commits, 1):
             before = self.entries
-            if problem := self._apply(patch, commit):
+            if conflicts := self._apply(patch, commit):
                 self.restore()
-                return f"commit {number}: {problem}" if len(patch.commits) > 1 else problem
+                where = f"commit {number}: " if len(patch.commits) > 1 else ""
+                return [replace(each, problem=where + each.problem) for each in conflicts]
         _refuse_truncated_line(patch, before, self.entries)
-        return None
+        return []
+
+    def has_in_other_form(self, patch: Patch) -> bool:
+        """For a patch that does not apply: whether the tree has its lines, amid other context.
+
+        Each hunk's result must be in one place with a line of context, and its old lines in none.
+        """
+        if len(patch.commits) != 1:
+            return False
+        edits = list(self.texts(patch.commits[0], patch.strip, after=True))
+        for change, text in edits:
+            text.anchored = False
+            for hunk in change.hunks:
+                closer = with_context(hunk, 1)
+                if not (hunk.has_context and closer.after):
+                    return False
+                places = text.place_hunk(closer).places
+                if len(places) != 1 or not places[0].done:
+                    return False
+        edited = [change for change, _ in edits]
+        others = tuple(change for change in patch.commits[0] if change not in edited)
+        if any(c.new_mode or len(set(c.paths(patch.strip))) > 1 for c in edited):
+            return False
+        return bool(edits) and (not others or self.has(replace(patch, commits=(others,))))
+
+    def merges_to_nothing(self, patch: Patch) -> bool:
+        """Whether a three-way merge changes nothing. It needs the blobs that the diff names."""
+        blobs = (c.ids and c.ids[0] for c in patch.changes if c.hunks and not c.is_whole)
+        if not all(blob and self.index.resolve(f"{blob}^{{blob}}") for blob in blobs):
+            return False
+        with self.index.staging(self.tree) as index:
+            merges = (git_apply(index, c, patch.strip, "--cached", "--3way") for c in patch.commits)
+            return all(merge.ok for merge in merges) and index.write_tree() == self.tree
 
     def lacks(self, patch: Patch) -> bool:
         """For a patch that does not apply: whether the lines that it replaces are still there.
@@ -121,29 +155,36 @@ class Staged:
             self.reread()
         return undone
 
-    def _apply(self, patch: Patch, commit: Commit) -> str | None:
-        expected = {}
+    def _apply(self, patch: Patch, commit: Commit) -> list[Conflict]:
+        expected, conflicts = {}, []
         for change, text in self.texts(commit, patch.strip):
             names, found = change.paths(patch.strip), text.place(change)
-            if problem := _first_problem(found):
-                return f"{names[0]}: {problem}"
-            expected[names[-1]] = blob_id(text.patched(found))
-        sources = (change.paths(patch.strip)[0] for change in commit if change.old)
-        unknown = [path for path in sources if path not in self.entries]
+            if conflict := _first_conflict(names[0], text, found):
+                conflicts.append(conflict)
+            else:
+                expected[names[-1]] = blob_id(text.patched(found))
+        sources = [change.paths(patch.strip)[0] for change in commit if change.old]
+        unknown = [Conflict(p, _NO_SUCH_FILE) for p in sources if p not in self.entries]
+        created = (change.paths(patch.strip)[0] for change in commit if not change.old)
+        taken = [path for path in created if path in self.entries and path not in sources]
+        of_names = [*unknown, *(Conflict(path, "already exists in the tree") for path in taken)]
+        if conflicts:
+            return [*conflicts, *of_names]
 
         done = git_apply(self.index, commit, patch.strip, "--cached")
         if not done.ok:
             if done.code != 1 or re.search("invalid path|beyond a symbolic link", done.stderr_text):
                 raise malformed(patch.path, done.stderr_text.partition("\n")[0].partition(": ")[2])
             reason = done.stderr_text.splitlines()[-1].removeprefix("error: ")
-            return reason.replace(" in index", " in the tree")
+            return of_names or [Conflict("", reason.replace(" in index", " in the tree"))]
         self.reread()
         if unknown:  # git resolved the path differently, so its result cannot be checked
-            return f"{unknown[0]}: does not exist in the tree"
-        for path, blob in expected.items():
-            if blob != (self.entries[path].id if path in self.entries else blob_id(b"")):
-                return f"{path}: a hunk is ambiguous: git would put it in another place"
-        return None
+            return unknown
+        return [
+            Conflict(path, "a hunk is ambiguous: git would put it in another place", True)
+            for path, blob in expected.items()
+            if blob != (self.entries[path].id if path in self.entries else blob_id(b""))
+        ]
 
 
 def links_in(index: Git) -> dict[str, str]:
@@ -202,10 +243,15 @@ def _leads_out(path: str, targets: Mapping[str, str]) -> bool:
     return False
 
 
-def _first_problem(found: Sequence[Placement]) -> str | None:
-    problems = [(n, p, p.doubt) for n, p in enumerate(found, 1) if p.doubt]
-    problems += [(n, p, "is there already") for n, p in enumerate(found, 1) if p.is_done]
-    return next((f"hunk {n} ({p.hunk.header}) {problem}" for n, p, problem in problems), None)
+def _first_conflict(path: str, text: FileText, found: Sequence[Placement]) -> Conflict | None:
+    numbered = [(f"hunk {n} ({p.hunk.header})", p) for n, p in enumerate(found, 1)]
+    for hunk, placement in numbered:
+        if placement.doubt and not placement.places:
+            difference = text.first_difference(placement.hunk)
+            return Conflict(path, f"{hunk} {placement.doubt}: {difference}")
+        if placement.doubt:
+            return Conflict(path, f"{hunk} {placement.doubt}", is_ambiguous=True)
+    return next((Conflict(path, f"{h} is there already") for h, p in numbered if p.is_done), None)
 
 
 def _refuse_truncated_line(patch: Patch, before: dict[str, Entry], after: dict[str, Entry]) -> None:

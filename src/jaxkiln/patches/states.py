@@ -1,9 +1,10 @@
 """Deciding a patch's state from its headers and paths, before it is tried on a tree."""
 
 from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from jaxkiln.model.patch import Patch, PatchResult, PatchState
+from jaxkiln.patches.unpackaged import split_for_archive, with_set_aside
 from jaxkiln.upstream import members
 from jaxkiln.upstream.native import native_files
 from jaxkiln.util.errors import InputError
@@ -22,6 +23,8 @@ class PatchContext:
     release: str | None = None  # that release's commit, if the cached clone has it
     packed: Collection[str] | None = None  # the patched files that the wheels hold, if known
     partial_would_do: bool = False  # whether to suggest --native=partial
+    from_archive: bool = False  # the tree is a source archive, which lacks tests, docs and the like
+    sees_other_forms: bool = True  # whether a change that the tree has amid other lines counts
 
 
 def is_merged(patch: Patch, given: PatchContext) -> bool:
@@ -75,6 +78,11 @@ def fits_partial_build(series: Iterable[Patch], version: str) -> bool:
 
 def expected_state(patch: Patch, given: PatchContext) -> PatchResult:
     """The likely state, for a dry run without the tree: `applied`, if the headers allow it."""
+    if given.from_archive:
+        rest, aside = split_for_archive(patch, (), given.version)
+        return with_set_aside(
+            expected_state(rest, replace(given, from_archive=False)), patch, aside
+        )
     if is_merged(patch, given):
         return upstream_result(patch)
     return state_from_headers(patch, given) or patch.result(PatchState.APPLIED, _NOT_TRIED)
@@ -82,6 +90,8 @@ def expected_state(patch: Patch, given: PatchContext) -> PatchResult:
 
 def _refuse_native(patch: Patch, given: PatchContext) -> None:
     def is_packed(path: str) -> bool:
+        if path == "jax/version.py":
+            return _changes_only_oldest_jaxlib(patch, path)
         is_in_wheels = given.packed is None or path in given.packed
         return patch.project == "jax" and members.is_packed_python(path) and is_in_wheels
 
@@ -98,3 +108,10 @@ def _refuse_native(patch: Patch, given: PatchContext) -> None:
         remedy=f"build with {flag}. If the patch only makes the code compile, give it the header "
         "`Purpose: build-fix`; if it is for other versions, an `Applies-To`.",
     )
+
+
+def _changes_only_oldest_jaxlib(patch: Patch, path: str) -> bool:
+    """jaxlib has a copy of jax/version.py, but never reads `_minimum_jaxlib_version` from it."""
+    hunks = (hunk for change in patch.only(path.__eq__).changes for hunk in change.hunks)
+    changed = {line for hunk in hunks for line in {*hunk.before} ^ {*hunk.after}}
+    return bool(changed) and all(line.startswith(b"_minimum_jaxlib_version") for line in changed)

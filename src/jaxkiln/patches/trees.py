@@ -82,7 +82,7 @@ def patch_context(git: Git, base: str, version: str, *, prebuilt: bool) -> Patch
         return PatchContext(version, prebuilt, partial(clone.is_ancestor, git, commit=base))
     # A source archive has no history, so the release table says which commits it contains.
     known = releases.known_release(tables.releases(), version)
-    return PatchContext(version, True, partial(releases.contains, known))
+    return PatchContext(version, True, partial(releases.contains, known), from_archive=True)
 
 
 def patch_trees(
@@ -93,10 +93,12 @@ def patch_trees(
     with_xla: bool = False,
     offline: bool = False,
     keep_going: bool = False,
+    quiet: bool = False,
 ) -> Patched:
     """Apply the series in the cached clones, without writing a work tree.
 
-    XLA is fetched only if a patch may apply to it, or `with_xla` is set.
+    XLA is fetched only if a patch may apply to it, or `with_xla` is set. With `quiet`, the patches'
+    states are not logged.
     """
     version, prebuilt = pinned.lock.version, request.native == "prebuilt"
     trees: dict[Project, Tree] = {}
@@ -138,7 +140,8 @@ def patch_trees(
             apply("xla", git, base, start)
     if "xla" not in trees:
         results += [expected_state(p, no_history) for p in for_xla]
-    report_states(results)
+    if not quiet:
+        report_states(results)
     return Patched(pinned, checkout, trees, tuple(results), tuple(series), tuple(findings))
 
 
@@ -160,7 +163,7 @@ def check_out(request: Request, patched: Patched, *, set_aside: bool = False) ->
 
 def report_states(results: Sequence[PatchResult]) -> None:
     for result in results:
-        reason = f" ({result.reason})" if result.reason else ""
+        reason = f" ({result.reason})" if result.reason and not result.conflicts else ""
         log.info("%-17s %s%s", result.state, result.label, reason)
 
 

@@ -15,9 +15,10 @@ from jaxkiln.config.request import Tests
 from jaxkiln.host import machine
 from jaxkiln.model.manifest import Manifest
 from jaxkiln.model.patch import Headers, Patch, PatchResult, PatchState
-from jaxkiln.patches.apply import apply_series
+from jaxkiln.patches.apply import apply_series, with_detected_strip
 from jaxkiln.patches.folder import load_series
 from jaxkiln.patches.parse import parse_patch
+from jaxkiln.patches.rebase import rebase
 from jaxkiln.patches.states import PatchContext
 from jaxkiln.smoke import pytest_run, test_selection
 from jaxkiln.smoke.install_set import install_set
@@ -215,22 +216,24 @@ def _fetch(git: Git, manifest: Manifest, source: str) -> str:
 
 
 def _patched_tree(git: Git, commit: str, patches: Sequence[Patch], version: str) -> str:
-    """Apply the patches, and return the tree. Only a conflict in a patch to the tests is an error.
-
-    A patch that was written for the files of prebuilt wheels may not apply to this tree.
-    """
-    given = PatchContext(version, False, lambda _: False)
-    done = apply_series(git, commit, patches, given, keep_going=True)
-    for result in done.results:
-        if result.state is PatchState.CONFLICT and any(
-            map(test_selection.is_test_input, result.files)
-        ):
+    """Apply the patches' hunks for the tests, and return the tree. The wheels have the others."""
+    tree, given = commit, PatchContext(version, False, lambda _: False)
+    for whole in patches:
+        patch = with_detected_strip(whole, git.entries(tree)).only(test_selection.is_test_input)
+        done = apply_series(git, tree, [patch], given, keep_going=True)
+        if not (result := done.results[0]).conflicts:
+            tree = done.tree
+        elif merged := rebase(git, tree, patch):  # upstream's tests change often between releases
+            log.info("The tests of %s were %s", patch.name, merged[1])
+            tree = merged[0]
+        else:
             raise StepError(
                 "patch-conflict",
                 f"{result.name} does not apply to JAX's tests at {commit:.9}. {result.reason}.",
-                remedy="rebase that patch's changes to the tests, and build again.",
+                remedy="make the patch with `patch.pick`, which merges its tests too, or rebase "
+                "those hunks by hand. Then build again.",
             )
-    return done.tree
+    return tree
 
 
 def _export(git: Git, tree: str, folder: Path) -> list[str]:

@@ -106,6 +106,25 @@ def resolve_without_lock(request: Request) -> Pinned:
     return _resolve(request, wanted(request), fresh=False)
 
 
+def resolve_afresh(request: Request) -> Pinned:
+    """The sources at the request's ref as the source has it now. No lock is read or written."""
+    return _resolve(request, _unlocked(request), fresh=True)
+
+
+def at_lock(request: Request, lock: Lock) -> Pinned:
+    """The sources of that lock, even if the profile has been edited since."""
+    is_profiles = lock.source == without_credentials(request.profile_ref.source)
+    source, given = (
+        request.profile_ref.source if is_profiles else lock.source,
+        request.sources.source,
+    )
+    git, ref = clone.open_clone(request.project), lock.commit or lock.version
+    if given and not (lock.archive or clone.cached_commit(git, source, ref)):
+        source = given
+    request = replace(request, sources=replace(request.sources, source=None))
+    return _resolve(request, Wanted(ref, source, lock), fresh=False)
+
+
 def pinned_offline(request: Request, asked: Wanted) -> Pinned | None:
     """Resolve the sources without the network. None if they are not available locally."""
     if takes_archive(request, asked):

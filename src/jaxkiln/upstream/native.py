@@ -62,7 +62,10 @@ def is_native_in_jax(path: str, version: str) -> bool:
 
 def native_files(patch: PatchResult, version: str) -> tuple[str, ...]:
     return tuple(
-        path for path in patch.files if patch.project != "jax" or is_native_in_jax(path, version)
+        path
+        for path in patch.files
+        if path not in patch.set_aside
+        and (patch.project != "jax" or is_native_in_jax(path, version))
     )
 
 

@@ -1,4 +1,4 @@
-"""Apply, write, rebase and check patches."""
+"""Apply, write, pick, rebase and check patches."""
 
 from dataclasses import asdict
 
@@ -59,6 +59,28 @@ def refresh(c: Context, *, flags: Flags, name: str | None, profile: str | None) 
 
     file, result = refresh_patch(load_request(flags), _required(name), any_profile=profile is None)
     return Outcome({"files": [file], "result": result}, f"{escape_controls(file)}: {result}")
+
+
+@task(("profile", "source", "patches"))
+def pick(
+    c: Context, *, flags: Flags, commit: str | None, pr: int | None, name: str | None
+) -> Outcome:
+    """Write a commit or a pull request as a patch, merged onto the pinned tree.
+
+    Example: jaxkiln patch.pick --commit=1a2b3c4d
+    """
+    from jaxkiln.config.loading import load_request
+    from jaxkiln.model.patch import escape_controls
+    from jaxkiln.patches.pick import pick
+
+    if bool(commit) == bool(pr):
+        remedy = "write it as in: patch.pick --commit=1a2b3c4d, or patch.pick --pr=31234"
+        raise InputError("usage", "patch.pick needs one of --commit and --pr.", remedy=remedy)
+    picked = pick(load_request(flags), commit=commit, pr=pr, name=name)
+    data = {"commit": picked.commit, "subject": picked.subject, "left_out": picked.left_out}
+    if picked.file is None:
+        return Outcome({"files": [], **data}, f"The tree has this already: {picked.subject}")
+    return Outcome({"files": [picked.file], **data}, f"Wrote {escape_controls(picked.file)}")
 
 
 @task(("source", "patches", "xla_source"))

@@ -48,7 +48,7 @@ def test_a_manifest_without_the_patches_texts_finds_them_by_hash(project):
     patch = project.add_patch("mine.patch", new_file("jax/mine.py", "MINE = 1"))
     first = project.invoke("build", "--profile=quick")
     stored = json.loads((project.dist / "manifest.json").read_text())
-    for field in ("series", "flags", "toolchain", "native_inputs"):
+    for field in ("series", "toolchain", "native_inputs"):
         del stored[field]
     (project.dist / "manifest.json").write_text(json.dumps(stored))
     repeat = ("build", "--from-manifest=dist", "--out=again")

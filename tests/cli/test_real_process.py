@@ -24,7 +24,7 @@ RESULT = "reports/cpu_bench.json"
 CASES = {
     "audit": ((), "wheels"),
     "bench": ((), "workloads"),
-    "bisect": (("--good=main~1", "--bad=main", "--test=python check.py"), "commit"),
+    "bisect": (("--good=good", "--bad=main", "--test=python check.py"), "commit"),
     "build": (("--rebuild", "--out=other"), "wheels"),
     "bundle": (("--native=prebuilt",), "size"),
     "clean": (("--older-than=30d",), "total"),
@@ -61,6 +61,7 @@ def user(tmp_path_factory, upstream, tools):
     set_version(fork, "90.0.0", "90.0.0")
     git(fork.path, "branch", "side", fork.commit({"jax/picked.py": "PICKED = 1\n"}))
     git(fork.path, "reset", "--quiet", "--hard", "HEAD~1")
+    git(fork.path, "tag", "good")
     fork.commit({"jax/broken.py": ""})
     (project.root / "configs/default.toml").write_text(f'ref = "main"\nsource = "{fork.path}"\n')
     (project.root / "configs/default.lock").unlink()

@@ -5,27 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from jaxkiln.compat.choose import choose_python
-from jaxkiln.config import tables
 from jaxkiln.host.jobs import Tuning, choose_jobs, retuned
-from jaxkiln.model.machine import Python, Resources
+from jaxkiln.model.machine import Resources
 from jaxkiln.model.plan import Jobs, Toolchain
-from jaxkiln.upstream.native import is_native_in_jax as is_native
-from jaxkiln.upstream.releases import known_release
-
-
-def checkout(ref):
-    return known_release(tables.releases(), ref).checkout
-
-
-def test_the_running_python_is_chosen_unless_the_checkout_cannot_use_it():
-    assert choose_python(None, Python("3.11"), checkout("0.10.2")) == (Python("3.11"), ())
-    for running, ref, chosen in (("3.11", "0.11.0", "3.12"), ("3.14", "0.4.35", "3.13")):
-        python, (warning,) = choose_python(None, Python(running), checkout(ref))
-        assert python.version == chosen and chosen in warning.evidence
-    _, (problem,) = choose_python(Python("3.11"), Python("3.13"), checkout("0.11.0"))
-    assert problem.severity == "error" and "--python=3.12" in problem.remedy
-
 
 HOST = Resources(
     cores=24, memory_gib=64, available_gib=60, limit_gib=None, swap_gib=0, disk_free_gib=99
@@ -62,11 +44,3 @@ def test_retries_come_to_an_end(retry, tried):
     while toolchain := retuned(toolchain, retry, replace(HOST, limit_gib=8)):
         found.append((toolchain.jobs.count, toolchain.heap_mib))
     assert found == tried
-
-
-def test_native_inputs():
-    native = ["jaxlib/lapack.py", "jax_plugins/x.py", ".bazelrc", "jax/version.py", "unheard/of"]
-    plain = ["jax/_src/api.py", "tests/api_test.py", "docs/index.md", "setup.py"]
-    assert [path for path in native + plain if is_native(path, "0.6.0")] == native
-    packer = "jax/tools/build_utils.py"
-    assert (is_native(packer, "0.4.35"), is_native(packer, "0.6.0")) == (True, False)

@@ -11,6 +11,7 @@ from jaxkiln.model.checkout import Checkout, Sources, XlaArchive, XlaPin
 from jaxkiln.model.machine import Compiler, Cuda, Host, LocalToolkit, Python
 from jaxkiln.model.patch import PatchResult, PatchState
 from jaxkiln.upstream import native
+from jaxkiln.upstream.native import is_native_in_jax as is_native
 
 WORD = st.text("abcdefgh_", min_size=1, max_size=6)
 FILE = st.builds("{}.{}".format, WORD, st.sampled_from(["py", "cc", "md", "bzl"]))
@@ -116,3 +117,11 @@ def test_every_other_native_input_alters_the_key(tree, word):
     )
     keys = [key(tree), *(key(tree, **change) for change in changes)]
     assert len(set(keys)) == len(keys)
+
+
+def test_native_inputs():
+    native = ["jaxlib/lapack.py", "jax_plugins/x.py", ".bazelrc", "jax/version.py", "unheard/of"]
+    plain = ["jax/_src/api.py", "tests/api_test.py", "docs/index.md", "setup.py"]
+    assert [path for path in native + plain if is_native(path, "0.6.0")] == native
+    packer = "jax/tools/build_utils.py"
+    assert (is_native(packer, "0.4.35"), is_native(packer, "0.6.0")) == (True, False)

@@ -10,7 +10,7 @@ from jaxkiln.host.receipts import Ledger, Receipt
 from jaxkiln.install import packages
 from jaxkiln.install.fetch import Fetcher
 from jaxkiln.install.local_repositories import PackageInstaller
-from jaxkiln.install.releases import InstallRequest, Item
+from jaxkiln.install.releases import FIRST_WITHOUT_DRIVER, InstallRequest, Item
 from jaxkiln.install.target import Step
 from jaxkiln.model.findings import Finding
 from jaxkiln.model.machine import System
@@ -46,7 +46,7 @@ def check_driver_request(
         ), []
     if install_request.driver:
         return [], []
-    if numbers(cuda.version) >= (13, 4):
+    if numbers(cuda.version) >= FIRST_WITHOUT_DRIVER:
         remedy = f"name a package from another repository with --driver=NAME, {_OR_RUNFILE}"
         return refused(f"The repository of {cuda.title} has no driver.", remedy), []
     if _branch(cuda) > _LAST_BRANCH_BEFORE_TURING and _is_before_turing(system):

@@ -20,7 +20,7 @@ from jaxkiln.model.versions import find_release, numbers, resolve, series_of
 from jaxkiln.util.errors import HostError, InputError, StepError
 
 WSL = "wsl-ubuntu"
-_FIRST_WITHOUT_DRIVER = (13, 4)
+FIRST_WITHOUT_DRIVER = (13, 4)
 _ANY_DRIVER = "DRIVER"
 
 
@@ -267,7 +267,7 @@ def _archive(folder: str, entry: Mapping[str, Any]) -> Remote:
 
 
 def _cuda_name(item: Item, platform: Platform) -> str:
-    has_driver = numbers(item.version) < _FIRST_WITHOUT_DRIVER
+    has_driver = numbers(item.version) < FIRST_WITHOUT_DRIVER
     tag = WSL if platform.wsl and has_driver else platform.distro
     tegra = "-tegra" if platform.jetson else ""
     prefix = f"cuda{tegra}-repo-{tag}-{item.series.replace('.', '-')}-local"

@@ -58,7 +58,9 @@ _PLAIN_GIT = {
 
 def git(folder, *args):
     env = {k: v for k, v in os.environ.items() if not k.startswith("GIT_")} | _PLAIN_GIT
-    done = subprocess.run(["git", *args], cwd=folder, env=env, capture_output=True, text=True)
+    done = subprocess.run(
+        ["git", "-c", "gc.auto=0", *args], cwd=folder, env=env, capture_output=True, text=True
+    )
     assert done.returncode == 0, done.stderr
     return done.stdout
 

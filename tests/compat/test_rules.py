@@ -259,13 +259,18 @@ def test_an_old_cudnn_on_the_loaders_path_hides_a_good_one():
 
 @pytest.mark.parametrize(
     ("gpu", "capability"),
-    [("86", 86), ("rtx3060", 86), ("h100", 90), ("NVIDIA A100-SXM4-80GB", 80), ("Orin", 87)],
+    [
+        *(("86", 86), ("rtx3060", 86), ("h100", 90), ("NVIDIA A100-SXM4-80GB", 80), ("Orin", 87)),
+        *(("Jetson Orin Nano", 87), ("Jetson Nano", 53), ("GTX 980", 52), ("A100 80 GB", 80)),
+    ],
 )
 def test_a_gpu_by_its_name(gpu, capability):
     assert capabilities_of(gpu, tables.nvidia()) == (f"sm_{capability}",)
 
 
-@pytest.mark.parametrize("gpu", ["Radeon", "RTX", "Jetson"])
+@pytest.mark.parametrize(
+    "gpu", ["Radeon", "RTX", "Jetson", "Blackwell", "H100 A100", "H100 8.6", "H100 86"]
+)
 def test_a_name_that_is_not_one_gpu(gpu):
     with pytest.raises(InputError):
         capabilities_of(gpu, tables.nvidia())

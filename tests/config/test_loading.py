@@ -6,7 +6,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from jaxkiln.config import locks, values
-from jaxkiln.config.loading import load_request
+from jaxkiln.config.loading import load_request, value_of
 from jaxkiln.util.errors import InputError
 from tests.support.project import REPOSITORY
 
@@ -185,6 +185,20 @@ def test_a_bad_flag_is_refused(flags):
 def test_capabilities_are_normalized_to_the_sm_form():
     typed = "8.6, 86 SM_80,10.0;compute_120,9.0a"
     assert values.compute(typed) == ("sm_86", "sm_80", "sm_100", "compute_120", "sm_90a")
+
+
+def test_compute_takes_the_names_of_gpus_from_every_layer(profile, monkeypatch):
+    text = 'ref = "main"\ncuda = 12\ncompute = ["H100", 8.6, "GH200"]'
+    assert profile(text).gpu.compute == ("sm_90", "sm_86")
+    monkeypatch.setenv("JAXKILN_COMPUTE", "RTX 3060, a100")
+    assert profile(text).gpu.compute == value_of("compute", {}) == ("sm_86", "sm_80")
+    assert profile(text, compute="7.5 compute_80,B200").gpu.compute == (
+        "sm_75",
+        "compute_80",
+        "sm_100",
+    )
+    with pytest.raises(InputError, match="'H101' is not a GPU in our tables"):
+        profile(text, compute="8.6,H101")
 
 
 def test_a_remedy_explains_the_setting_and_none_points_to_a_page():

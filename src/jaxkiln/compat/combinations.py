@@ -1,10 +1,10 @@
 """Listing the versions that pass the rules, for `versions` and for suggestions in errors."""
 
-import re
 from dataclasses import dataclass, replace
 from functools import cache
 
 from jaxkiln.compat.rules import NAMES, CompatContext, Objection, Product, objections
+from jaxkiln.config.gpu_names import as_capabilities
 from jaxkiln.config.values import compute
 from jaxkiln.model.findings import Finding
 from jaxkiln.model.kinds import ToolkitKind
@@ -79,23 +79,12 @@ def combinations(context: CompatContext) -> list[Combination]:
 
 
 def capabilities_of(gpu: str, nvidia: Nvidia) -> tuple[str, ...]:
-    """Parse --gpu: capabilities as --compute takes them, or a name such as `RTX 3060` or `h100`."""
+    """Parse --gpu, which takes the same as --compute."""
     try:
-        return compute(gpu)
-    except ValueError:
-        words = _words(gpu)
-    products = [(_words(name), c.number) for c in nvidia.capabilities.values() for name in c.gpus]
-    # Allow extra words, as in nvidia-smi's `A100-SXM4-80GB`, and then missing words.
-    matches = {number for name, number in products if name <= words}
-    matches = matches or {number for name, number in products if words and words <= name}
-    if len(matches) != 1:
-        raise InputError(
-            "bad-setting",
-            f"--gpu is {gpu!r}, which is neither a compute capability nor one GPU in our tables.",
-            remedy="give its capability, such as 8.6; `nvidia-smi --query-gpu=compute_cap "
-            "--format=csv` prints it.",
-        )
-    return (f"sm_{matches.pop()}",)
+        return as_capabilities(compute(gpu), lambda: nvidia)
+    except ValueError as error:
+        remedy = "give --gpu a capability such as 8.6, or a name such as H100."
+        raise InputError("bad-setting", f"--gpu is {gpu!r}, but {error}.", remedy=remedy) from None
 
 
 def _findings(product: Product, cuda: Cuda, context: CompatContext) -> list[Finding]:
@@ -146,8 +135,3 @@ def _note_unchecked_lists(cuda: Cuda, context: CompatContext) -> list[Finding]:
     notice = "This commit's lists of downloadable CUDA and cuDNN versions are not available."
     remedy = "if Bazel rejects a version, it lists the valid ones."
     return [Finding("hermetic-lists-not-checked", "note", notice, remedy)]
-
-
-def _words(name: str) -> frozenset[str]:
-    spaced = re.sub(r"\b([rg]tx)(?=\d)", r"\1 ", name.lower())
-    return frozenset(re.findall(r"[a-z0-9]+", spaced)) - {"nvidia", "geforce", "tesla", "jetson"}

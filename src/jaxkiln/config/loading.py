@@ -5,8 +5,9 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
-from jaxkiln.config import settings
+from jaxkiln.config import settings, tables, values
 from jaxkiln.config.formats import check_format
+from jaxkiln.config.gpu_names import as_capabilities
 from jaxkiln.config.profiles import find_profile, read_table
 from jaxkiln.config.request import ProfileRef, Request, Tests
 from jaxkiln.config.settings import PARTS, SETTINGS, Flags, Setting
@@ -159,7 +160,8 @@ def _checked_profile_name(name: str) -> str:
 
 def _parsed(value: object, row: Setting, origin: str, cause: str) -> Any:
     try:
-        return row.parse(value)
+        parsed = row.parse(value)
+        return as_capabilities(parsed, tables.nvidia) if row.parse is values.compute else parsed
     except ValueError as error:
         problem = f"{origin} is {_shown(value)}, but {error}."
         raise InputError(cause, problem, remedy=f"correct {origin}. {row.description}") from error

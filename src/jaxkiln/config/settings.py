@@ -116,7 +116,8 @@ class GpuSettings:
         values.version, "The cuDNN version, such as 9.5.0.",
         otherwise="the profile's, or upstream's", effect=Effect.RESOLVED, needs="cuda")
     compute: tuple[str, ...] = _setting(
-        values.compute, "Compute capabilities, such as 8.6,9.0 or sm_86; compute_86 adds PTX.",
+        values.compute,
+        "Compute capabilities or GPUs, such as 8.6,9.0 or sm_86 or H100; compute_86 adds PTX.",
         default=(), otherwise="in a build, this host's GPUs or else upstream's list",
         effect=Effect.RESOLVED, needs="cuda")
     toolkit: ToolkitKind | None = _setting(

@@ -9,6 +9,9 @@ from urllib.parse import unquote, urlsplit
 
 _URL = r"(?i)[a-z][a-z0-9+.-]*://|[\w.-]+@[\w.-]+:|[\w-]+(\.[\w-]+)+:"
 _PYTHON = r"(?:python ?)?(3\.[0-9]{1,2})(?:\.[0-9]+)?(t|-ft)?"
+_CAPABILITY = r"(sm_|compute_)?([1-9][0-9]?)\.?([0-9][af]?)"
+# A name may have extra words, so the 8.6 of `H100 8.6` would be dropped. `A100 80 GB` is a name.
+_CAPABILITY_IN_NAME = r"sm_|compute_|\d\.\d|(?<!\S)\d\d[af]?(?!\S| +gi?b)"
 _MACHINES = {"amd64": "x86_64", "arm64": "aarch64", "sbsa": "aarch64"}
 # These decide the wheels' names. If the user sets them, build.py finds no wheel to copy.
 _RESERVED_OPTIONS = r"ML_WHEEL_\w+|HERMETIC_PYTHON_VERSION"
@@ -203,14 +206,23 @@ def python(value: object) -> str:
 
 
 def compute(value: object) -> tuple[str, ...]:
-    """Compute capabilities in the form sm_86, since upstream sorts a dotted 9.0 above 10.0."""
+    """Compute capabilities in the form sm_86, since upstream sorts a dotted 9.0 above 10.0.
+
+    A GPU's name is kept as it is. `gpu_names` looks it up, since that needs the tables.
+    """
     targets = []
-    for item in value if isinstance(value, list) else [value]:
-        for word in filter(None, re.split(r"[,;\s]+", str(item).lower())):
-            match = re.fullmatch(r"(sm_|compute_)?([1-9][0-9]?)\.?([0-9][af]?)", word)
-            if not match:
-                raise ValueError("it must be a list of capabilities such as 8.6 or sm_86")
-            targets.append(f"{match[1] or 'sm_'}{match[2]}{match[3]}")
+    items = value if isinstance(value, list) else [value]
+    for entry in re.split(r"[,;]", ",".join(map(str, items))):
+        found = [re.fullmatch(_CAPABILITY, word) for word in entry.lower().split()]
+        if all(found):
+            targets += [f"{m[1] or 'sm_'}{m[2]}{m[3]}" for m in found if m]
+        elif re.search(_CAPABILITY_IN_NAME, entry.lower()):
+            raise ValueError(
+                "it must be a list of capabilities such as 8.6 or sm_86, or of GPUs such as H100, "
+                "with commas between them"
+            )
+        else:
+            targets.append(text(entry))
     if not targets:
         raise ValueError("it must name at least one capability, such as 8.6")
     return tuple(dict.fromkeys(targets))

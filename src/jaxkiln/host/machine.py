@@ -29,8 +29,12 @@ _CPU_FIELDS = re.compile(
 )
 
 
+def host_platform() -> str:
+    return f"{platform.system()}-{platform.machine()}".lower()
+
+
 def probe_host() -> Host:
-    name = f"{platform.system()}-{platform.machine()}".lower()
+    name = host_platform()
     conventions = tables.platforms().os(name)
     return Host(
         platform=name,

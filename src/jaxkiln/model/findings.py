@@ -43,6 +43,9 @@ class Problems:
     def all(self) -> tuple[Finding, ...]:
         return self.of_request + self.of_host
 
+    def without_repeats(self) -> "Problems":
+        return Problems(tuple(dict.fromkeys(self.of_request)), tuple(dict.fromkeys(self.of_host)))
+
     def raise_errors(self, *, of_host: bool = True) -> None:
         """Raise one error that lists all errors. Host errors alone raise only if `of_host`."""
         error = combined_error(self.of_request, self.of_host)

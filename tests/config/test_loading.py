@@ -109,10 +109,10 @@ def test_a_description_may_have_any_emoji(profile, emoji):
     assert profile(f'description = "Ours {emoji}"\n{CLEAN}') == profile(CLEAN)
 
 
-WORDS = st.lists(st.sampled_from([*"0129.-_~/:@[ vtgb", "sm_", "3.", "file://", "9" * 400]))
+WORDS = st.lists(st.sampled_from([*"0129.,-_~/:@[ vtgb", "sm_", "3.", "file://", "9" * 400]))
 
 
-@pytest.mark.parametrize("parser", ["version", "python", "compute", "size", "store", "program"])
+@pytest.mark.parametrize("parser", ["version", "pythons", "compute", "size", "store", "program"])
 @settings(max_examples=100)
 @given(WORDS.map("".join))
 @example("9" * 400)
@@ -165,6 +165,8 @@ def test_a_malformed_profile_is_refused(profile, text, says):
         {"jobs": "many"},
         {"compute": "ampere"},
         {"python": "2.7"},
+        {"python": "3.12,2.7"},
+        {"python": ","},
         {"ref": "--upload-pack=x"},
         {"ref": "main~1"},
         pytest.param({"ref": "1." + "9" * 4400}, id="long-ref"),
@@ -199,6 +201,18 @@ def test_compute_takes_the_names_of_gpus_from_every_layer(profile, monkeypatch):
     )
     with pytest.raises(InputError, match="'H101' is not a GPU in our tables"):
         profile(text, compute="8.6,H101")
+
+
+def test_python_takes_a_list_and_a_path_with_a_comma(profile, tmp_path, monkeypatch):
+    assert profile('ref = "main"\npython = [3.10, "3.13t"]').pythons == ("3.10", "3.13-ft")
+    (path := tmp_path / "a,b").touch()
+    for typed, one in ((str(path), str(path)), ("3.12,python3.12,", "3.12")):
+        request = profile('ref = "main"', python=typed)
+        assert (request.tools.python, request.pythons) == (one, ())
+    monkeypatch.setenv("JAXKILN_PYTHON", f"3.12, {path},3.13")
+    each = profile('ref = "main"').for_each_python()
+    assert [request.tools.python for request in each] == ["3.12", str(path), "3.13"]
+    assert value_of("python", {}) is None  # so that `verify` takes the set's own
 
 
 def test_a_remedy_explains_the_setting_and_none_points_to_a_page():

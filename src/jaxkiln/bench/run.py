@@ -32,6 +32,7 @@ from jaxkiln.util.command import Command
 from jaxkiln.util.errors import InputError, KilnError, StepError
 from jaxkiln.util.files import locked, scratch_folder
 from jaxkiln.wheels.output_folder import describe_set
+from jaxkiln.wheels.set_folders import require_one_set
 
 log = logging.getLogger(__name__)
 
@@ -100,6 +101,8 @@ def benchmark(request: BenchRequest) -> BenchResult:
     A failed workload is part of the result. Bad input, a missing GPU or a failed install raises.
     """
     manifest = describe_set(request.wheels)
+    if isinstance(request.against, Path):
+        require_one_set(request.against, "--against")
     workloads = select_workloads(request.only, request.backend, manifest.project)
     log_file = paths.new_log(f"{request.backend}_bench")
     with ExitStack() as stack:

@@ -23,6 +23,7 @@ class Checked:
 
     checkout: Checkout | None  # None if the revision is not known yet
     host: Host
+    platform: str  # the one that the wheels are for
     python: Python
     cuda: Cuda | None
     rocm: Rocm | None
@@ -31,9 +32,13 @@ class Checked:
     has_compiler: bool  # False if `compiler` is only the default, and was not found
     driver: Driver
     jetpack: JetPack | None
-    has_nvidia_packages: bool  # whether NVIDIA's Python packages run on this host
+    has_nvidia_packages: bool  # whether NVIDIA's Python packages run on that platform
     nccl: bool
     problems: Problems
+
+    @property
+    def is_for_host(self) -> bool:
+        return self.platform == self.host.platform
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -107,6 +112,9 @@ def key_inputs(
         startup = filter(native.startup_changes_code, tools.bazel_startup_options)
         options = [*tools.bazel_options, *(f"startup {option}" for option in startup)]
     parts = {"NCCL": checked.nccl, "XLA": tools.enable_xla}
+    given: dict[str, str | None] = dict(request.as_given)
+    if not request.may_compile:  # published wheels are the same on whichever host they are fetched
+        given |= {"platform": checked.platform, "target": None}
     return native.key_inputs(
         sources,
         checked.host,
@@ -118,7 +126,7 @@ def key_inputs(
         **own.inputs,
         cpu=checked.host.cpu,
         rocm=" ".join([rocm.version, *sorted(rocm.targets)]) if rocm else None,
-        **request.as_given,
+        **given,
         left_out=", ".join(name for name, is_built in parts.items() if not is_built),
     )
 

@@ -18,6 +18,7 @@ from jaxkiln.patches.trees import patches_folder, series_of
 from jaxkiln.upstream import native
 from jaxkiln.util.errors import InputError
 from jaxkiln.util.files import scratch_folder, write_atomically
+from jaxkiln.wheels.set_folders import require_one_set
 
 # The settings that a manifest fixes. The others say where things are on this host.
 _FIXED_SETTINGS = with_effect(Effect.AS_GIVEN, Effect.RESOLVED)
@@ -26,6 +27,7 @@ _FIXED_SETTINGS = with_effect(Effect.AS_GIVEN, Effect.RESOLVED)
 def read_original(file: Path) -> Manifest:
     """Read the manifest of the build to repeat, from a file or from an output folder."""
     remedy = "give --from-manifest the manifest.json that `build` left beside the wheels."
+    require_one_set(file, "--from-manifest")
     return read_manifest_file(file / MANIFEST if file.is_dir() else file, remedy)
 
 
@@ -40,7 +42,11 @@ def request_from(manifest: Manifest, flags: Flags) -> Iterator[Request]:
             flag = SETTINGS[name].flag
             problem = f"--from-manifest decides what is built, and {flag} would change that."
             raise InputError("bad-setting", problem, remedy="drop one of the two.")
-    request = load_request(flags, (manifest.profile, _settings(manifest)), fixed=_FIXED_SETTINGS)
+    profile = (manifest.profile, _settings(manifest))
+    request = load_request(flags, profile, fixed=_FIXED_SETTINGS)
+    if request.pythons:  # a list in the variable gives way to the manifest's Python
+        request = load_request(flags, profile, fixed=(*_FIXED_SETTINGS, "python"))
+        request.require_one_python("--from-manifest", "Or drop it, for the manifest's Python.")
     request = _with_recorded_options(request, manifest.flags)
     with scratch_folder() as folder:
         files = _find_patches(manifest, request) if manifest.series is None else manifest.series

@@ -6,10 +6,9 @@ from itertools import filterfalse
 from pathlib import Path
 
 from jaxkiln.build.facts import Facts, is_cacheable, is_tuned_to_cpu, key_inputs
-from jaxkiln.build.preflight import all_problems, context_for, preflight
+from jaxkiln.build.preflight import all_problems, context_for, platform_limits, preflight
 from jaxkiln.compat.choose import choose_cuda
 from jaxkiln.compat.combinations import check_versions
-from jaxkiln.compat.platform_rules import check_limits
 from jaxkiln.config import paths, tables
 from jaxkiln.config.request import Request
 from jaxkiln.host.probes import Probe, check_machine_kind
@@ -39,7 +38,7 @@ def refuse_early(request: Request, series: Sequence[Patch], probe: Probe) -> Non
     known = None if may_differ else revision.look_up(request, series)
     context = context_for(request, known)
     cuda, _ = choose_cuda(request, context)
-    limits = check_limits(tables.platforms().limits, probe.host.platform, request, context.checkout)
+    limits = platform_limits(request, context.checkout, probe)
     if errors(limits) or (cuda and errors(check_versions(cuda, context))):
         all_problems(request, preflight(request, known, probe), probe).raise_errors(of_host=False)
 

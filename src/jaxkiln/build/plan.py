@@ -47,7 +47,7 @@ def plan_build(
         commit=sources.commit,
         checkout=checkout,
         python=checked.python,
-        platform=facts.request.tools.target or checked.host.platform,
+        platform=checked.platform,
         cuda=checked.cuda,
         rocm=checked.rocm,
         toolchain=toolchain,

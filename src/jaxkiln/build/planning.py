@@ -28,13 +28,29 @@ class Prepared:
 
 def prepare(request: Request) -> Prepared:
     """Pin, patch and run preflight. No work tree changes yet."""
-    series = trees.series_of(request)
-    probe = probe_for(request, dry_run=False)
-    refuse_early(request, series, probe)
-    require_disk(paths.home().root)
-    patched = trees.patch_trees(request, pinning.resolve_and_lock(request), series)
-    facts = facts_with_base(request, sources_of(request, patched), patched, probe, dry_run=False)
-    return Prepared(patched, facts, probe)
+    return Preparation(request).for_python(request)
+
+
+class Preparation:
+    """The stages that do not depend on the Python. They run once, so all sets have one commit."""
+
+    def __init__(self, request: Request) -> None:
+        self._series = trees.series_of(request)
+        self._probe = probe_for(request, dry_run=False)
+        refuse_early(request, self._series, self._probe)
+        require_disk(paths.home().root)
+        self._pinned = pinning.resolve_and_lock(request)
+        self._patched: Patched | None = None
+
+    def for_python(self, request: Request) -> Prepared:
+        """Patch, and run preflight. `request` may differ from the first only in its Python."""
+        # With prebuilt wheels, a patch may be applied to a file from this Python's jaxlib.
+        if self._patched is None or not request.may_compile:
+            self._patched = trees.patch_trees(request, self._pinned, self._series)
+        patched, probe = self._patched, self._probe
+        sources = sources_of(request, patched)
+        facts = facts_with_base(request, sources, patched, probe, dry_run=False)
+        return Prepared(patched, facts, probe)
 
 
 def make_plan(

@@ -37,15 +37,17 @@ _T = TypeVar("_T")
 
 def preflight(request: Request, revision: Revision | None, probe: Probe) -> Checked:
     """The checks that every build needs, even one whose wheels are in the store."""
-    host, is_jetson = probe.host, probe.system.jetson
+    host = probe.host
+    platform = request.tools.target or host.platform
+    # This host's GPUs, driver and JetPack say nothing about another platform.
+    is_for_host = platform == host.platform
+    is_jetson = probe.system.jetson and is_for_host
     checkout, tested = _with_tested_row(revision.checkout if revision else None, host.platform)
-    driver = probe.driver if request.gpu.cuda else Driver()
+    driver = probe.driver if request.gpu.cuda and is_for_host else Driver()
     context = replace(
         context_for(request, revision), checkout=checkout, has_jetpack_toolkit=is_jetson
     )
-    limits = platform_rules.check_limits(
-        tables.platforms().limits, host.platform, request, checkout
-    )
+    limits = platform_limits(request, checkout, probe)
     problems = Problems.in_request(*limits) + Problems.in_host(*check_machine_kind(request, probe))
 
     cuda, toolkit, rocm = None, None, None
@@ -71,6 +73,7 @@ def preflight(request: Request, revision: Revision | None, probe: Probe) -> Chec
     checked = Checked(
         checkout=checkout,
         host=host,
+        platform=platform,
         python=python,
         cuda=cuda,
         rocm=rocm,
@@ -79,7 +82,7 @@ def preflight(request: Request, revision: Revision | None, probe: Probe) -> Chec
         has_compiler=has_compiler,
         driver=driver,
         jetpack=jetpack,
-        has_nvidia_packages=host.os.runtime_packages and not is_tegra,
+        has_nvidia_packages=tables.platforms().os(platform).runtime_packages and not is_tegra,
         # Upstream leaves NCCL out by itself on systems that have none, but not on a Jetson.
         nccl=not (cuda and is_tegra),
         problems=problems,
@@ -114,6 +117,13 @@ def check_for_compiling(
 def all_problems(request: Request, checked: Checked, probe: Probe) -> Problems:
     """The problems from preflight and from `check_for_compiling`, so one error can list all."""
     return checked.problems + check_for_compiling(request, checked, probe, offline=True)[1]
+
+
+def platform_limits(request: Request, checkout: Checkout | None, probe: Probe) -> list[Finding]:
+    """Check the limits of the platform that compiles, or that the published wheels are for."""
+    target = None if request.may_compile else request.tools.target
+    limits = tables.platforms().limits
+    return platform_rules.check_limits(limits, target or probe.host.platform, request, checkout)
 
 
 def context_for(request: Request, revision: Revision | None) -> CompatContext:
@@ -231,7 +241,23 @@ def _choose_python(
     if request.may_compile and Feature.HERMETIC_PYTHON not in checkout.features:
         executable, missing = _find_on_host(lambda: probe.interpreter(python))
         return replace(python, executable=executable), problems + missing
+    is_tested_here = probe.is_live and request.tools.target in (None, probe.host.platform)
+    if request.may_compile and is_tested_here and not errors(problems.all):
+        problems += _warn_if_missing(python, probe)
     return python, problems
+
+
+def _warn_if_missing(python: Python, probe: Probe) -> Problems:
+    """Bazel downloads the Python that it compiles with, but a smoke test needs one on the host."""
+    try:
+        probe.interpreter(python)
+    except HostError as error:
+        notice = (
+            f"Python {python.version} is not on this machine, so the wheels can be built here but "
+            "not tested."
+        )
+        return Problems.in_host(Finding(error.cause, "warning", notice, error.remedy))
+    return Problems()
 
 
 def _choose_compiler(
@@ -286,7 +312,11 @@ def _check_revision(
 ) -> Checked:
     """Add the problems that this revision has with the target, the JetPack or the ROCm."""
     cuda, platform, problems = checked.cuda, checked.host.platform, checked.problems
-    if request.tools.target not in (None, platform):
+    if not (checked.is_for_host or request.may_compile):
+        notice = f"The set is for {checked.platform}, so it cannot be tested on this machine."
+        remedy = "copy its folder to such a machine, and run `verify` there."
+        problems += Problems.in_request(Finding("other-platform", "note", notice, remedy))
+    elif not checked.is_for_host:
         problems += Problems.in_request(*platform_rules.check_target(platform, request, checkout))
     if checked.jetpack and cuda:  # these come first, since they explain the others
         prebuilt = request.native == "prebuilt"

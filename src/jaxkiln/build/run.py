@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 from jaxkiln.audit.run import audit_failure, audit_set
@@ -27,6 +27,7 @@ from jaxkiln.build.planning import Prepared, make_plan, prepare
 from jaxkiln.build.runner import Runner
 from jaxkiln.config import paths
 from jaxkiln.config.request import Request
+from jaxkiln.host.python import require_platform
 from jaxkiln.model.findings import Finding, combined_error
 from jaxkiln.model.manifest import Manifest, Timed
 from jaxkiln.model.plan import Plan
@@ -59,8 +60,23 @@ class Built:
 
 
 @dataclass(frozen=True)
-class _JaxWheel:
-    files: Mapping[Path, str]  # the wheel and its sha256; TensorFlow has none
+class Planned:
+    """A build that has been accepted, and not yet started."""
+
+    prepared: Prepared
+    cached: wheel_cache.Cached
+    plan: Plan
+    times: list[Timed]  # each stage adds its own
+
+    @cached_property
+    def checks(self) -> WheelChecks:
+        prepared = self.prepared
+        return WheelChecks(prepared.patched, self.plan.python, prepared.facts.checked.host)
+
+
+@dataclass(frozen=True)
+class JaxWheel:
+    stored: Stored | None  # TensorFlow has none
     findings: Sequence[Finding]
 
 
@@ -79,49 +95,72 @@ def build(
     on_progress: Callable[[Progress], None],
     original: Manifest | None = None,
     borrowed: Stored | None = None,
+    will_test: bool = False,
 ) -> Built:
     """Build the wheel set, and write it to the output folder.
 
     `original` is the manifest of a build to repeat. `borrowed` holds native wheels to use instead
-    of building them.
+    of building them. With `will_test`, wheels that cannot run on this host are refused.
     """
     check_output(request.out)
     times: list[Timed] = []
-    with _stage(Stage.PREPARE, times):
+    with timed_stage(Stage.PREPARE, times):
         prepared = prepare(request)
-        facts = prepared.facts.with_findings(check_repeat(original, prepared.facts.key_inputs))
-        cached = wheel_cache.look_up(facts, borrowed=borrowed)
-        plan = make_plan(facts, prepared.patched, prepared.probe, cached, dry_run=False)
+        if will_test:
+            _require_testable(prepared)
+        planned = plan_work(prepared, times, original=original, borrowed=borrowed)
+    on_plan(planned.plan)
+    return carry_out(planned, request.out, on_progress)
+
+
+def plan_work(
+    prepared: Prepared,
+    times: list[Timed],
+    *,
+    original: Manifest | None = None,
+    borrowed: Stored | None = None,
+) -> Planned:
+    """Look in the stores, and plan what they lack. This is the last stage that refuses a build."""
+    facts = prepared.facts.with_findings(check_repeat(original, prepared.facts.key_inputs))
+    cached = wheel_cache.look_up(facts, borrowed=borrowed)
+    plan = make_plan(facts, prepared.patched, prepared.probe, cached, dry_run=False)
     if error := combined_error(plan.findings):
         raise error
-    on_plan(plan)
+    return Planned(prepared, cached, plan, times)
 
+
+def carry_out(planned: Planned, out: Path, on_progress: Callable[[Progress], None]) -> Built:
+    """Make the planned wheels, audit them, and write the set to `out`."""
+    prepared, cached, plan, times = planned.prepared, planned.cached, planned.plan, planned.times
+    facts, request = prepared.facts, prepared.facts.request
     # Another profile may be compiling the same wheels.
     key_lock = locked(paths.home().key_locks / facts.key, "a build of the same native wheels")
-    checks = WheelChecks(prepared.patched, plan.python, facts.checked.host)
     with (
         locked_work_trees(request, prepared.patched, "build") as runner,
         key_lock if plan.compile else nullcontext(),
     ):
-        make_jax = partial(_jax_wheel, prepared, plan, cached.jax, checks, times)
-        with runner.in_background(make_jax, "jax") as pending, _stage(Stage.NATIVE_WHEELS, times):
+        make_jax = partial(jax_wheel, planned)
+        with (
+            runner.in_background(make_jax, "jax") as pending,
+            timed_stage(Stage.NATIVE_WHEELS, times),
+        ):
             native = _native_wheels(
                 prepared, plan, cached.native, runner, on_progress, partial(_fail_fast, pending)
             )
         jax, stored = pending.result(), native.stored
         files = {
-            **jax.files,
+            **(jax.stored.files if jax.stored else {}),
             **(stored.files if stored else facts.base.files if facts.base else {}),
         }
         manifest, manifest_findings = make_manifest(prepared, native.plan, files, stored)
-        with _stage(Stage.AUDIT, times):
+        with timed_stage(Stage.AUDIT, times):
             audit_findings = _audit(
                 files, manifest, () if request.may_compile else request.gpu.compute
             )
             if stored and request.may_compile:
-                checks.check_compiled_wheels(stored.files)
-        manifest = with_times(manifest, times, request.out)
-        publish_set(request.out, manifest, files)
+                planned.checks.check_compiled_wheels(stored.files)
+        manifest = with_times(manifest, times, out)
+        publish_set(out, manifest, files)
         store_findings: Sequence[Finding] = ()
         if stored and request.may_compile:
             store_findings = wheel_cache.share(facts, stored, cached.shared)
@@ -155,23 +194,24 @@ def build_jax_wheel(plan: Plan, source: Tree, work: Workdir, runner: Runner) -> 
     return label.relabel(raw, plan.jax_wheel, (), work.finished_wheels)
 
 
-def _jax_wheel(
-    prepared: Prepared,
-    plan: Plan,
-    stored: Stored | None,
-    checks: WheelChecks,
-    times: list[Timed],
-    runner: Runner,
-) -> _JaxWheel:
+def jax_wheel(planned: Planned, runner: Runner) -> JaxWheel:
+    """Build the jax wheel unless it is cached, and check it with the set's Python."""
+    prepared, plan, stored = planned.prepared, planned.plan, planned.cached.jax
     if plan.jax_wheel is None:
-        return _JaxWheel({}, checks.check_tensorflow_sources())
-    with _stage(Stage.JAX_WHEEL, times):
+        return JaxWheel(None, planned.checks.check_tensorflow_sources())
+    with timed_stage(Stage.JAX_WHEEL, planned.times):
         if stored is None:
             file = build_jax_wheel(plan, prepared.patched.main, prepared.facts.work, runner)
             stored = wheel_cache.store_jax_wheel(prepared.facts, file)
-        findings = checks.check_jax_wheel(*stored.files)
+        findings = planned.checks.check_jax_wheel(*stored.files)
     jax_store().mark_used(stored.entry.key)
-    return _JaxWheel(stored.files, findings)
+    return JaxWheel(stored, findings)
+
+
+def _require_testable(prepared: Prepared) -> None:
+    checked = prepared.facts.checked
+    require_platform(checked.platform, checked.host.platform, checked.python.executable)
+    prepared.probe.interpreter(checked.python)
 
 
 def _native_wheels(
@@ -200,10 +240,10 @@ def _native_wheels(
     return _NativeWheels(plan, stored)
 
 
-def _fail_fast(jax_wheel: Future[_JaxWheel]) -> None:
+def _fail_fast(pending: Future[JaxWheel]) -> None:
     """Raise the jax wheel's error now, and not after hours of compiling."""
-    if jax_wheel.done():
-        jax_wheel.result()
+    if pending.done():
+        pending.result()
 
 
 def _audit(
@@ -218,7 +258,7 @@ def _audit(
 
 
 @contextmanager
-def _stage(stage: Stage, times: list[Timed]) -> Iterator[None]:
+def timed_stage(stage: Stage, times: list[Timed]) -> Iterator[None]:
     """Time the block, and mark any error in it with the stage."""
     start = time.monotonic()
     try:

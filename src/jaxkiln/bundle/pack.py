@@ -59,6 +59,7 @@ class Packed:
 
 
 def make_bundle(request: Request, target: Path, *, with_nvidia: bool) -> Packed:
+    request.require_one_python("bundle", "Make one bundle for each, with its own --out.")
     if request.project != "jax" or request.gpu.rocm or request.tools.target:
         problem = "A bundle is for a CPU or CUDA build of JAX, for this platform."
         raise InputError(

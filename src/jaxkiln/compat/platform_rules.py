@@ -62,9 +62,11 @@ def check_target(platform: str, request: Request, checkout: Checkout) -> Iterato
     """Check that `platform` can cross-compile for the request's target."""
     target, problem = request.tools.target, None
     remedy = f"build on {target} itself."
+    if checkout.project == "jax":
+        remedy = f"build on {target} itself, or take its published wheels with --native=prebuilt."
     can_cross_compile = checkout.features & {Feature.CROSS_AARCH64, Feature.CROSS_ARM64}
     if checkout.project != "jax" or request.native != "source":
-        problem = "Only JAX from source can be built for another platform."
+        problem = "Only a full build of JAX can be compiled for another platform."
     elif gpu_kind(request):
         problem, remedy = (
             "Upstream cross-compiles only the CPU wheels.",

@@ -51,6 +51,7 @@ def load_request(
     merged = {key: SETTINGS[key].default_value for key in ("native", "out")}
     for layer in (profile, from_variables, from_flags):
         _overlay(merged, {key: value for key, value in layer.items() if value is not None})
+    pythons = merged.pop("python", ())
     request = Request(
         profile=name,
         profile_ref=profile_ref,
@@ -59,10 +60,11 @@ def load_request(
         native=merged["native"],
         sources=_part(settings.SourceSettings, merged),
         gpu=_part(settings.GpuSettings, merged),
-        tools=_part(settings.ToolSettings, merged),
+        tools=_part(settings.ToolSettings, {**merged, "python": next(iter(pythons), None)}),
         caches=_part(settings.CacheSettings, merged),
         installers=_part(settings.InstallerSettings, merged),
         tests=_tests(profile, project),
+        pythons=pythons if len(pythons) > 1 else (),
         host=value_of("host", flags),
         profile_host=profile.get("host"),
     )
@@ -80,6 +82,8 @@ def value_of(setting: str | Setting, flags: Flags) -> Any:
     row = SETTINGS[setting] if isinstance(setting, str) else setting
     if (value := _from_flag(row, flags)) is None:
         value = _from_variable(row)
+    if value and row.parse is values.pythons:
+        return _python_of_one_set(value, flags)
     return row.default_value if value is None else value
 
 
@@ -87,6 +91,17 @@ def required_tests(name: str) -> Tests:
     """The tests that the profile requires of a wheel set. No flag or variable can reduce them."""
     profile = _read_profile(find_profile(_checked_profile_name(name)))
     return _tests(profile, profile.get("project", "jax"))
+
+
+def _python_of_one_set(pythons: tuple[str, ...], flags: Flags) -> str | None:
+    """`python` for a task that tests a set. A list in the variable is meant for `build`."""
+    if len(pythons) > 1 and flags.get("python"):
+        raise InputError(
+            "several-pythons",
+            f"This task works on one wheel set, and --python is {','.join(pythons)}.",
+            remedy="drop --python, and run it once for each set, with --wheels=DIR.",
+        )
+    return pythons[0] if len(pythons) == 1 else None
 
 
 def _choose_profile(

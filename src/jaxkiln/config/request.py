@@ -1,7 +1,7 @@
 """A build request: flags, variables and a profile, merged and checked."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Literal
 
@@ -15,6 +15,7 @@ from jaxkiln.config.settings import (
     ToolSettings,
 )
 from jaxkiln.model.kinds import MainProject, Native
+from jaxkiln.util.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,7 @@ class Request:
     caches: CacheSettings = field(default_factory=CacheSettings)
     installers: InstallerSettings = field(default_factory=InstallerSettings)
     tests: Tests = field(default_factory=Tests)
+    pythons: tuple[str, ...] = ()  # set only if there are several; `tools.python` is one of them
     host: str | None = None  # the host file that a dry run plans for
     profile_host: str | None = None  # the host file that the profile names
     native_release: str | None = None  # the published wheels to take, in place of the newest
@@ -78,6 +80,20 @@ class Request:
     def backend(self) -> Literal["cpu", "gpu"]:
         """The backend on which the wheels are tested by default."""
         return "gpu" if self.gpu.cuda or self.gpu.rocm else "cpu"
+
+    def for_each_python(self) -> "list[Request]":
+        """One request for each Python that was asked for."""
+        settings = self.pythons or (self.tools.python,)
+        return [replace(self, tools=replace(self.tools, python=python)) for python in settings]
+
+    def require_one_python(self, task: str, advice: str = "") -> None:
+        """Refuse a list of Pythons, for a task that makes one set."""
+        if self.pythons:
+            raise InputError(
+                "several-pythons",
+                f"{task} works with one Python, and `python` is {','.join(self.pythons)}.",
+                remedy=f"choose one, as with --python={self.pythons[0]}.{advice and ' '}{advice}",
+            )
 
     def changed_settings(self, *effects: Effect) -> dict[str, object]:
         """The settings that have one of these effects and differ from their defaults."""

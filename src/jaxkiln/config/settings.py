@@ -146,8 +146,11 @@ class GpuSettings:
 class ToolSettings:
     """The tools that compile, and their options."""
 
+    # The field holds one Python. A list is in `Request.pythons`.
     python: str | None = _setting(
-        values.python, "The Python that the wheels are for: 3.12, 3.13-ft or an interpreter.",
+        values.pythons,
+        "The Python that the wheels are for: 3.12, 3.13-ft or an interpreter. build takes "
+        "several, with commas between them.",
         otherwise="jaxkiln's own, or the nearest that this JAX supports", effect=Effect.LOCAL)
     compiler: str | None = _setting(
         values.program, "The clang or GCC to use.",
@@ -166,7 +169,9 @@ class ToolSettings:
         values.path, "A folder for Bazel's output.",
         otherwise="in JAXKILN_HOME; C:/kiln on Windows")
     target: str | None = _setting(
-        values.platform, "Cross-compile for linux-aarch64, darwin-arm64 or darwin-x86_64.",
+        values.platform,
+        "Build for another platform: linux-aarch64, darwin-arm64 or darwin-x86_64; with prebuilt "
+        "wheels also linux-x86_64 or windows-amd64.",
         otherwise="this host's platform", effect=Effect.AS_GIVEN)
     enable_xla: bool = _setting(
         values.switch, "on or off: whether TensorFlow is built with XLA.",

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Literal
 from urllib.parse import unquote, urlsplit
@@ -12,6 +12,7 @@ _PYTHON = r"(?:python ?)?(3\.[0-9]{1,2})(?:\.[0-9]+)?(t|-ft)?"
 _CAPABILITY = r"(sm_|compute_)?([1-9][0-9]?)\.?([0-9][af]?)"
 # A name may have extra words, so the 8.6 of `H100 8.6` would be dropped. `A100 80 GB` is a name.
 _CAPABILITY_IN_NAME = r"sm_|compute_|\d\.\d|(?<!\S)\d\d[af]?(?!\S| +gi?b)"
+_PLATFORMS = ("linux-aarch64", "linux-x86_64", "darwin-arm64", "darwin-x86_64", "windows-amd64")
 _MACHINES = {"amd64": "x86_64", "arm64": "aarch64", "sbsa": "aarch64"}
 # These decide the wheels' names. If the user sets them, build.py finds no wheel to copy.
 _RESERVED_OPTIONS = r"ML_WHEEL_\w+|HERMETIC_PYTHON_VERSION"
@@ -116,10 +117,10 @@ def machine(value: object) -> str:
 
 
 def platform(value: object) -> str:
-    """A platform that can be the target of cross-compiling."""
+    """A platform that wheels can be made for."""
     name = text(value).lower().replace("macos", "darwin")
     name = {"aarch64": "linux-aarch64", "linux-arm64": "linux-aarch64"}.get(name, name)
-    return one_of("linux-aarch64", "darwin-arm64", "darwin-x86_64")(name)
+    return one_of(*_PLATFORMS)(name)
 
 
 def amdgpu_targets(value: object) -> tuple[str, ...]:
@@ -203,6 +204,32 @@ def python(value: object) -> str:
     if not Path(name).is_absolute():
         raise ValueError("it must be a version such as 3.12, or the path of an interpreter")
     return name
+
+
+def pythons(value: object) -> tuple[str, ...]:
+    """One or more of what `python` takes: a list, or text with commas between them."""
+    entries = value if isinstance(value, list) else _split_outside_paths(text(value))
+    if not (found := tuple(dict.fromkeys(map(python, entries)))):
+        raise ValueError("it must name at least one Python, such as 3.12")
+    return found
+
+
+def _split_outside_paths(line: str) -> Iterator[str]:
+    """Split at each comma that is not in the path of an existing file."""
+    parts = line.split(",")
+    while parts:
+        longest_first = (",".join(parts[:end]) for end in range(len(parts), 1, -1))
+        entry = next(filter(_is_file, longest_first), parts[0])
+        del parts[: entry.count(",") + 1]
+        if entry.strip():
+            yield entry
+
+
+def _is_file(name: str) -> bool:
+    try:
+        return _expanded(name.strip()).is_file()
+    except OSError:  # such as a name that is too long
+        return False
 
 
 def compute(value: object) -> tuple[str, ...]:

@@ -15,6 +15,7 @@ _ASK_VERSION = (
     "import sys, sysconfig; free = sysconfig.get_config_var('Py_GIL_DISABLED');"
     "print('%d.%d' % sys.version_info[:2] + ('-ft' if free else ''))"
 )
+_ASK_PLATFORM = "import platform as p; print((p.system() + '-' + p.machine()).lower())"
 
 
 def running_python() -> Python:
@@ -51,6 +52,24 @@ def find_interpreter(python: Python, uv: Path, hint: str | None = None) -> Path:
         f"Python {python.version} is needed, and it is not on this machine.",
         remedy=f"install it (`{uv} python install {name}` needs no root), or name it with "
         "--python=PATH.",
+    )
+
+
+def require_platform(wanted: str, host: str, interpreter: str | Path | None) -> None:
+    """Raise unless wheels for the platform `wanted` can run on this host.
+
+    An `interpreter` that the user named may be of that platform, under an emulator or Rosetta.
+    """
+    is_path = interpreter and Path(interpreter).is_absolute()
+    if wanted == host or (
+        is_path and process.output_of(str(interpreter), "-I", "-c", _ASK_PLATFORM) == wanted
+    ):
+        return
+    raise HostError(
+        "wrong-platform",
+        f"The wheels are for {wanted}, and this machine is {host}.",
+        remedy=f"run this on a {wanted} machine, or give --python an emulated Python of that "
+        "platform.",
     )
 
 

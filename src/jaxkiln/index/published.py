@@ -15,6 +15,10 @@ from jaxkiln.model.checkout import Checkout
 from jaxkiln.model.machine import Python
 from jaxkiln.util.errors import InputError
 
+# Another machine's system is not known, so a wheel for any version up to these is taken.
+_NEWEST_GLIBC = 60  # as in manylinux_2_60
+_NEWEST_MACOS = 40
+
 
 def newest_release(index: Index, python: Python) -> str:
     usable = [
@@ -56,11 +60,11 @@ def is_yanked(links: Iterable[Link]) -> bool:
 
 
 def cached_wheels(
-    index: Index, names: Sequence[str], release: Version, python: Python
+    index: Index, names: Sequence[str], release: Version, python: Python, target: str | None = None
 ) -> dict[Path, str]:
     """Map the cached wheels to their sha256. Empty if any is missing, damaged or yanked."""
     usable = [link for link in index.cached() if not link.yanked]
-    links = complete_releases(dict.fromkeys(names, usable), python).get(release, [])
+    links = complete_releases(dict.fromkeys(names, usable), python, target).get(release, [])
     files = {
         file: link.sha256 for link in links if (file := index.cached_file(link)) and link.sha256
     }
@@ -68,13 +72,16 @@ def cached_wheels(
 
 
 def accepted(
-    listings: Mapping[str, Sequence[Link]], checkout: Checkout, python: Python
+    listings: Mapping[str, Sequence[Link]],
+    checkout: Checkout,
+    python: Python,
+    target: str | None = None,
 ) -> dict[Version, list[Link]]:
     """The releases that this jax accepts. Not every jax has a jaxlib of the same version."""
-    allowed = SpecifierSet(f">={checkout.min_jaxlib},<={checkout.jaxlib_version}")
+    allowed = _allowed(checkout)
 
     def among(names: Iterable[str]) -> dict[Version, list[Link]]:
-        found = complete_releases({name: listings[name] for name in names}, python)
+        found = complete_releases({name: listings[name] for name in names}, python, target)
         return {release: links for release, links in found.items() if release in allowed}
 
     if offers := among(listings):
@@ -82,14 +89,49 @@ def accepted(
     lacking = next((name for name in listings if not among([name])), list(listings)[-1])
     raise InputError(
         "no-prebuilt-wheel",
-        f"Your package index has no {lacking}{allowed} for Python {python.version} on this "
-        f"platform, to go with jax {checkout.version}.",
+        f"Your package index has no {lacking}{allowed} for Python {python.version} on "
+        f"{target or 'this platform'}, to go with jax {checkout.version}.",
         remedy="choose another --ref, --python or --cuda, or build with --native=source.",
     )
 
 
+def newest_with_wheels(
+    index: Index,
+    listings: Mapping[str, Sequence[Link]],
+    pythons: Sequence[Python],
+    target: str | None,
+) -> Version | None:
+    """The newest release with a source archive and all the named wheels, for all `pythons`."""
+    archives = _archives(index.links("jax", patient=False))
+    usable = {version for version, link in archives.items() if not link.yanked}
+    for python in pythons:
+        usable &= {
+            version
+            for version, links in complete_releases(listings, python, target).items()
+            if version in usable and _runs_on(archives[version], python) and not is_yanked(links)
+        }
+    return max(usable, default=None)
+
+
+def pythons_with_wheels(
+    listings: Mapping[str, Sequence[Link]], checkout: Checkout, target: str | None
+) -> list[Python]:
+    """The Pythons that this jax runs on, and for which it has all the named wheels."""
+    allowed, floor = _allowed(checkout), Python(checkout.python_min or "3.0")
+    names = " ".join(link.name for links in listings.values() for link in links)
+    abis = sorted(
+        {(int(minor), free) for minor, free in re.findall(r"-cp3(\d\d?)(t?)m?(?=-)", names)}
+    )
+    return [
+        python
+        for python in (Python(f"3.{minor}{free and '-ft'}") for minor, free in abis)
+        if python.numbers >= floor.numbers
+        and any(release in allowed for release in complete_releases(listings, python, target))
+    ]
+
+
 def complete_releases(
-    listings: Mapping[str, Sequence[Link]], python: Python
+    listings: Mapping[str, Sequence[Link]], python: Python, target: str | None = None
 ) -> dict[Version, list[Link]]:
     """Map each release that has all the named wheels to those wheels.
 
@@ -97,7 +139,7 @@ def complete_releases(
     plugins as .postN, so the plugins (all names but the first) come from the newest such version
     that they all have.
     """
-    first, *plugins = (_wheels(links, name, python) for name, links in listings.items())
+    first, *plugins = (_wheels(links, name, python, target) for name, links in listings.items())
 
     def newest(wheels: Sequence[Mapping[Version, Link]]) -> dict[Version, list[Link]]:
         shared = [v for v in wheels[0] if not v.is_prerelease and all(v in w for w in wheels)]
@@ -110,20 +152,27 @@ def complete_releases(
     return {v: [*found[v], *links] for v, links in newest(plugins).items() if v in found}
 
 
+def _allowed(checkout: Checkout) -> SpecifierSet:
+    return SpecifierSet(f">={checkout.min_jaxlib},<={checkout.jaxlib_version}")
+
+
 def _archives(links: Iterable[Link]) -> dict[Version, Link]:
     named = ((re.fullmatch(r"jax-(\d+(\.\d+)*)\.tar\.gz", x.name), x) for x in _yanked_last(links))
     return {Version(match[1]): link for match, link in reversed(list(named)) if match}
 
 
-def _wheels(links: Iterable[Link], project: str, python: Python) -> dict[Version, Link]:
-    """For each version, the wheel that pip would install for `python` on this machine.
+def _wheels(
+    links: Iterable[Link], project: str, python: Python, target: str | None
+) -> dict[Version, Link]:
+    """For each version, the wheel that pip would install for `python` on `target`, or here.
 
     pip prefers one that is not yanked, then the closest tag, then the highest build tag. Local
     versions (with a `+`) are skipped.
     """
+    platforms = _platform_tags(target) if target else None
     supported = (
-        *tags.cpython_tags(python.numbers, [python.abi]),
-        *tags.compatible_tags(python.numbers),
+        *tags.cpython_tags(python.numbers, [python.abi], platforms),
+        *tags.compatible_tags(python.numbers, platforms=platforms),
     )
     closeness = {tag: -place for place, tag in enumerate(supported)}
     found = []
@@ -135,6 +184,18 @@ def _wheels(links: Iterable[Link], project: str, python: Python) -> dict[Version
                 found.append(((not link.yanked, max(fits), build), version, link))
     found.sort(key=lambda entry: entry[0], reverse=True)  # the first index wins a tie
     return {version: link for _, version, link in reversed(found)}
+
+
+def _platform_tags(target: str) -> list[str]:
+    """The tags that a new system of that platform accepts, the best first."""
+    system, _, machine = target.partition("-")
+    if system == "darwin":
+        return list(tags.mac_platforms((_NEWEST_MACOS, 0), machine))
+    if system == "windows":
+        return [f"win_{machine}"]
+    manylinux = [f"manylinux_2_{minor}" for minor in range(_NEWEST_GLIBC, 4, -1)]
+    older_names = ("manylinux2014", "manylinux2010", "manylinux1")
+    return [f"{name}_{machine}" for name in (*manylinux, *older_names, "linux")]
 
 
 def _yanked_last(links: Iterable[Link]) -> list[Link]:

@@ -11,6 +11,8 @@ from packaging.version import Version
 
 from jaxkiln.config import tables
 from jaxkiln.config.request import Request
+from jaxkiln.host.machine import host_platform
+from jaxkiln.host.python import identify, running_python
 from jaxkiln.index import published
 from jaxkiln.index.client import Index, Link
 from jaxkiln.index.settings import index_settings
@@ -42,6 +44,7 @@ def published_base(
     if release := request.native_release:
         checkout = replace(checkout, min_jaxlib=release, jaxlib_version=release)
     index, same_version = Index(index_settings(request)), Version(checkout.jaxlib_version)
+    target = request.tools.target if request.tools.target != host_platform() else None
 
     @cache
     def same_version_fits() -> bool:
@@ -54,15 +57,17 @@ def published_base(
         commit = release_commit(pinned, str(same_version), offline=offline)
         return bool(commit and not _native_commits(pinned, commit, pinned.base, checkout))
 
-    chosen, files = same_version, published.cached_wheels(index, names, same_version, python)
+    chosen = same_version
+    files = published.cached_wheels(index, names, same_version, python, target)
     # AMD adds fixes to a release, so for ROCm the index is always asked.
     if not (files and same_version_fits() and not request.gpu.rocm):
+        listings = _listings(index, tuple(names), offline)
         try:
-            listings = _listings(index, tuple(names), offline)
-            offers = published.accepted(listings, checkout, python)
-        except InputError:
+            offers = published.accepted(listings, checkout, python, target)
+        except InputError as error:
             if not offline:
-                raise
+                found = _alternatives(request, index, listings, checkout, python, target)
+                raise _with_alternatives(error, request, python, *found) from None
             chosen = same_version if same_version_fits() else Version(checkout.min_jaxlib)
             files = {}
         else:
@@ -122,6 +127,45 @@ def describe(base: NativeBase) -> Finding:
     else:
         notice, remedy = f"{start}, and lack no native commit of this tree.", ""
     return Finding("prebuilt-release", "note", notice, remedy)
+
+
+def _alternatives(
+    request: Request,
+    index: Index,
+    listings: Mapping[str, list[Link]],
+    checkout: Checkout,
+    python: Python,
+    target: str | None,
+) -> tuple[Version | None, list[Python]]:
+    """The newest release that has the wheels, and the Pythons that this one has them for."""
+    release = None
+    with suppress(HostError):  # the missing wheel is the error to show
+        pythons = [*map(identify, request.pythons)] or [python]
+        release = published.newest_with_wheels(index, listings, pythons, target)
+    return release, published.pythons_with_wheels(listings, checkout, target)
+
+
+def _with_alternatives(
+    error: InputError,
+    request: Request,
+    python: Python,
+    release: Version | None,
+    pythons: Sequence[Python],
+) -> InputError:
+    message, ways = error.message, []
+    if release:
+        message += f" The newest release with all the wheels is {release}."
+        # Without --python, another release may be built for another Python.
+        is_implied = request.tools.python or python.version == running_python().version
+        ways.append(f"--ref={release}" + ("" if is_implied else f" --python={python.version}"))
+    if pythons:
+        message += f" This jax has them for Python {', '.join(p.version for p in pythons)}."
+        nearest = min(pythons, key=lambda other: abs(other.numbers[1] - python.numbers[1]))
+        ways.append(f"--python={nearest.version}")
+    first = f"pass {' or '.join(ways)}" if ways else "choose another --cuda, --rocm or --target"
+    where = f" on {request.tools.target}" if request.tools.target else ""
+    remedy = f"{first}; or build with --native=source{where}."
+    return InputError(error.cause, message, remedy=remedy)
 
 
 @cache

@@ -49,9 +49,8 @@ def build(c: Context, *, flags: Flags, from_manifest: Path | None, dry_run: bool
 
     Example: jaxkiln build --cuda=12.4.0 --cudnn=9.5.0
     """
-    from jaxkiln.build import report
     from jaxkiln.bundle.request import request_or_bundle
-    from jaxkiln.cli.progress import build_display, show_findings, show_plan
+    from jaxkiln.cli import building
 
     with ExitStack() as stack:
         if from_manifest:
@@ -62,28 +61,11 @@ def build(c: Context, *, flags: Flags, from_manifest: Path | None, dry_run: bool
         else:
             original, request = None, request_or_bundle(flags)
         if dry_run:
-            from jaxkiln.build.dry_run import dry_run as plan_only
-
-            plan = plan_only(request, original)
-            return Outcome(report.plan_data(plan), report.plan_text(plan))
+            return building.plan(request, original)
         if request.host:
             problem = "Another machine's build can be planned here, but not run."
             raise InputError("usage", problem, remedy="add --dry-run, or drop --host.")
-        from jaxkiln.build import run
-
-        with build_display() as show:
-            built = run.build(request, on_plan=show_plan, on_progress=show, original=original)
-
-    show_findings(built.later_findings)
-    if built.actions:
-        log.info("Actions: %s", ", ".join(f"{n:,} {kind}" for kind, n in built.actions.items()))
-    data = {**asdict(built.manifest), "out": request.out, "log": built.log}
-    data |= {"actions": built.actions, "findings": [asdict(f) for f in built.findings]}
-    text = report.wheel_set_text(built.manifest, request.out)
-    if original:
-        data["identical"], verdict = report.compared_with(original, built.manifest)
-        text = f"{verdict}\n{text}"
-    return Outcome(data, text)
+        return building.build(request, original)
 
 
 @task()
@@ -314,9 +296,11 @@ def _wheel_set(named: Path | None, project: str | None = None) -> Path:
     """The set that is named, or else the last build's. It must be of `project`, if that is set."""
     from jaxkiln.config.loading import value_of
     from jaxkiln.wheels.output_folder import describe_set, require_not_stale
+    from jaxkiln.wheels.set_folders import require_one_set
 
     if (folder := named) is None:
         require_not_stale(folder := value_of("out", {}))
+    require_one_set(folder, "--wheels")
     if project and (found := describe_set(folder).project) != project:
         problem = f"--project is {project}, but {folder} holds a set of {found}."
         raise InputError("bad-setting", problem, remedy="drop --project, or give other --wheels.")

@@ -9,7 +9,7 @@ from jaxkiln.compat.host_rules import check_runtime_cudnn
 from jaxkiln.config.paths import restore_private_path
 from jaxkiln.diagnose import examine
 from jaxkiln.host import gpu, machine, toolkits
-from jaxkiln.host.python import find_interpreter, identify
+from jaxkiln.host.python import find_interpreter, identify, require_platform
 from jaxkiln.index.settings import IndexSettings, read_settings
 from jaxkiln.model.findings import combined_error
 from jaxkiln.model.machine import Python
@@ -36,6 +36,9 @@ class VenvRequest:
 
 def check_set(request: VenvRequest, manifest: Manifest) -> None:
     """Raise unless the set's wheels are intact and this host can run them on the backend."""
+    if "-" in manifest.platform:  # a published TensorFlow wheel has only its tag there
+        interpreter = request.python or restore_private_path(manifest.interpreter)
+        require_platform(manifest.platform, machine.host_platform(), interpreter)
     venv.check_wheels(request.wheels, manifest)
     if request.backend == "gpu":
         _require_gpu(manifest)

@@ -65,6 +65,7 @@ def bisect(
     on_progress: Callable[[Progress], None],
 ) -> Found:
     """Run the bisection, resuming an unfinished one unless `restart` is set."""
+    request.require_one_python("bisect")
     request = replace(
         request,
         sources=replace(request.sources, xla_commit=None),

@@ -192,7 +192,13 @@ class Trials:
                 log.info("  compiling the native wheels")
 
         with _quietly():
-            run.build(request, on_plan=note, on_progress=self.on_progress, borrowed=borrowed)
+            run.build(
+                request,
+                on_plan=note,
+                on_progress=self.on_progress,
+                borrowed=borrowed,
+                will_test=True,
+            )
 
     def _borrow(self, point: Point, lender: Point) -> Stored | None:
         """The lender's cached native wheels, if the jax at `point` accepts their version."""

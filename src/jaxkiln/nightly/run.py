@@ -85,6 +85,7 @@ class Nightly:
         if request.index and (skipped := [s for s in request.required_steps if s in request.skip]):
             problem = f"Wheels are published only after the step `{skipped[0]}` has passed."
             raise InputError("bad-setting", problem, remedy=f"drop --index or --skip={skipped[0]}.")
+        request.build.require_one_python("nightly", "Give each its own --history and --out.")
         for folder in (request.build.out, request.last_good):
             check_output(folder)
         if request.index:
@@ -198,7 +199,10 @@ class Nightly:
         return f"{applied} of {len(series)} applied"
 
     def _build_wheels(self) -> str:
-        built = build(self._build, on_plan=self._on_plan, on_progress=self._on_progress)
+        will_test = not {"smoke", "bench"} <= set(self._request.skip)
+        built = build(
+            self._build, on_plan=self._on_plan, on_progress=self._on_progress, will_test=will_test
+        )
         self._manifest = built.manifest
         self._wheels = self._cleanup.enter_context(private_copy(self._build.out, built.manifest))
         self.night = replace(self.night, wheels=built.manifest.wheels, findings=built.findings)

@@ -17,6 +17,7 @@ from jaxkiln.util.errors import InputError, KilnError
 def mark_set_stale(flags: Flags) -> None:
     from jaxkiln.config.loading import load_request, value_of
     from jaxkiln.wheels.output_folder import mark_stale
+    from jaxkiln.wheels.set_folders import sets_in
 
     if flags.get("dry_run"):
         return
@@ -24,7 +25,8 @@ def mark_set_stale(flags: Flags) -> None:
     with suppress(KilnError):
         if not (value_of("bundle", flags) or value_of("from_manifest", flags)):
             out = load_request(flags).out  # which the profile may set
-    mark_stale(out)
+    for folder in (out, *sets_in(out)):
+        mark_stale(folder)
 
 
 def clear_smoke_reports(flags: Flags, default_backend: str | None = "cpu") -> None:

@@ -38,16 +38,19 @@ def examine(request: Request) -> Report:
     build = preflight(request, known, probe)
     bazel, compile_problems = check_for_compiling(request, build, probe, offline=True)
     problems = build.problems + compile_problems
+    for other in request.for_each_python():
+        if other != request:
+            problems = (problems + preflight(other, known, probe).problems).without_repeats()
     host = HostFile(_software(request, build, bazel, probe), probe.system, probe.resources())
     of_host = [*problems.of_host, *health.check_toolkits(host.software.toolkits)]
     if probe.is_live and not shutil.which("git"):
         of_host.insert(0, Finding("tool-missing", "error", "git is not on PATH.", "install git."))
     if host.system.jetson:
         of_host.append(jetson.describe(host.system, build.jetpack))
-    if request.gpu.cuda:
+    if request.gpu.cuda and build.is_for_host:
         of_host += health.check_gpu(host.system, probe.driver)
         of_host += host_rules.check_gpu_support(probe.driver, tables.nvidia())
-    if build.cuda and build.cuda.cudnn:
+    if build.cuda and build.cuda.cudnn and build.is_for_host:
         of_host += host_rules.check_runtime_cudnn(build.cuda.cudnn, host.software.cudnn)
     if request.native == "source":
         of_host += health.check_resources(host.resources, str(probe.home))

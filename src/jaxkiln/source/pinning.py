@@ -264,8 +264,9 @@ def _from_index(request: Request, git: Git, asked: Wanted, draft: Lock) -> Pinne
 
     index = Index(index_settings(request))
     if asked.ref == releases.LATEST:
-        python = identify(request.tools.python) if request.tools.python else running_python()
-        version = published.newest_release(index, python)
+        settings = (each.tools.python for each in request.for_each_python())
+        pythons = (identify(python) if python else running_python() for python in settings)
+        version = min((published.newest_release(index, python) for python in pythons), key=Version)
     else:
         version = release_version(asked)
     required = lock.archive.sha256 if lock and lock.archive else None

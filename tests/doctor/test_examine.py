@@ -45,7 +45,7 @@ def test_a_good_host_is_reported_and_left_as_it_is(mini, upstream):
     assert not {"no-gpu", "cudnn-runtime-mismatch", "tool-missing"} & findings(result).keys()
 
     text = mini.execute(*mini.command("doctor", "--ref=0.4.35")).stdout
-    rows = "GPU driver toolkits cuDNN compiler Bazel Python memory swap disk WSL Secure nouveau"
+    rows = "GPU driver toolkits cuDNN compiler Bazel Python git memory swap disk WSL Secure nouveau"
     assert set(rows.split()) < {line.partition(" ")[0] for line in text.splitlines()}
     assert (snapshot(mini.folder), snapshot(upstream.path)) == before and not mini.home.exists()
 
@@ -60,6 +60,15 @@ def test_every_problem_is_reported_with_a_remedy_and_errors_come_first(project):
     assert [f["cause"] for f in result["findings"][:3]] == errors and result["host"]["driver"]
     assert all(finding["remedy"] for finding in result["findings"])
     assert "9.5.0" in project.invoke("doctor", "--cudnn=9.5.1", code=2)["findings"][0]["remedy"]
+
+
+def test_a_git_that_is_too_old_is_named_by_each_task(mini):
+    git = mini.only_on_path(clang=CLANG) / "git"
+    git.unlink()
+    write_script(git, "echo git version 2.17.1")
+    assert "2.25" in findings(mini.invoke("doctor", code=3))["git-too-old"]["evidence"]
+    assert "git-too-old" in findings(mini.invoke("build", "--dry-run"))
+    assert "2.17.1" in mini.refused(3, "git-too-old", "pin", "--ref=main")
 
 
 def test_a_host_with_no_gpu_can_still_build(project):

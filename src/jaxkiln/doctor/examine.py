@@ -1,6 +1,5 @@
 """doctor: checking a host against a request. Nothing is written or downloaded."""
 
-import shutil
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -19,6 +18,7 @@ from jaxkiln.model.versions import dotted
 from jaxkiln.patches import trees
 from jaxkiln.source import revision
 from jaxkiln.util.errors import HostError, KilnError
+from jaxkiln.util.git import git_problem, installed_version
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,7 @@ class Report:
     host: HostFile
     findings: list[Finding]
     error: KilnError | None
+    git: str | None  # its version; a host file does not have it
 
 
 def examine(request: Request) -> Report:
@@ -43,8 +44,8 @@ def examine(request: Request) -> Report:
             problems = (problems + preflight(other, known, probe).problems).without_repeats()
     host = HostFile(_software(request, build, bazel, probe), probe.system, probe.resources())
     of_host = [*problems.of_host, *health.check_toolkits(host.software.toolkits)]
-    if probe.is_live and not shutil.which("git"):
-        of_host.insert(0, Finding("tool-missing", "error", "git is not on PATH.", "install git."))
+    if probe.is_live and (problem := git_problem()):
+        of_host.insert(0, Finding.of(problem))
     if host.system.jetson:
         of_host.append(jetson.describe(host.system, build.jetpack))
     if request.gpu.cuda and build.is_for_host:
@@ -59,7 +60,9 @@ def examine(request: Request) -> Report:
         notice = "That revision is not fetched, so its compiler, Bazel and Python were not checked."
         of_host.append(Finding("revision-unknown", "note", notice, "run `pin` first."))
     findings = by_severity([*problems.of_request, *of_host])
-    return Report(known, build, bazel, host, findings, combined_error(problems.of_request, of_host))
+    error = combined_error(problems.of_request, of_host)
+    git = installed_version() if probe.is_live else None
+    return Report(known, build, bazel, host, findings, error, git)
 
 
 def data(report: Report) -> dict[str, object]:
@@ -93,6 +96,7 @@ def text(report: Report) -> str:
         "compiler": [compiler and f"{compiler.family} {compiler.version}, {compiler.path}"],
         "Bazel": [checkout and report.bazel and f"{checkout.bazel}, {report.bazel}"],
         "Python": [f"{build.host.python.version}, {build.host.python.executable}"],
+        **({"git": [report.git]} if report.git else {}),
         "memory": [
             f"{resources.available_gib:.1f} of {resources.memory_gib:.1f} GiB available{limit}"
         ],

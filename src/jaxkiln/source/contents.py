@@ -64,7 +64,7 @@ def export(clone: Git, tree: str, folder: Path) -> None:
 
 def first_parents(clone: Git, newest: str, *excluded: str) -> list[Commit]:
     """The first-parent history of `newest`, oldest first, without the history of `excluded`."""
-    return _log(clone, "--first-parent", "--reverse", newest, "--not", *excluded)
+    return _log(clone, "--reverse", newest, "--not", *excluded)
 
 
 def describe(clone: Git, commit: str) -> Commit:
@@ -74,14 +74,9 @@ def describe(clone: Git, commit: str) -> Commit:
 
 def _log(clone: Git, *selection: str) -> list[Commit]:
     # No path starts with a slash, so one marks where a commit begins.
-    options = (
-        "-z",
-        "--format=/%H %P%n%s",
-        "--name-only",
-        "--no-renames",
-        "--diff-merges=first-parent",
-    )
-    result = clone.attempt("log", *options, *selection, "--")
+    options = ("-z", "--format=/%H %P%n%s", "--name-only", "--no-renames")
+    # Before git 2.31, --first-parent lists a merge's files only together with -m.
+    result = clone.attempt("log", *options, "--first-parent", "-m", *selection, "--")
     if not result.ok and re.search("unable to read tree|bad tree object", result.stderr_text):
         raise missing_trees_error("the commits in this range")
     commits = []

@@ -1,17 +1,21 @@
 """Running git on jaxkiln's repositories, isolated from the user's git configuration."""
 
 import os
+import re
+import shutil
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import IO
 
 from jaxkiln.util import process
 from jaxkiln.util.command import Command
-from jaxkiln.util.errors import MissingFilesError, StepError, missing_trees_error
+from jaxkiln.util.errors import HostError, MissingFilesError, StepError, missing_trees_error
 from jaxkiln.util.files import locked, remove, scratch_folder
 
+_OLDEST = (2, 25)  # Ubuntu 20.04's, and so JetPack 5's
 # Set when we run inside a git hook; they would point our commands at the user's repository.
 REPOSITORY_VARIABLES = (
     "GIT_DIR",
@@ -35,6 +39,39 @@ _LONG_PATHS = "core.longpaths=true"  # without it, Git for Windows stops at 260 
 _NO_DOWNLOADS = {"GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": "none"}
 # What a killed git leaves. git never removes stale locks, and fails until they are gone.
 _STALE_FILES = ("*.lock", "refs/**/*.lock", "objects/pack/*.keep", "objects/pack/tmp_*")
+
+
+def installed_version() -> str | None:
+    """The version of the git on PATH. None if there is no git, or if it names no version."""
+    program = shutil.which("git")
+    return _version_of(program) if program else None
+
+
+@cache
+def _version_of(program: str) -> str | None:
+    found = re.search(r"\d+(\.\d+)+", process.output_of(program, "--version") or "")
+    return found[0] if found else None
+
+
+def _is_older_than(release: tuple[int, int]) -> bool:
+    version = installed_version()
+    return version is not None and tuple(map(int, version.split("."))) < release
+
+
+def git_problem() -> HostError | None:
+    """The error for a git that is missing or too old."""
+    if not shutil.which("git"):
+        return HostError("tool-missing", "git is not on PATH.", remedy="install git.")
+    if _is_older_than(_OLDEST):
+        return HostError(
+            "git-too-old",
+            "jaxkiln needs git {}.{} or newer, and this is {}.".format(
+                *_OLDEST, installed_version()
+            ),
+            remedy="put a newer git first on PATH. Ubuntu has one in ppa:git-core/ppa, and "
+            "conda-forge's needs no root.",
+        )
+    return None
 
 
 @dataclass(frozen=True)
@@ -95,6 +132,16 @@ class Git:
         if not result.ok and path in self.missing_files(tree):
             raise MissingFilesError([path], "this task")
         return result.stdout if result.ok else None
+
+    def apply(self, *options: str, diff: bytes) -> process.Result:
+        """Run `git apply`. Before 2.32 it merges only in a work tree, so it gets a scratch one."""
+        if not ({"--cached", "--3way"} <= set(options) and _is_older_than((2, 32))):
+            return self.attempt("apply", *options, stdin=diff)
+        repository = f"--git-dir={self.text('rev-parse', '--absolute-git-dir')}"
+        rest = (option for option in options if option != "--cached")
+        with scratch_folder() as scratch:
+            there = replace(self, folder=scratch)
+            return there.attempt(repository, "--work-tree=.", "apply", *rest, stdin=diff)
 
     def write_tree(self) -> str:
         """Write the index as a tree. It may refer to blobs that a partial clone lacks."""
@@ -174,6 +221,8 @@ class Git:
     def _command(
         self, args: tuple[str, ...], env: Mapping[str, str], unset: tuple[str, ...]
     ) -> Command:
+        if problem := git_problem():
+            raise problem
         # The ceiling keeps git from finding a repository that happens to enclose our folder.
         ceiling = {"GIT_CEILING_DIRECTORIES": str(self.folder.parent)}
         return Command(("git", *args), self.folder, {**env, **ceiling}, unset)

@@ -1,6 +1,5 @@
 """Planning a build without using the network or touching a work tree."""
 
-import shutil
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -26,6 +25,7 @@ from jaxkiln.source import pinning, revision
 from jaxkiln.store.misses import check_repeat
 from jaxkiln.upstream import native, releases
 from jaxkiln.util.errors import InputError
+from jaxkiln.util.git import git_problem
 
 
 def dry_run(request: Request, original: Manifest | None = None) -> Plan:
@@ -34,9 +34,9 @@ def dry_run(request: Request, original: Manifest | None = None) -> Plan:
     asked = pinning.wanted(request)
     probe = probe_for(request, dry_run=True)
     refuse_early(request, series, probe)
-    has_git = shutil.which("git") is not None
+    no_git = git_problem()
     patched = None
-    if has_git and (pinned := pinning.pinned_offline(request, asked)):
+    if not no_git and (pinned := pinning.pinned_offline(request, asked)):
         with suppress(WheelsNotDownloadedError):
             patched = trees.patch_trees(request, pinned, series, offline=True)
     if patched:
@@ -48,8 +48,8 @@ def dry_run(request: Request, original: Manifest | None = None) -> Plan:
         *sources.findings,
         *_dry_run_notes(request, sources, series, patched.trees if patched else ()),
     ]
-    if not has_git:
-        findings.insert(0, Finding("tool-missing", "error", "git is not on PATH.", "install git."))
+    if no_git:
+        findings.insert(0, Finding.of(no_git))
     if not probe.is_live:
         notice = f"This plan is for the host file {request.host or request.profile_host}."
         remedy = "for another machine, give --host what `doctor --json` prints there."

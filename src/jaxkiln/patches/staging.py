@@ -217,7 +217,7 @@ def git_apply(git: Git, commit: Commit, strip: int, *options: str) -> process.Re
     """Run `git apply` on one commit. A hunk may have moved, but its lines must match exactly."""
     no_context = () if has_context(commit) else ("--unidiff-zero",)
     arguments = ("--whitespace=nowarn", f"-p{strip}", *no_context, *options)
-    return git.attempt("apply", *arguments, stdin=b"".join(change.text for change in commit))
+    return git.apply(*arguments, diff=b"".join(change.text for change in commit))
 
 
 def _leads_out(path: str, targets: Mapping[str, str]) -> bool:

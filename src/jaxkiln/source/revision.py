@@ -2,7 +2,6 @@
 
 import json
 import logging
-import shutil
 import time
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
@@ -17,7 +16,7 @@ from jaxkiln.source import archives, clone, contents, pinning
 from jaxkiln.upstream.checkout import REDIST_VERSIONS_FILE, has_hermetic_cuda, read_lists
 from jaxkiln.util.errors import KilnError
 from jaxkiln.util.files import write_atomically
-from jaxkiln.util.git import Git
+from jaxkiln.util.git import Git, git_problem
 
 log = logging.getLogger(__name__)
 
@@ -63,7 +62,7 @@ def read(
 def locate(request: Request) -> tuple[Git, str] | None:
     """Find a local repository that has the commit: the cached clone, or a source folder."""
     asked, cached = pinning.wanted(request), clone.clone_folder(request.project)
-    if pinning.takes_archive(request, asked) or not shutil.which("git"):
+    if pinning.takes_archive(request, asked) or git_problem():
         return None
     if cached.exists() and (commit := clone.cached_commit(Git(cached), asked.source, asked.ref)):
         return Git(cached), commit

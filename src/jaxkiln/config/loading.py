@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from jaxkiln.config import settings, tables, values
 from jaxkiln.config.formats import check_format
 from jaxkiln.config.gpu_names import as_capabilities
-from jaxkiln.config.profiles import find_profile, read_table
+from jaxkiln.config.profiles import find_profile, read_table, usual_profile
 from jaxkiln.config.request import ProfileRef, Request, Tests
 from jaxkiln.config.settings import PARTS, SETTINGS, Flags, Setting
 from jaxkiln.util.errors import InputError
@@ -112,8 +112,8 @@ def _choose_profile(
     if stored:
         name = _checked_profile_name(stored[0])
         return name, {"project": "jax", **_parse_profile(stored[1], f"the profile {name}")}
-    usual = "tensorflow" if project == "tensorflow" else "default"
-    file = find_profile(value_of("profile", flags) or usual)
+    usual = "tensorflow" if project == "tensorflow" else None
+    file = find_profile(value_of("profile", flags) or usual or usual_profile())
     name, profile = nfc(file.stem), {"project": "jax", **_read_profile(file)}
     if project not in (None, profile["project"]):
         problem = f"The profile {name} is for {profile['project']}, and --project is {project}."

@@ -41,6 +41,20 @@ def find_profile(name: str) -> Path:
     )
 
 
+def usual_profile() -> str:
+    """`default`, unless `init` started this repository with another profile."""
+    names = sorted(file.stem for file in Path("configs").glob("*.toml"))
+    if "default" in names or not names or not Path("jaxkiln.txt").exists():
+        return "default"
+    if len(names) > 1:
+        raise InputError(
+            "usage",
+            f"This repository has the profiles {', '.join(names)}, and none was named.",
+            remedy=f"add a flag such as --profile={names[0]}, or set JAXKILN_PROFILE.",
+        )
+    return names[0]
+
+
 def read_table(path: Path) -> dict[str, object]:
     """Read a profile. Keys get lower case and underscores, and numbers stay as written text."""
     try:

@@ -323,6 +323,8 @@ UPGRADE_DRY_RUN = Setting("dry_run", values.switch,
                           form="switch", has_variable=False)
 TEST_FILTER = Setting("only", values.text, "Run only these tests: a pytest -k expression.",
                       has_variable=False)
+INIT_PROFILE = Setting("profile", values.profile_name, "The profile to start the repository with.",
+                       "the one that this folder has, or else quick")
 # fmt: on
 
 # Each part of a Request, with its settings.

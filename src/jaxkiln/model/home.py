@@ -23,6 +23,7 @@ class Home:
     work = _HomePath("work")  # a folder for each profile; see Workdir
     set_aside = _HomePath("set-aside")  # edits that were moved out of a work tree
     toolkits = _HomePath("toolkits")
+    pythons = _HomePath("python")  # downloaded by ./kiln, whose venvs link to them
     install_record = _HomePath("installed.json")
     nights = _HomePath("nightly")
     bench_history = _HomePath("history/bench")

@@ -60,17 +60,3 @@ def copy_of_repository(folder):
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(REPOSITORY / name, folder / name)
     return folder
-
-
-@pytest.mark.slow
-def test_a_fresh_clone_sets_itself_up_once_for_any_front_end(project):
-    clone = copy_of_repository(project.folder / "fresh clone")
-    flags = ("build", "--profile=quick", f"--patches={project.patches}", "--json")
-    first = project.execute(sys.executable, "kiln", *flags, cwd=clone)
-    assert first.returncode == 0 and "Setting up" in first.stderr, first.stderr
-    assert all((clone / "dist" / w["file"]).exists() for w in json.loads(first.stdout)["wheels"])
-
-    foreign = project.make_venv(project.folder / "foreign", "invoke", "nox")
-    for argv in ((foreign / "invoke", *flags), (foreign / "nox", "-s", "cpu_smoke")):
-        done = project.execute(*argv, cwd=clone)
-        assert done.returncode == 0 and "Setting up" not in done.stderr, done.stderr

@@ -20,6 +20,7 @@ TOOLS = {
     "compilers": ["clangxx=14", "gxx=12", "binutils", "cuda-nvcc=12.4", "cuda-cuobjdump=12.4"],
     "actionlint": ["actionlint", "shellcheck"],
     "python": ["python=3.13"],  # the newest JAX needs a newer Python than jaxkiln does
+    "oldest": ["python=3.8", "git=2.25"],  # as on JetPack 5
 }
 # Beside dpkg and apt: what makes and signs the stand-in repositories, and rpm's side of the tests.
 CHROOTS = {"debian": ["apt-utils", "gnupg", "sudo", "rpm", "dnf", "createrepo-c"]}
@@ -46,6 +47,7 @@ COMPILERS = ROOT / "compilers"
 LAUNCHERS = ROOT / "bin"
 SEARCH_PATH = [LAUNCHERS, COMPILERS / "bin"]
 PYTHON = ROOT / "python/bin/python3.13"
+OLDEST = ROOT / "oldest/bin"
 STUB_DRIVER = COMPILERS / "targets/x86_64-linux/lib/stubs/libcuda.so"
 NGINX = ROOT / "nginx/usr/sbin/nginx"
 POSTGRESQL = ROOT / "postgresql"

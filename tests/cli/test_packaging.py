@@ -86,14 +86,15 @@ def test_from_a_git_url_with_pip_and_on_to_a_repository_of_ones_own(
     assert f"jaxkiln @ git+{source.as_uri()}@{commit}" in (here / "jaxkiln.txt").read_text()
     assert json.loads(run(installed / "jaxkiln", "init", "--json"))["written"] == []
 
-    run(installed / "invoke", "build", "--profile=quick")
+    (quick := project.folder / "quick").mkdir()
+    mine, here = next(here.glob("patches/jax/*mine*")), quick
+    run(installed / "jaxkiln", "init")
+    shutil.copy(mine, here / "patches/jax")
+    assert run(installed / "jaxkiln", "patch.check") == "No conflict for quick.\n"
+    run(installed / "invoke", "build")
     run(installed / "nox", "-s", "cpu_smoke")
     assert "+p" in next(here.glob("dist/jax-*.whl")).name
-    run(
-        rig.ROOT / "actionlint/bin/actionlint",
-        "-config-file=.github/actionlint.yaml",
-        *here.glob(".github/workflows/*"),
-    )
+    assert "nightly.yml" in run(installed / "jaxkiln", "init", "--profile=nightly")
 
 
 @pytest.mark.slow

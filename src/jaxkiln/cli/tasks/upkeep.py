@@ -9,7 +9,7 @@ from invoke.context import Context
 
 from jaxkiln.cli.runner import Outcome
 from jaxkiln.cli.task import task
-from jaxkiln.config.settings import BUILD_FLAGS, TEST_FILTER, Flags
+from jaxkiln.config.settings import BUILD_FLAGS, INIT_PROFILE, TEST_FILTER, Flags
 from jaxkiln.util.errors import InputError, StepError
 
 _log = logging.getLogger(__name__)
@@ -71,11 +71,11 @@ def clean(c: Context, *, older_than: float | None, max_size: int | None, dry_run
     return Outcome(usage_data(usage), text)
 
 
-@task()
-def init(c: Context) -> Outcome:
+@task((INIT_PROFILE,))
+def init(c: Context, *, profile: str | None) -> Outcome:
     """Start a repository of your own in this folder.
 
-    Example: jaxkiln init
+    Example: jaxkiln init --profile=quick
     """
     from jaxkiln.cli.init import write_repository
     from jaxkiln.config import paths
@@ -83,13 +83,15 @@ def init(c: Context) -> Outcome:
     if Path.cwd() == paths.own_repository():
         problem = "This is jaxkiln's own repository."
         raise InputError("usage", problem, remedy="run `init` in a new folder.")
-    files = write_repository(Path.cwd())
+    files = write_repository(Path.cwd(), profile)
     if "file://" in files.requirement and "jaxkiln.txt" in files.written:
         _log.warning("jaxkiln.txt names a path on this machine; for CI, put a git URL there.")
     lines = [f"wrote  {name}" for name in files.written]
     lines += [f"kept   {name}" for name in files.kept]
-    lines.append("Next: drop a patch into patches/, and run `./kiln build --profile=quick`.")
-    return Outcome({"written": files.written, "kept": files.kept}, "\n".join(lines))
+    build = f"./kiln build --profile={files.profile}"
+    lines.append(f"Next: drop a patch into patches/, and run `{build}`.")
+    data = {"profile": files.profile, "written": files.written, "kept": files.kept}
+    return Outcome(data, "\n".join(lines))
 
 
 @task((TEST_FILTER,))

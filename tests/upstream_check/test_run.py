@@ -208,5 +208,5 @@ def test_bad_input_gets_a_cause_and_a_remedy(project, fork, arguments, cause):
 
 def test_init_leaves_out_the_workflow_of_a_session_that_it_does_not_write(tmp_path):
     assert "nox -s upstream" in (REPOSITORY / ".github/workflows/upstream.yml").read_text()
-    assert "nightly.yml" in str(write_repository(tmp_path).written)
+    assert "nightly.yml" in str(write_repository(tmp_path, "nightly").written)
     assert not any("-s upstream" in f.read_text() for f in tmp_path.glob(".github/workflows/*"))

@@ -5,6 +5,7 @@ import shutil
 import sys
 import tarfile
 
+import platformdirs
 import pytest
 
 from jaxkiln.index.settings import read_settings
@@ -34,6 +35,7 @@ def old(project, tools):
         "HOME": str(user),
         "PATH": str(system / "bin"),
         "PIP_INDEX_URL": read_settings().indexes[0],
+        "PIP_CACHE_DIR": platformdirs.user_cache_dir("pip"),
         "UV_CACHE_DIR": project.uv("cache", "dir").strip(),
         "UV_PYTHON_INSTALL_MIRROR": (project.folder / "mirror").as_uri(),
         "GIT_ALLOW_PROTOCOL": "file",

@@ -31,7 +31,7 @@ jobs:
         with:
           persist-credentials: false
       # Not with setup-python, which has no build for many of the systems that GPU hosts run.
-      - name: Set up Python for jaxkiln and for the wheels
+      - name: Set up jaxkiln's Python, and that of the wheels
         run: |
           touch "$RUNNER_TEMP/started"
           ./kiln --version
@@ -83,7 +83,7 @@ jobs:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
-      - name: Set up Python for jaxkiln and for the wheels
+      - name: Set up jaxkiln's Python, and that of the wheels
         run: |
           ./kiln --version
           for version in $WHEEL_PYTHONS; do

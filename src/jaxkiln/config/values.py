@@ -174,10 +174,9 @@ def store(value: object) -> str:
     return endpoint("http", "https")(place).rstrip("/") if "://" in place else str(path(place))
 
 
-def index_folder(value: object) -> Path:
-    if "://" in (place := text(value)) and not place.startswith("file://"):
-        raise ValueError("it must be a folder, which you can then serve or copy to a server")
-    return Path(store(place))
+def index(value: object) -> Path | str:
+    """A folder, or an HTTP URL."""
+    return place if "://" in (place := store(value)) else Path(place)
 
 
 def size(value: object) -> int:

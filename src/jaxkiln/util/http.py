@@ -187,7 +187,7 @@ def _request(
     except requests.TooManyRedirects as error:
         raise _failure(url, "the server redirects in a loop") from error
     except (requests.RequestException, urllib3.exceptions.HTTPError) as error:
-        reason = _root_cause(error)
+        reason = root_cause(error)
         if "CERTIFICATE_VERIFY_FAILED" in reason:
             raise HostError(
                 "tls-certificate-untrusted",
@@ -212,7 +212,7 @@ def _check_status(url: str, response: "requests.Response") -> None:
         raise _failure(url, reason)
 
 
-def _root_cause(error: BaseException) -> str:
+def root_cause(error: BaseException) -> str:
     while deeper := error.__cause__ or error.__context__:
         error = deeper
     return without_credentials(str(error))

@@ -44,11 +44,14 @@ def relabel(
     siblings: Sequence[WheelSpec],
     folder: Path,
     replacements: Mapping[str, Path] | None = None,
+    *,
+    info_files: Mapping[str, str] | None = None,
 ) -> Path:
     """Copy `wheel` into `folder` with its label, and add the label to its pins of `siblings`.
 
     `replacements` has new contents for some members. The wheel must then be a finished one, whose
-    other members are copied without compressing them again.
+    other members are copied without compressing them again. `info_files` has the texts of new
+    files for .dist-info.
     """
     name, _, tags = wheel.name.split("-", 2)
     target = folder / f"{name}-{full_version(spec)}-{tags}"
@@ -77,18 +80,23 @@ def relabel(
             else:
                 chunks = _chunks(old.open(member))
             rows.append(_write(new, path, chunks, size, bool(member.external_attr >> 16 & 0o100)))
+        for file_name, text in (info_files or {}).items():
+            path, content = record_name.removesuffix("RECORD") + file_name, text.encode()
+            rows.append(_write(new, path, [content], len(content), executable=False))
         record = io.StringIO()
         csv.writer(record, lineterminator="\n").writerows([*rows, (record_name, "", "")])
         _write(new, record_name, [record.getvalue().encode()], 0, executable=False)
     return target
 
 
-def declared_requirements(wheel: Path) -> list[str]:
+def metadata_bytes(wheel: Path) -> bytes:
     with _open_wheel(wheel) as archive:
-        metadata = archive.read(f"{_info_folder(archive)}/METADATA")
-    return [
-        str(line) for line in BytesHeaderParser().parsebytes(metadata).get_all("Requires-Dist", [])
-    ]
+        return archive.read(f"{_info_folder(archive)}/METADATA")
+
+
+def declared_requirements(wheel: Path) -> list[str]:
+    headers = BytesHeaderParser().parsebytes(metadata_bytes(wheel))
+    return [str(line) for line in headers.get_all("Requires-Dist", [])]
 
 
 def member_names(wheel: Path) -> set[str]:

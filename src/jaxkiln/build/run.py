@@ -40,7 +40,7 @@ from jaxkiln.store.folder import jax_store
 from jaxkiln.store.misses import check_repeat
 from jaxkiln.util.errors import KilnError, Stage, StepError
 from jaxkiln.util.files import empty_folder, locked
-from jaxkiln.wheels import label
+from jaxkiln.wheels import label, provenance
 from jaxkiln.wheels.output_folder import check_output, publish_set, with_times
 
 log = logging.getLogger(__name__)
@@ -191,7 +191,8 @@ def build_jax_wheel(plan: Plan, source: Tree, work: Workdir, runner: Runner) -> 
     runner.make_venv(work.packer, preparing, "Building the jax wheel")
     runner.run_uv([packing], "Building the jax wheel")
     raw = label.find_built_wheel(work.raw_jax_wheel, plan.jax_wheel, plan.python, runner.log_file)
-    return label.relabel(raw, plan.jax_wheel, (), work.finished_wheels)
+    record = provenance.info_files(plan.commit, plan.patches)
+    return label.relabel(raw, plan.jax_wheel, (), work.finished_wheels, info_files=record)
 
 
 def jax_wheel(planned: Planned, runner: Runner) -> JaxWheel:

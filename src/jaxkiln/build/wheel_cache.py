@@ -16,6 +16,7 @@ from jaxkiln.store.shared import Lookup, SharedStore
 from jaxkiln.upstream import native
 from jaxkiln.util.files import sha256_of
 from jaxkiln.util.git import Git
+from jaxkiln.wheels import provenance
 
 
 @dataclass(frozen=True)
@@ -147,7 +148,8 @@ def _changed_native_files(facts: Facts, entry: Entry) -> list[str] | None:
 def _jax_key(facts: Facts) -> str:
     made_by = [jaxkiln.__version__, *facts.packages.wheel_builders]
     label = facts.jax_wheel and facts.jax_wheel.label
-    return native.digest([facts.sources.tree, facts.from_git, label, made_by])
+    record = provenance.info_files(facts.sources.commit, facts.sources.patches)
+    return native.digest([facts.sources.tree, facts.from_git, label, made_by, record])
 
 
 def _entry(

@@ -2,8 +2,12 @@
 
 import hashlib
 import json
+import os
+import re
+import shlex
 import shutil
 import sys
+import tomllib
 import zipfile
 from pathlib import Path
 from xml.etree import ElementTree
@@ -11,6 +15,8 @@ from xml.etree import ElementTree
 import pytest
 from packaging.version import Version
 
+from jaxkiln.config.formats import read_manifest
+from jaxkiln.publish.release import release as release_set
 from tests import rig
 from tests.speed._spoiled import cut_short, spoil, undefined_symbol
 from tests.support.project import (
@@ -123,6 +129,12 @@ def test_a_dropped_patch_is_in_the_venv_and_cpu_smoke_passes(quick, release, req
     )
     assert seen == ["patched", list(Version(manifest["version"]).release)]
 
+    locked = tomllib.loads((quick.dist / "pylock.toml").read_text())["packages"]
+    listing = quick.uv("pip", "list", "--format=json", f"--python={report['venv']}")
+    assert {(p["name"], p["version"]) for p in locked} == {
+        (p["name"], p["version"]) for p in json.loads(listing)
+    }
+
 
 def test_quick_is_the_newest_release_for_python_3_11(quick):
     lock = (quick.root / "configs/quick.lock").read_text()
@@ -147,6 +159,61 @@ def test_pip_installs_a_patched_wheel_over_a_stock_one_and_back(quick):
     quick.invoke("build")
     quick.pip_install(venv, "--no-compile", "-r", quick.dist / "requirements.txt")
     assert quick.evaluate(python, "hasattr(jax, 'KILN')") is False
+
+
+def example(language):
+    page = (REPOSITORY / "docs/using-a-set.md").read_text()
+    return re.search(rf"```{language}\n(.*?)```", page, re.DOTALL)[1]
+
+
+def run_dockerfile(project, python):
+    """Run the manual's Dockerfile with a venv for its base image. Returns its last output."""
+    env = project.env | {"PATH": f"{python.parent}{os.pathsep}{project.env['PATH']}"}
+    env["PIP_NO_COMPILE"] = "0"  # which is how pip spells --no-compile
+    for line in example("dockerfile").replace("/opt/", f"{project.folder}/").splitlines()[1:]:
+        verb, *words = shlex.split(line)
+        if verb == "COPY":
+            shutil.move(project.root / words[0], words[1])
+        elif verb == "ENV":
+            env |= dict(word.split("=") for word in words)
+        else:
+            done = project.execute(*words, env=env, cwd=project.folder)
+            assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+@pytest.mark.slow
+def test_the_patched_jax_outlasts_flax_and_optax_with_pip_and_with_uv(quick):
+    def check(venv):
+        (site,) = venv.glob("lib/*/site-packages")
+        wanted = ("flax", "optax", "jax/mine.py", f"jax-{built['wheels'][0]['version']}.dist-info")
+        assert [name for name in wanted if not (site / name).exists()] == []
+
+    quick.add_patch("mine.patch", new_file("jax/mine.py", "MINE = 1"))
+    built = quick.invoke("build")
+    nox(quick, "cpu_smoke")
+    index = release_set(quick.dist, read_manifest(quick.dist), None, quick.folder / "index", Path())
+
+    image = quick.folder / "image"
+    record = json.loads(run_dockerfile(quick, quick.make_venv(image, "pip") / "python"))
+    patches = [{"name": "mine.patch", "sha256": built["patches"][1]["sha256"]}]
+    assert (record["commit"], record["patches"]) == (built["commit"], patches)
+    check(image)
+
+    moved, venv = quick.folder / "jax-set", quick.folder / "uv"
+    quick.make_venv(venv, "-r", moved / "pylock.toml")
+    add = ("pip", "install", f"--python={venv}", "flax", "optax", "--upgrade-package=jax")
+    quick.uv(*add, "-c", moved / "constraints.txt")
+    check(venv)
+    quick.uv(*add)  # so it was the constraints that kept it
+    assert not list(venv.glob("lib/*/site-packages/jax/mine.py"))
+
+    text = example("toml").replace("https://wheels.example.com/", index.index_url)
+    (train := quick.folder / "train").mkdir()
+    (train / "pyproject.toml").write_text(text)
+    done = quick.execute(BIN / "uv", "sync", f"--python={sys.executable}", cwd=train)
+    assert done.returncode == 0, done.stderr
+    check(train / ".venv")
 
 
 @pytest.mark.slow

@@ -1,4 +1,4 @@
-"""The static index, with real pip. tests/audit/test_published_wheels.py publishes real JAX."""
+"""Publishing made wheels, for real pip and uv. tests/test_real_jax.py publishes real JAX."""
 
 import json
 import os
@@ -12,30 +12,36 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote
 
 import pytest
+import uv
 
+from jaxkiln.config.formats import read_manifest
 from jaxkiln.index.client import Index
 from jaxkiln.index.settings import IndexSettings
 from jaxkiln.publish.pages import CATALOGUE
-from jaxkiln.publish.run import add_to_index, check_index
+from jaxkiln.publish.release import add_to_index, check_index, release
 from jaxkiln.publish.static_index import StaticIndex
-from jaxkiln.util.errors import InputError, StepError
+from jaxkiln.util.errors import HostError, InputError, StepError
 from jaxkiln.util.files import sha256_of
+from jaxkiln.wheels.environment import Environment
 from tests.stored import STORED
 from tests.support.made_wheels import make_fatbin, make_wheel, write_manifest
 from tests.support.project import Project, replace_in, snapshot
+from tests.support.pypi_server import PASSWORD, USER, pypi_server
 
 pytestmark = pytest.mark.xdist_group("publish")
 
 PYTHON = "{}.{}".format(*sys.version_info)
+LINUX = "linux_x86_64"
+TESTED = Environment("cpu", (), lacks_nvidia=False)
 
 
-def night(folder, label, *, key=None, python=PYTHON, filler=b"", version="0.4.35"):
+def night(folder, label, *, key=None, python=PYTHON, filler=b"", version="0.4.35", platform="any"):
     """A CPU set that installs, but holds no real JAX."""
     headers = ["Requires-Python: >=3.10,<4", "Requires-Dist: jaxlib>=0.4.34,<=0.4.36"]
     make_wheel(
         folder, "jax", f"{version}+g{label}", files={"jax/__init__.py": b""}, headers=headers
     )
-    tag = f"cp{python.replace('.', '')}-none-any"
+    tag = f"cp{python.replace('.', '')}-none-{platform}"
     make_wheel(folder, "jaxlib", f"{version}+k{key or label}", tag, {"jaxlib/filler": filler})
     write_manifest(folder, cuda=None, cuda_runtime=(), python=python)
     return folder
@@ -93,13 +99,19 @@ def test_pip_gets_the_newest_set_and_an_old_one_by_its_requirements(tmp_path, in
     # By their labels, the first has the highest jax and the second the highest jaxlib.
     first, second = night(tmp_path / "1", "ff", key="00"), night(tmp_path / "2", "00", key="ff")
     last = night(tmp_path / "3", "77")
-    kept = [add_to_index(folder, index) for folder in (first, second, last)]
+    sets = [add_to_index(folder, index, None, TESTED) for folder in (first, second, last)]
+    kept = [added.folder / "requirements.txt" for added in sets]
     assert pip(index.as_uri(), "jax", "jaxlib") == pip(served, "jax") == names(last)
     assert pip(served, "-r", f"{served}{kept[0].relative_to(index)}") == names(first)
     assert (index / "requirements.txt").read_text() == kept[2].read_text()
     assert {file.name for file in kept[0].parent.iterdir()} == {
-        *("requirements.txt", "manifest.json", "sbom.cdx.json")
+        *("requirements.txt", "constraints.txt", "manifest.json", "sbom.cdx.json"),
+        *("requirements-lock.txt", "pylock.toml"),
     }
+    assert pip(served, "--require-hashes", "-r", sets[1].folder / "requirements-lock.txt") == names(
+        second
+    )
+    assert pip(served, "-r", f"{served}sets/{sets[0].id}/pylock.toml") == names(first)
     page = (index / "jax/index.html").read_text()
     assert 'href="jax-0.4.35%2Bg77-py3-none-any.whl#sha256=' in page
     assert page.count('data-requires-python="&lt;4,&gt;=3.10"') == 3
@@ -110,7 +122,7 @@ def test_a_rebuilt_wheel_goes_beside_the_old_one_and_pip_takes_it(tmp_path, inde
     old, new = night(tmp_path / "1", "aa"), night(tmp_path / "2", "aa", filler=b"rebuilt")
     add_to_index(old, index)
     before = snapshot(index / "jaxlib")
-    requirements = add_to_index(new, index)
+    requirements = add_to_index(new, index).folder / "requirements.txt"
     plain = names(old)[1]
     tagged = plain.replace("+kaa-", "+kaa-1-")
     assert listed(index, "jaxlib") == {plain: True, tagged: False}
@@ -133,7 +145,7 @@ def test_publishing_a_set_again_is_a_no_op_or_a_rollback(tmp_path, index):
     assert {file.name for file in after if after[file] != before[file]} <= {".jaxkiln.busy"}
     add_to_index(old, index)
     assert current(index, "jax") + current(index, "jaxlib") == names(old)
-    assert len(StaticIndex(index).sets()) == 2
+    assert len(StaticIndex(index).catalogue().sets) == 2
 
 
 def test_another_pythons_set_stays_current_while_its_jax_does(tmp_path, index):
@@ -144,14 +156,109 @@ def test_another_pythons_set_stays_current_while_its_jax_does(tmp_path, index):
     assert current(index, "jax") + current(index, "jaxlib") == names(newer)
 
 
+def publish(folder, index):
+    return release(folder, read_manifest(folder), TESTED, index, folder.parent / "reports")
+
+
+def test_uv_gets_each_pythons_set_and_the_public_jaxlib_elsewhere(tmp_path, index, served, public):
+    def run(*args):
+        done = subprocess.run([uv.find_uv_bin(), *args], cwd=tmp_path, capture_output=True)
+        assert done.returncode == 0, done.stderr.decode()
+        return [line for line in done.stdout.decode().splitlines() if line.startswith("jax")]
+
+    def jaxlib(python, platform, *args):
+        target = (f"--python-version={python}", f"--python-platform={platform}")
+        options = (f"--extra-index-url={served}", f"--python={sys.executable}", *target)
+        jax, found = run("pip", "compile", *options, *args)
+        assert jax == "jax==0.4.35+gaa"
+        return found.removeprefix("jaxlib==")
+
+    shutil.copytree(STORED / "index", index)
+    (tmp_path / "wanted.txt").write_text("jax")
+    for python in ("3.11", "3.12"):
+        folder = night(tmp_path / python, "aa", key=python[2:], python=python, platform=LINUX)
+        publish(folder, index)
+    for python in ("3.11", "3.12"):
+        for args in (["wanted.txt"], [index / "requirements.txt"]):
+            assert jaxlib(python, "linux", *args) == f"0.4.35+k{python[2:]}"
+    for target in (("3.13", "linux"), ("3.12", "macos")):
+        assert jaxlib(*target, "wanted.txt", "-c", index / "constraints.txt") == "0.4.35"
+    assert "0.4.33" not in (page := (index / "jaxlib/index.html").read_text())
+    assert "0.4.36" not in page
+
+    run("init", "--bare", "--name=mine", f"--python={sys.executable}")
+    run(
+        "add",
+        "--no-sync",
+        f"--python={sys.executable}",
+        f"--index=ours={served}",
+        "-r",
+        index / "requirements.txt",
+    )
+    versions = {line.split()[0] for line in run("export", "--no-hashes", "--frozen")}
+    assert versions == {"jax==0.4.35+gaa", "jaxlib==0.4.35+k11", "jaxlib==0.4.35+k12"}
+
+
+def test_a_rollback_is_not_outranked_by_a_later_sets_public_wheels(tmp_path, index, public):
+    publish(night(tmp_path / "1", "bb", version="0.4.36"), index)
+    publish(night(tmp_path / "2", "aa"), index)
+    links = Index(IndexSettings(indexes=(index.as_uri(),))).links("jaxlib")
+    assert {link.yanked for link in links if "0.4.36" in link.name} == {True}
+
+
+def test_a_server_takes_a_set_once_and_pip_installs_it(tmp_path, public, pip, closed_port):
+    old, new = night(tmp_path / "1", "aa"), night(tmp_path / "2", "aa", filler=b"rebuilt")
+    # Like a pypiserver with its defaults, it sends a request for an unknown project elsewhere.
+    with pypi_server(tmp_path / "server", f"http://127.0.0.1:{closed_port}/") as server:
+        first = publish(old, server.with_login)
+        before = snapshot(server.packages)
+        assert names(server.packages) == names(old) and first.index_url == f"{server.url}simple/"
+        assert publish(old, f"{server.with_login}simple") == first
+        assert snapshot(server.packages) == before
+
+        second = publish(new, server.with_login)
+        tagged = [names(new)[0], names(new)[1].replace("+kaa-", "+kaa-1-")]
+        assert [wheel.file for wheel in second.wheels] == tagged
+        assert before.items() < snapshot(server.packages).items()
+        for done, expected in ((first, names(old)), (second, tagged)):
+            lock = ("--require-hashes", "-r", done.folder / "requirements-lock.txt")
+            assert pip(f"{server.with_login}simple/", *lock) == expected
+    assert f'url = "{server.url}packages/jax-' in (second.folder / "pylock.toml").read_text()
+    assert "s3cret" not in str(snapshot(tmp_path / "reports"))
+    with pytest.raises(HostError, match="Cannot publish") as caught:
+        check_index(server.with_login)
+    assert "s3cret" not in str(caught.value)
+
+
+@pytest.mark.parametrize("source", ["netrc", "TWINE", "UV_PUBLISH"])
+def test_a_login_from_elsewhere_and_a_public_wheel_is_not_uploaded(
+    tmp_path, public, monkeypatch, source
+):
+    folder = night(tmp_path / "1", "aa")
+    next(folder.glob("jaxlib-*")).unlink()
+    shutil.copy(public / "jaxlib/jaxlib-0.4.35-py3-none-any.whl", folder)
+    write_manifest(folder, "prebuilt", cuda=None, cuda_runtime=())
+    with pypi_server(tmp_path / "server") as server:
+        with pytest.raises(InputError, match="needs a login"):
+            publish(folder, server.url)
+        if source == "netrc":
+            (tmp_path / "netrc").write_text(f"machine 127.0.0.1 login {USER} password {PASSWORD}")
+        else:
+            monkeypatch.setenv(f"{source}_USERNAME", USER)
+            monkeypatch.setenv(f"{source}_PASSWORD", PASSWORD)
+        done = publish(folder, server.url)
+    assert names(server.packages) == names(folder)[:1]
+    assert f"{public.as_uri()}/jaxlib/" in (done.folder / "pylock.toml").read_text()
+
+
 def test_runs_at_the_same_time_lose_no_set(tmp_path, index):
-    script = "import sys, pathlib; from jaxkiln.publish.run import add_to_index as add\n"
+    script = "import sys, pathlib; from jaxkiln.publish.release import add_to_index as add\n"
     script += "for folder in sys.argv[2:]: add(pathlib.Path(folder), pathlib.Path(sys.argv[1]))"
     batches = [[night(tmp_path / f"{a}{n}", f"{a}{n}") for n in range(8)] for a in "ab"]
     with ThreadPoolExecutor() as pool:
         commands = ([sys.executable, "-c", script, index, *batch] for batch in batches)
         assert list(pool.map(subprocess.call, commands)) == [0, 0]
-    assert len(listed(index, "jax")) == len(StaticIndex(index).sets()) == 16
+    assert len(listed(index, "jax")) == len(StaticIndex(index).catalogue().sets) == 16
     assert (
         current(index, "jax")[0].split("+g")[1][:2]
         == current(index, "jaxlib")[0].split("+k")[1][:2]
@@ -179,7 +286,7 @@ def test_a_run_that_is_cut_short_shows_nothing_and_can_be_repeated(tmp_path, ind
 
 def test_files_of_others_are_left_alone(tmp_path, index):
     wheels = night(tmp_path / "1", "aa")
-    for name in (f"jax/{names(wheels)[0]}", "jaxtyping/index.html", "notes.txt"):
+    for name in (f"jax/{names(wheels)[0]}", "jaxtyping/index.html", "constraints.txt"):
         (index / name).parent.mkdir(parents=True, exist_ok=True)
         (index / name).write_text("theirs")
     before = snapshot(index)
@@ -225,9 +332,16 @@ def test_a_newer_record_is_refused(index):
 
 def test_the_task_publishes_no_set_that_has_not_passed(project, index):
     project.refused(2, "usage", "publish")
-    project.refused(2, "bad-setting", "publish", "--index=http://127.0.0.1/simple")
+    project.refused(2, "bad-setting", "publish", "--index=ftp://127.0.0.1/simple")
     night(project.dist, "aa")
     project.refused(1, "smoke-failed", "publish", f"--index={index}")
+    with pypi_server(project.folder / "server") as server:
+        project.refused(1, "smoke-failed", "publish", f"--index={server.with_login}")
+        wrong = server.with_login.replace("s3cret", "s3cret-not")
+        for task in ("publish", "nightly"):
+            project.refused(2, "login-refused", task, f"--index={wrong}")
+            assert "s3cret" not in project.said
+    assert not list(server.packages.iterdir())
 
     kernels = {"k.fatbin": make_fatbin("sm_70", "sm_80", "compute_80")}
     for part in ("plugin", "pjrt"):

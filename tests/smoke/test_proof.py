@@ -7,7 +7,8 @@ import pytest
 
 from tests.miniature import git
 from tests.miniature.moving import with_numerics, without_bazel
-from tests.support.project import BIN, FOUR, edit, new_file, replace_in
+from tests.support.project import BIN, FOUR, edit, new_file, replace_in, snapshot
+from tests.support.pypi_server import pypi_server
 
 TESTS = {
     "conftest.py": "import pytest\n@pytest.fixture\ndef four():\n    return 4\n",
@@ -55,8 +56,10 @@ def test_the_patched_tests_and_a_command_run_on_the_installed_wheels(tested, for
     assert cases(report["reports"]["tests"]) == {"test_four", "test_x", "test_it_is_the_wheel"}
     assert {"import", "upstream_tests", "own_test"} <= cases(report["reports"]["junit"])
     assert (tested.root / "seen").read_text() == "44\n" and report["wheels"] == built["wheels"]
+    assert "iniconfig" not in (tested.dist / "pylock.toml").read_text()
 
     assert "exit code 125" in tested.refused(1, "tests-failed", "verify", "--test=exit 125")
+    assert not list(tested.dist.glob("*lock*"))
     assert not (tested.root / "reports/cpu_smoke.tests.xml").exists()
     skipped = tested.invoke("verify", "--upstream-tests=tpu_test.py", code=1)
     assert (skipped["error"]["cause"], skipped["tests"]["skipped"]) == ("no-tests-ran", 1)
@@ -101,7 +104,17 @@ def test_a_night_without_patches_must_pass_the_core_tests(tested):
     tested.refused(2, "bad-setting", "nightly", "--skip=tests", "--index=index")
     untested = tested.invoke("nightly", "--skip=tests,bench")
     assert not (untested["good"] or untested["is_baseline"])
-    night = tested.invoke("nightly", "--skip=bench", "--index=index")
+    with pypi_server(tested.folder / "server") as server:
+        night = tested.invoke("nightly", "--skip=bench", f"--index={server.with_login}")
+    assert {w.name for w in server.packages.iterdir()} == {w["file"] for w in night["wheels"]}
+    kept = {**snapshot(tested.root / "reports"), **snapshot(tested.home / "logs")}
+    assert "s3cret" not in f"{night}{tested.said}{kept}"
+    last_good, (published,) = (
+        tested.home / "nightly/nightly/last-good",
+        tested.root.glob("*/sets/*"),
+    )
+    for folder in (tested.dist, last_good, published):
+        assert night["wheels"][0]["sha256"] in (folder / "pylock.toml").read_text()
     assert night["good"] and night["tests"] == {"passed": 1, "failed": 0, "skipped": 0}
     assert cases(tested.root / "reports/cpu_smoke.tests.xml") == {"test_it_is_the_wheel"}
     assert night["wheels"][0]["sha256"] in (tested.root / "reports/nightly.md").read_text()

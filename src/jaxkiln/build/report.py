@@ -4,12 +4,12 @@ import shlex
 from dataclasses import asdict
 from pathlib import Path
 
-from jaxkiln.config.formats import REQUIREMENTS
 from jaxkiln.model.findings import finding_text
 from jaxkiln.model.manifest import Manifest
 from jaxkiln.model.plan import Plan
 from jaxkiln.util.command import Command
 from jaxkiln.util.text import labelled_rows
+from jaxkiln.wheels.install_hint import install_hint
 
 
 def plan_data(plan: Plan) -> dict[str, object]:
@@ -67,7 +67,7 @@ def wheel_set_text(manifest: Manifest, out: Path) -> str:
     backend = " --backend=gpu" if manifest.cuda or manifest.rocm else ""
     where = "" if out == Path.cwd() / "dist" else f" --wheels={shlex.quote(str(out))}"
     lines.append(f"Not tested yet: the task `verify{backend}{where}` does that.")
-    lines.append(f"To install: pip install -r {shlex.quote(str(out / REQUIREMENTS))}")
+    lines.append(install_hint(out))
     return "\n".join(lines)
 
 

@@ -4,7 +4,7 @@ import logging
 import time
 from collections.abc import Callable, Collection
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -24,12 +24,12 @@ from jaxkiln.model.patch import PatchState
 from jaxkiln.model.plan import Plan
 from jaxkiln.nightly.report import PAGE, RECORD, Change, Night, NightStep, Obsolete, summary
 from jaxkiln.patches import patch_check, trees
-from jaxkiln.publish.run import add_to_index, check_index
+from jaxkiln.publish.release import check_index, release
 from jaxkiln.smoke import venv
 from jaxkiln.smoke.checks import Backend
 from jaxkiln.smoke.proof import Proof, private_copy, run_tests
 from jaxkiln.smoke.reports import Reports
-from jaxkiln.smoke.run import SmokeRequest, verify
+from jaxkiln.smoke.run import SmokeRequest, record_lock, verify
 from jaxkiln.source import clone, contents, pinning
 from jaxkiln.util.errors import InputError, KilnError, StepError, from_os_error
 from jaxkiln.util.files import locked, write_atomically
@@ -47,7 +47,8 @@ class NightRequest:
     backend: Backend
     history: Path
     skip: Collection[str]
-    index: Path | None
+    index: Path | str | None = field(repr=False)  # a URL may hold a password
+    reports: Path
     accept: bool
     system_cuda: bool
     timeout: int | None
@@ -125,6 +126,8 @@ class Nightly:
             if is_baseline:
                 venv.check_wheels(self._wheels, self._manifest)
                 publish_set(self._request.last_good, self._manifest, self._files)
+                assert self.proof
+                record_lock(self._request.last_good, self.proof.verdict)
             self.night = replace(self.night, steps=tuple(done), good=good, is_baseline=is_baseline)
 
     @property
@@ -228,9 +231,11 @@ class Nightly:
                 paths.home().venvs / f"{request.backend}_smoke",
                 system_cuda=request.system_cuda,
                 timeout=request.timeout or SmokeRequest.timeout,
-            )
+            ),
+            for_lock=True,
         )
         self.proof = Proof(smoke)
+        record_lock(self._build.out, smoke)
         if smoke.error:
             raise smoke.error
         return f"{len(smoke.checks)} checks on {smoke.devices}"
@@ -241,6 +246,7 @@ class Nightly:
         source, smoke = pinning.wanted(self._build).source, self.proof.verdict
         tests = replace(self._build.tests, source=source, timeout=self._request.timeout)
         self.proof = run_tests(smoke, tests)
+        record_lock(self._build.out, self.proof.verdict)
         self.night = replace(self.night, tests=self.proof.counts)
         if self.proof.verdict.error:
             raise self.proof.verdict.error
@@ -301,17 +307,17 @@ class Nightly:
         return "inconclusive, so the baseline stays"
 
     def _publish(self) -> str:
-        if self._request.index is None:
+        if (index := self._request.index) is None:
             raise _SkippedError("no --index")
-        add_to_index(self._wheels, self._request.index, self._manifest)
-        return f"to {self._request.index}"
+        assert self.proof
+        environment = self.proof.verdict.environment
+        done = release(self._wheels, self._manifest, environment, index, self._request.reports)
+        return f"to {index if isinstance(index, Path) else done.index_url}"
 
 
-def write_reports(
-    finished: Nightly, request: NightRequest, folder: Path
-) -> tuple[dict[str, object], str]:
+def write_reports(finished: Nightly, request: NightRequest) -> tuple[dict[str, object], str]:
     """Write a night's reports and its entry in the history. Returns its JSON and its summary."""
-    night, speeds = finished.night, ""
+    night, speeds, folder = finished.night, "", request.reports
     if finished.proof:
         Reports(folder, f"{request.backend}_smoke").write(finished.proof)
     if finished.measured:

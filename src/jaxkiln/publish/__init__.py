@@ -1,1 +1,1 @@
-"""Testing a wheel set and adding it to a static package index."""
+"""Testing a wheel set and adding it to a package index."""

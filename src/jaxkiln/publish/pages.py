@@ -6,14 +6,14 @@ from html import escape
 from itertools import count
 from urllib.parse import quote
 
+from packaging.version import Version
+
 from jaxkiln.model.kinds import FileName, Sha256
 from jaxkiln.model.manifest import Manifest
 from jaxkiln.upstream.native import digest
-from jaxkiln.wheels.requirements import exact_pin
 
 CATALOGUE = "jaxkiln-index.json"
 CATALOGUE_FORMAT = 1
-REQUIREMENTS_MARK = "# Published by jaxkiln."
 PAGE_MARK = "<!DOCTYPE html>\n<!-- Published by jaxkiln. -->"
 PAGE = "index.html"
 
@@ -30,6 +30,18 @@ class Listed:
 
 
 @dataclass(frozen=True)
+class PublicWheel:
+    """A wheel on another index, to which a page links."""
+
+    name: FileName
+    version: str
+    file: FileName
+    sha256: Sha256
+    requires_python: str | None
+    url: str
+
+
+@dataclass(frozen=True)
 class PublishedSet:
     id: FileName
     published: str
@@ -42,6 +54,7 @@ class PublishedSet:
 class Catalogue:
     format: int
     sets: tuple[PublishedSet, ...]
+    public: tuple[PublicWheel, ...] = ()
 
 
 def set_id(manifest: Manifest) -> str:
@@ -58,8 +71,8 @@ def names_for(file: str) -> Iterator[str]:
         yield "-".join([name, version, str(number), *rest[-3:]])
 
 
-def current_files(sets: Sequence[PublishedSet]) -> set[str]:
-    """The wheels that are not yanked: for each Python and platform, those of its newest set.
+def current_sets(sets: Sequence[PublishedSet]) -> list[PublishedSet]:
+    """For each Python and platform, its newest set. The newest of all comes last.
 
     Only sets with the same jax version as the newest set count. The jax wheel installs everywhere,
     so pip could mix a set with another jax into the newest.
@@ -69,22 +82,25 @@ def current_files(sets: Sequence[PublishedSet]) -> set[str]:
         return [wheel.version for wheel in published.wheels if wheel.name == "jax"]
 
     alike = {(s.python, s.platform): s for s in sets if jax_of(s) == jax_of(sets[-1])}
-    return {wheel.file for published in alike.values() for wheel in published.wheels}
+    return [published for published in sets if published in alike.values()]
 
 
-def pages(sets: Sequence[PublishedSet], present: Collection[str]) -> dict[str, str]:
-    """The HTML of each page, by path.
-
-    All but the current files are yanked (PEP 592), since version labels do not sort by date.
-    """
-    current = current_files(sets)
+def pages(
+    sets: Sequence[PublishedSet], present: Collection[str], public: Sequence[PublicWheel]
+) -> dict[str, str]:
+    """The HTML of each page, by path."""
+    current = [wheel for published in current_sets(sets) for wheel in published.wheels]
     projects: dict[str, dict[str, Listed]] = {}
     for wheel in (wheel for published in sets for wheel in published.wheels):
         projects.setdefault(wheel.name, {})[wheel.file] = wheel
     texts = {
         f"{name}/{PAGE}": _page(
             f"Links for {name}",
-            (_link(w, yanked=w.file not in current) for w in files.values() if w.file in present),
+            _links(
+                [wheel for wheel in files.values() if wheel.file in present],
+                [wheel for wheel in current if wheel.name == name],
+                [wheel for wheel in public if wheel.name == name],
+            ),
         )
         for name, files in sorted(projects.items())
     }
@@ -92,23 +108,32 @@ def pages(sets: Sequence[PublishedSet], present: Collection[str]) -> dict[str, s
     return {**texts, PAGE: _page("Simple index", links)}
 
 
-def requirements_text(manifest: Manifest) -> str:
-    lines = [
-        f"{REQUIREMENTS_MARK} The set {set_id(manifest)}, for Python {manifest.python} on "
-        f"{manifest.platform}.",
-        "# Install it with: pip install --extra-index-url INDEX -r requirements.txt",
-        *(exact_pin(wheel.name, wheel.version) for wheel in manifest.wheels),
-    ]
-    return "\n".join([*lines, *_other_requirements(manifest), ""])
+def _links(
+    ours: Sequence[Listed], current: Sequence[Listed], public: Sequence[PublicWheel]
+) -> Iterator[str]:
+    """The links of one project: to our files, and then to the public ones.
+
+    uv takes a project from the first index that has it, so without the second kind our page would
+    hide them. Our files outside the current sets are yanked (PEP 592), since labels do not sort by
+    date. So is a public wheel that an installer would prefer to a current one.
+    """
+    limit = min((Version(wheel.version) for wheel in current), default=None)
+    live = {wheel.sha256 for wheel in public if limit is None or Version(wheel.version) <= limit}
+    current_files, our_files = {w.file for w in current}, {w.file for w in ours}
+    for own in ours:
+        is_live = own.file in current_files or own.sha256 in live
+        yield _link(own, quote(own.file), yanked=not is_live)
+    for other in (wheel for wheel in public if wheel.file not in our_files):
+        yield _link(other, other.url, yanked=other.sha256 not in live)
 
 
 def _other_requirements(manifest: Manifest) -> list[str]:
     return [*manifest.constraints, *manifest.cuda_runtime]
 
 
-def _link(wheel: Listed, *, yanked: bool) -> str:
+def _link(wheel: Listed | PublicWheel, url: str, *, yanked: bool) -> str:
     attributes = {
-        "href": f"{quote(wheel.file)}#sha256={wheel.sha256}",
+        "href": f"{url}#sha256={wheel.sha256}",
         "data-requires-python": wheel.requires_python,
         "data-yanked": "a newer set has been published" if yanked else None,
     }

@@ -1,6 +1,7 @@
 """The folder of a static package index. Only files that jaxkiln wrote are ever replaced."""
 
 import json
+import logging
 import os
 import shutil
 from collections.abc import Iterable, Mapping, Sequence
@@ -15,11 +16,12 @@ from jaxkiln.publish.pages import (
     CATALOGUE_FORMAT,
     PAGE,
     PAGE_MARK,
-    REQUIREMENTS_MARK,
     Catalogue,
+    PublicWheel,
     PublishedSet,
     names_for,
 )
+from jaxkiln.publish.requirement_files import REQUIREMENTS_MARK
 from jaxkiln.util.errors import InputError, StepError
 from jaxkiln.util.files import (
     existing_parent,
@@ -29,8 +31,11 @@ from jaxkiln.util.files import (
     sha256_of,
     write_atomically,
 )
+from jaxkiln.wheels.requirements import CONSTRAINTS, MARK
 
-_MARKS = {PAGE: PAGE_MARK.encode(), REQUIREMENTS: REQUIREMENTS_MARK.encode()}
+log = logging.getLogger(__name__)
+
+_MARKS = {PAGE: PAGE_MARK, REQUIREMENTS: REQUIREMENTS_MARK, CONSTRAINTS: MARK}
 
 
 @dataclass(frozen=True)
@@ -54,20 +59,23 @@ class StaticIndex:
                 raise _refusal(f"{file} was not written by jaxkiln, and would be overwritten.")
         _require_writable(self.root / "sets")
         has_pages = (self.root / PAGE).exists()  # check first: a parallel run writes them last
-        if not self.sets() and has_pages:
+        if not self.catalogue().sets and has_pages:
             raise _refusal(f"{self.root} has an index's pages, but its {CATALOGUE} is gone.")
 
-    def sets(self) -> tuple[PublishedSet, ...]:
+    def catalogue(self) -> Catalogue:
         if not os.path.lexists(record := self.root / CATALOGUE):
-            return ()
+            return Catalogue(format=CATALOGUE_FORMAT, sets=())
         remedy = "restore it from a backup, or publish to a new folder."
-        return read_stored(
-            record, Catalogue, json.loads, CATALOGUE_FORMAT, "bad-index", remedy
-        ).sets
+        return read_stored(record, Catalogue, json.loads, CATALOGUE_FORMAT, "bad-index", remedy)
 
-    def save(self, sets: Sequence[PublishedSet]) -> None:
-        record = Catalogue(format=CATALOGUE_FORMAT, sets=tuple(sets))
+    def save(self, sets: Sequence[PublishedSet], public: Sequence[PublicWheel]) -> None:
+        record = Catalogue(format=CATALOGUE_FORMAT, sets=tuple(sets), public=tuple(public))
         self.write({CATALOGUE: json.dumps(asdict(record), indent=2) + "\n"})
+
+    def requirements_of(self, sets: Sequence[PublishedSet]) -> dict[str, str]:
+        """The text of each set's requirements file that still exists, by the set's id."""
+        files = {s.id: self.root / "sets" / s.id / REQUIREMENTS for s in sets}
+        return {name: f.read_text("utf-8", "replace") for name, f in files.items() if f.is_file()}
 
     def write(self, texts: Mapping[str, str]) -> None:
         """Write the files that differ. The others keep their mtime, for mirrors and caches."""
@@ -75,6 +83,13 @@ class StaticIndex:
             file = self.root / name
             if not (file.is_file() and file.read_bytes() == text.encode()):
                 write_atomically(file, text)
+
+    def write_unless_foreign(self, texts: Mapping[str, str]) -> None:
+        for name, text in texts.items():
+            if os.path.lexists(file := self.root / name) and not _has_jaxkiln_mark(file):
+                log.warning("%s was not written by jaxkiln, and is kept.", file)
+            else:
+                self.write({name: text})
 
     def add_once(self, texts: Mapping[str, str]) -> None:
         """Write the files that do not exist yet."""
@@ -124,7 +139,7 @@ def _has_jaxkiln_mark(file: Path) -> bool:
     if file.is_symlink() or not file.is_file():
         return False
     with file.open("rb") as opened:
-        return opened.read(len(mark := _MARKS[file.name])) == mark
+        return opened.read(len(mark := _MARKS[file.name].encode())) == mark
 
 
 def _refusal(problem: str) -> InputError:

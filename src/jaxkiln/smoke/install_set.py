@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from jaxkiln.compat.host_rules import check_runtime_cudnn
@@ -18,8 +18,8 @@ from jaxkiln.model.versions import numbers
 from jaxkiln.smoke import venv
 from jaxkiln.smoke.checks import Backend
 from jaxkiln.util import process
-from jaxkiln.util.command import Command
 from jaxkiln.util.errors import InputError, KilnError, StepError
+from jaxkiln.util.http import local_path
 
 log = logging.getLogger(__name__)
 
@@ -62,12 +62,10 @@ def install_set(
         )
     executable = find_interpreter(python, uv, restore_private_path(manifest.interpreter))
     log.info("Installing %s into %s", ", ".join(w.name for w in manifest.wheels), request.venv)
-    needs_runtime = request.backend == "gpu" and not request.system_cuda
-    runtime = manifest.cuda_runtime if needs_runtime else ()
-    installer = _installer(request, manifest)
+    runtime, installer = runtime_for(request, manifest), installer_for(request, manifest)
 
-    def run(command: Command) -> None:
-        if not process.run_logged(command, log_file).ok:
+    def require(succeeded: bool) -> None:
+        if not succeeded:
             raise examine.explain(
                 log_file,
                 summary="The set could not be installed.",
@@ -79,18 +77,19 @@ def install_set(
     venv.require_replaceable(request.venv)
     with venv.keeping_nvidia(request.venv, [*runtime, *others] if runtime else []) as restore:
         venv.clear(request.venv)
-        run(installer.create(executable))
+        require(process.run_logged(installer.create(executable), log_file).ok)
         kept = restore()
         listing = venv.write_requirements(
             request.venv, request.wheels, manifest, (*runtime, *others)
         )
-        run(installer.install("-r", listing))
+        require(_install(installer, log_file, "-r", listing))
         if altered := venv.altered_packages(venv.site_packages(request.venv), skip=kept):
             log.info(
                 "uv's cache has altered files of %s: installing without it", ", ".join(altered)
             )
             reinstall = [f"--reinstall-package={name}" for name in altered]
-            run(installer.install("-r", listing, "--no-cache", *reinstall))
+            again = installer.install("-r", listing, "--no-cache", *reinstall)
+            require(process.run_logged(again, log_file).ok)
     return venv.interpreter(request.venv)
 
 
@@ -102,13 +101,36 @@ def install_for_pallas(request: VenvRequest, manifest: Manifest, log_file: Path)
     """
     is_older = (0, 4, 35) <= numbers(manifest.version) < (0, 7)
     if is_older and manifest.cuda and request.backend == "gpu":
-        command = _installer(request, manifest).install("--target=for-pallas", "absl-py")
-        process.run_logged(command, log_file)
+        _install(installer_for(request, manifest), log_file, "--target=for-pallas", "absl-py")
 
 
-def _installer(request: VenvRequest, manifest: Manifest) -> venv.Installer:
-    env = _index(request, manifest).uv_environment()
+def runtime_for(request: VenvRequest, manifest: Manifest) -> tuple[str, ...]:
+    """The NVIDIA packages that the venv gets."""
+    return manifest.cuda_runtime if request.backend == "gpu" and not request.system_cuda else ()
+
+
+def installer_for(
+    request: VenvRequest, manifest: Manifest, *, servers_only: bool = False
+) -> venv.Installer:
+    settings = _index(request, manifest)
+    if servers_only:
+        servers = tuple(url for url in settings.indexes if not local_path(url))
+        settings = replace(settings, indexes=servers, preferred=(), find_links=())
+    env = settings.uv_environment()
     return venv.Installer(machine.probe_host().uv, request.venv, env)
+
+
+def _install(installer: venv.Installer, log_file: Path, *arguments: str) -> bool:
+    """Install from the index, or from uv's cache alone if that fails. Returns whether one worked.
+
+    The index comes first, so that a test meets the new releases of NumPy and the others. Only its
+    failure is logged, since that is the one to diagnose.
+    """
+    if process.run_logged(installer.install(*arguments), log_file).ok:
+        return True
+    if from_cache := process.run(installer.install(*arguments, "--offline")).ok:
+        log.warning("Installing from the package index failed, so uv's cache was used instead.")
+    return from_cache
 
 
 def _require_gpu(manifest: Manifest) -> None:

@@ -59,7 +59,7 @@ def private_copy(folder: Path, manifest: Manifest) -> Iterator[Path]:
 
 def run_all_tests(request: SmokeRequest, tests: Tests) -> Proof:
     """Run the smoke test, and then the requested `tests`."""
-    return run_tests(verify(request), tests)
+    return run_tests(verify(request, for_lock=True), tests)
 
 
 def run_tests(smoke: Verdict, tests: Tests) -> Proof:

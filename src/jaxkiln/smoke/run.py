@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -17,12 +18,14 @@ from jaxkiln.smoke.checks import (
     seal_bytecode,
     system_fallbacks,
 )
+from jaxkiln.smoke.freeze import freeze
 from jaxkiln.smoke.install_set import VenvRequest, check_set, install_for_pallas, install_set
 from jaxkiln.smoke.load_checks import LoadChecks
 from jaxkiln.smoke.loader import Loader
 from jaxkiln.util.errors import HostError, KilnError, StepError
 from jaxkiln.util.files import locked
-from jaxkiln.wheels.output_folder import describe_set
+from jaxkiln.wheels.environment import Environment
+from jaxkiln.wheels.output_folder import describe_set, update_lock
 
 log = logging.getLogger(__name__)
 
@@ -51,16 +54,18 @@ class Verdict:
     log: Path | None = None
     error: KilnError | None = None
     details: Mapping[str, object] = field(default_factory=dict)  # further fields of the report
+    environment: Environment | None = None  # what the venv held, if that was asked for
 
     @property
     def devices(self) -> str:
         return ", ".join(sorted({check.device for check in self.checks if check.device}))
 
 
-def verify(request: SmokeRequest) -> Verdict:
+def verify(request: SmokeRequest, *, for_lock: bool = False) -> Verdict:
     """Install the set into a fresh venv, and run the smoke checks.
 
     An error before the checks becomes a failed check named `setup`, so that the reports show it.
+    With `for_lock`, the verdict also lists the venv's packages.
     """
     verdict = Verdict(request, ())
     try:
@@ -68,13 +73,24 @@ def verify(request: SmokeRequest) -> Verdict:
         verdict = replace(verdict, wheels=manifest.wheels)
         check_set(request, manifest)
         log_file = paths.new_log(f"{request.backend}_smoke")
-        with locked(request.venv):
+        with locked(request.venv), ThreadPoolExecutor(1) as pool:
             python = install_set(request, manifest, log_file)
-            return _check_installed(replace(verdict, log=log_file), manifest, python, log_file)
+            listing = pool.submit(freeze, request, manifest) if for_lock else None
+            checked = _check_installed(replace(verdict, log=log_file), manifest, python, log_file)
+            return replace(checked, environment=listing.result() if listing else None)
     except KilnError as error:
         return replace(
             verdict, checks=(Check("setup", "failed", message=error.message),), error=error
         )
+
+
+def record_lock(folder: Path, verdict: Verdict) -> None:
+    """Lock the set in `folder` if it has passed, and delete its lock if it has failed.
+
+    Bad input, or a host that cannot run the test, says nothing about the set and changes nothing.
+    """
+    if verdict.error is None or isinstance(verdict.error, StepError):
+        update_lock(folder, verdict.wheels, None if verdict.error else verdict.environment)
 
 
 def _check_installed(verdict: Verdict, manifest: Manifest, python: Path, log_file: Path) -> Verdict:

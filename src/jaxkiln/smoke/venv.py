@@ -95,6 +95,12 @@ class Installer:
         python = f"--python={interpreter(self.venv)}"
         return self._command("pip", "install", python, "--link-mode=copy", *arguments)
 
+    def lock(self, *options: str) -> Command:
+        """Print a pylock.toml for the pins on standard input."""
+        python = f"--python={interpreter(self.venv)}"
+        fixed = ("--no-deps", "--generate-hashes", "--format=pylock.toml")
+        return self._command("pip", "compile", "-", python, *fixed, *options)
+
     def _command(self, *arguments: str) -> Command:
         argv = (str(self.uv), "--no-config", *arguments)
         return Command(argv, self.venv, self.env, _STRAY_VARIABLES)

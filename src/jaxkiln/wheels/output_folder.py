@@ -5,6 +5,7 @@ Files that jaxkiln did not write are never touched.
 
 import hashlib
 import json
+import logging
 import os
 import re
 import shlex
@@ -27,13 +28,17 @@ from jaxkiln.model.manifest import Manifest, RecordedFlags, Timed, Wheel
 from jaxkiln.util.errors import InputError, StepError
 from jaxkiln.util.files import locked, move_over, sha256_of, write_atomically
 from jaxkiln.wheels import requirements
+from jaxkiln.wheels.environment import LOCKS, Environment, lock_texts
 from jaxkiln.wheels.label import declared_requirements
+from jaxkiln.wheels.requirements import CONSTRAINTS, MARK
 from jaxkiln.wheels.sbom import sbom_text
+
+log = logging.getLogger(__name__)
 
 # Inside the output folder, so that it is on the same disk and the last step is only renames.
 _INCOMING = ".jaxkiln-incoming"
 _JOURNAL = "ours.json"
-_TEXTS = (MANIFEST, REQUIREMENTS, SBOM)
+_TEXTS = (MANIFEST, REQUIREMENTS, SBOM, CONSTRAINTS)
 
 
 def check_output(out: Path) -> None:
@@ -47,7 +52,10 @@ def check_output(out: Path) -> None:
 
 
 def publish(out: Path, wheels: Mapping[Path, str], texts: Mapping[str, str]) -> None:
-    """Replace the set in `out`. `wheels` maps files to their sha256, `texts` names to content."""
+    """Replace the set in `out`, and delete its lock.
+
+    `wheels` maps files to their sha256, and `texts` names to content.
+    """
     incoming = out / _INCOMING
     check_output(out)
     out.mkdir(parents=True, exist_ok=True)
@@ -67,6 +75,7 @@ def publish(out: Path, wheels: Mapping[Path, str], texts: Mapping[str, str]) -> 
             raise
         is_same_set = old == set(new) and not was_cut_short
         with _uninterrupted():
+            _delete_lock(out)
             for name in _outdated_texts(out, staged, is_same_set=is_same_set):
                 (out / name).unlink(missing_ok=True)
             for name in (name for name in new if name in staged):
@@ -86,7 +95,7 @@ def with_times(manifest: Manifest, steps: Sequence[Timed], out: Path) -> Manifes
 
 
 def publish_set(out: Path, manifest: Manifest, files: Mapping[Path, str]) -> None:
-    """Write the wheels to `out`, with their manifest, requirements.txt and SBOM."""
+    """Write the wheels to `out`, with their manifest, requirements, constraints and SBOM."""
     pins = [(requirements.exact_pin(w.name, w.version), w.file) for w in manifest.wheels]
     others = [*manifest.constraints, *manifest.cuda_runtime]
     publish(
@@ -94,11 +103,39 @@ def publish_set(out: Path, manifest: Manifest, files: Mapping[Path, str]) -> Non
         files,
         {
             REQUIREMENTS: requirements.requirements_text(pins, others),
+            CONSTRAINTS: requirements.constraints_text(
+                requirements.set_requirements(manifest), beside_wheels=True
+            ),
             SBOM: sbom_text(manifest),
             MANIFEST: manifest_text(manifest),
         },
     )
     _attempt_file(out).unlink(missing_ok=True)
+
+
+def update_lock(out: Path, tested: Sequence[Wheel], environment: Environment | None) -> None:
+    """Write the lock of the set in `out`, or delete it if there is no `environment`.
+
+    Does nothing if a build has replaced the `tested` wheels. A folder that cannot be written to
+    only gets a warning, since it may be another user's.
+    """
+    try:
+        with suppress(InputError, FileNotFoundError), _folder_lock(out):
+            manifest = describe_set(out)
+            if manifest.wheels == tuple(tested) and environment:
+                _write_lock(out, manifest, environment)
+            elif manifest.wheels == tuple(tested):
+                _delete_lock(out)
+    except OSError as error:
+        log.warning("The lock in %s cannot be updated: %s.", out, error.strerror)
+
+
+def written_text(file: Path) -> str | None:
+    """The text of a lock or a constraints file, or None unless jaxkiln wrote it."""
+    with suppress(OSError):
+        if not file.is_symlink() and (text := file.read_text("utf-8", "replace")).startswith(MARK):
+            return text
+    return None
 
 
 def mark_stale(out: Path) -> None:
@@ -126,6 +163,21 @@ def describe_set(folder: Path) -> Manifest:
     return _published_tensorflow_manifest(wheels[0]) if len(wheels) == 1 else read_manifest(folder)
 
 
+def _write_lock(out: Path, manifest: Manifest, environment: Environment) -> None:
+    for name, text in lock_texts(manifest, environment).items():
+        old = written_text(file := out / name)
+        if old is None and os.path.lexists(file):
+            log.warning("%s was not written by jaxkiln, and is kept. Move it to get a lock.", file)
+        elif old is None or (old != text and environment.may_replace(old)):
+            write_atomically(file, text)
+
+
+def _delete_lock(out: Path) -> None:
+    for name in LOCKS:
+        if written_text(out / name):
+            (out / name).unlink()
+
+
 def _check_no_foreign_texts(out: Path) -> None:
     for name in _TEXTS:
         if (out / name).exists() and name not in _files_we_wrote(out):
@@ -140,8 +192,8 @@ def _outdated_texts(out: Path, staged: Sequence[str], *, is_same_set: bool) -> l
     """
     wheels = [name for name in staged if name not in _TEXTS]
     if any((out / name).exists() for name in wheels):
-        return [REQUIREMENTS, SBOM, MANIFEST]
-    return [] if is_same_set and not wheels else [REQUIREMENTS, SBOM]
+        return [REQUIREMENTS, CONSTRAINTS, SBOM, MANIFEST]
+    return [] if is_same_set and not wheels else [REQUIREMENTS, CONSTRAINTS, SBOM]
 
 
 def _stage_files(out: Path, wheels: Mapping[Path, str], texts: Mapping[str, str]) -> Sequence[str]:
@@ -161,11 +213,16 @@ def _stage_files(out: Path, wheels: Mapping[Path, str], texts: Mapping[str, str]
 
 def _files_we_wrote(out: Path) -> set[str]:
     """jaxkiln's files in `out`, according to the manifest and an interrupted run's journal."""
-    names = []
+    names = [CONSTRAINTS] if written_text(out / CONSTRAINTS) else []
     with suppress(OSError, ValueError, LookupError, TypeError):
         manifest = json.loads((out / MANIFEST).read_bytes())
         if "native_key" in manifest:
-            names += [*_TEXTS, *(wheel["file"] for wheel in manifest["wheels"])]
+            names += [
+                MANIFEST,
+                REQUIREMENTS,
+                SBOM,
+                *(wheel["file"] for wheel in manifest["wheels"]),
+            ]
     with suppress(OSError, ValueError, TypeError):
         names += json.loads((out / _INCOMING / _JOURNAL).read_bytes())
     plain = {name for name in map(str, names) if Path(name).name == name}

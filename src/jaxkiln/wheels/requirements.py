@@ -10,9 +10,13 @@ from packaging.utils import canonicalize_name
 from jaxkiln.model.checkout import Checkout
 from jaxkiln.model.findings import Finding
 from jaxkiln.model.machine import Cuda
+from jaxkiln.model.manifest import Manifest
 from jaxkiln.model.table_rows import Cap, Nvidia
 from jaxkiln.model.versions import find_release
 
+CONSTRAINTS = "constraints.txt"
+MARK = "# Written by jaxkiln."  # starts each text that the manifest does not account for
+_SYS_PLATFORMS = {"linux": "linux", "darwin": "darwin", "windows": "win32"}
 _LIBRARIES = ("cublas", "cufft", "cusolver", "cusparse")
 _NUMBERED_LIKE_CUDA = ("cuda-cupti", "cuda-nvcc", "cuda-nvrtc", "cuda-runtime")
 
@@ -89,6 +93,31 @@ def requirements_text(wheels: Sequence[tuple[str, str]], others: Sequence[str]) 
     lines = ["# Install this set with: pip install -r requirements.txt", "--find-links ."]
     lines += [f"{pin}  # {file}" for pin, file in wheels]
     return "\n".join([*lines, *others, ""])
+
+
+def set_requirements(manifest: Manifest) -> list[str]:
+    """The exact pins of the set's wheels, and the limits on the packages that they need."""
+    pins = [exact_pin(wheel.name, wheel.version) for wheel in manifest.wheels]
+    return [*pins, *manifest.constraints, *manifest.cuda_runtime]
+
+
+def constraints_text(lines: Sequence[str], *, beside_wheels: bool) -> str:
+    """A constraints file. With it, an installer never replaces the set to suit another package."""
+    header = f"{MARK} To add a package and keep the set: pip install -c {CONSTRAINTS} PACKAGE"
+    return "\n".join([header, *(["--find-links ."] if beside_wheels else []), *lines, ""])
+
+
+def marker_values(platform: str) -> dict[str, str]:
+    """The values of the environment markers (PEP 508) on a platform such as linux-x86_64."""
+    system, _, machine = platform.partition("-")
+    if system not in _SYS_PLATFORMS:
+        return {}
+    machine = machine.upper() if system == "windows" else machine
+    return {"sys_platform": _SYS_PLATFORMS[system], "platform_machine": machine}
+
+
+def platform_marker(platform: str) -> str:
+    return " and ".join(f"{name} == '{value}'" for name, value in marker_values(platform).items())
 
 
 def _pins(cuda: Cuda, nvidia: Nvidia) -> dict[str, str | None]:

@@ -32,7 +32,7 @@ def nightly(
     accept: bool,
     history: Path | None,
     reports: Path,
-    index: Path | None,
+    index: Path | str | None,
 ) -> Outcome:
     """Re-pin, build, test, and compare with the last good night.
 
@@ -49,6 +49,7 @@ def nightly(
         history=history or paths.home().nights / build.profile,
         skip=skip,
         index=index,
+        reports=reports,
         accept=accept,
         system_cuda=system_cuda,
         timeout=timeout,
@@ -58,7 +59,7 @@ def nightly(
     with build_display() as show:
         night = Nightly(request, show_plan, show)
         night.run()
-    data, text = write_reports(night, request, reports)
+    data, text = write_reports(night, request)
     return Outcome(data, text, night.error)
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import shlex
 from contextlib import ExitStack, suppress
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -105,10 +104,12 @@ def verify(
     """
     from jaxkiln.cli.progress import show_checks
     from jaxkiln.config import paths
+    from jaxkiln.config.formats import REQUIREMENTS
     from jaxkiln.config.request import Tests
     from jaxkiln.smoke.proof import Proof, run_all_tests
     from jaxkiln.smoke.reports import Reports
-    from jaxkiln.smoke.run import SmokeRequest, Verdict
+    from jaxkiln.smoke.run import SmokeRequest, Verdict, record_lock
+    from jaxkiln.wheels.install_hint import install_hint
 
     tests = Tests(upstream_tests, test, packages, source, timeout)
     if "packages" in flags and not tests:
@@ -134,6 +135,7 @@ def verify(
         proof = Proof(Verdict(request, ())).failed("setup", error)
     else:
         proof = run_all_tests(request, tests)
+        record_lock(request.wheels, proof.verdict)
     files, verdict = Reports(reports, name), proof.verdict
     data = files.write(proof)
     show_checks(verdict.checks)
@@ -141,7 +143,10 @@ def verify(
         verdict.error.details.update(data)
         raise verdict.error
     written = ", ".join(str(file) for file in files.files if file.exists())
-    return Outcome(data, f"{name} passed on {verdict.devices}. Reports: {written}")
+    passed = f"{name} passed on {verdict.devices}. Reports: {written}"
+    if not (request.wheels / REQUIREMENTS).exists():  # a single published wheel
+        return Outcome(data, passed)
+    return Outcome(data, f"{passed}\n{install_hint(request.wheels)}")
 
 
 @task(before=stale_results.clear_bench_reports)
@@ -219,7 +224,7 @@ def publish(
     c: Context,
     *,
     wheels: Path | None,
-    index: Path | None,
+    index: Path | str | None,
     backend: Backend | None,
     python: str | None,
     system_cuda: bool,
@@ -228,20 +233,22 @@ def publish(
     source: str | None,
     reports: Path,
 ) -> Outcome:
-    """Audit and test a set, and add it to a static package index.
+    """Audit and test a set, and add it to a static index or upload it to a server.
 
     Example: jaxkiln publish --wheels=dist --index=wheels
     """
     from jaxkiln.cli.progress import show_checks, show_findings
     from jaxkiln.config import paths
-    from jaxkiln.config.formats import read_manifest
+    from jaxkiln.config.formats import REQUIREMENTS, read_manifest
     from jaxkiln.publish import run
     from jaxkiln.smoke.proof import Proof
     from jaxkiln.smoke.reports import Reports
     from jaxkiln.smoke.run import SmokeRequest, Verdict
+    from jaxkiln.wheels.install_hint import install_hint
 
     if index is None:
-        raise InputError("usage", "publish needs the index's folder.", remedy="add --index=DIR.")
+        remedy = "add --index=DIR or --index=URL."
+        raise InputError("usage", "publish needs a package index.", remedy=remedy)
     manifest = read_manifest(wheels := _wheel_set(wheels))
     tests = replace(run.tests_for(manifest, profile), source=source, timeout=timeout)
     is_for_gpu = bool(manifest.cuda or manifest.rocm)
@@ -272,6 +279,7 @@ def publish(
             manifest,
             tests,
             index,
+            reports,
             on_audit=lambda audit: show_findings(audit.findings),
             on_proof=keep,
         )
@@ -280,16 +288,18 @@ def publish(
             proof if proof.verdict.error else proof.failed("publish", error)
         )
         raise
+    release = done.release
+    where = index if isinstance(index, Path) else release.index_url
     data = {
-        "index": index,
-        "set": done.entry.id,
-        "requirements": done.requirements,
-        "wheels": [asdict(wheel) for wheel in done.entry.wheels],
+        "index": where,
+        "set": release.id,
+        "requirements": release.folder / REQUIREMENTS,
+        "wheels": [asdict(wheel) for wheel in release.wheels],
         "findings": [asdict(finding) for finding in done.audit.findings],
         **write_report(proof),
     }
-    install = ("pip", "install", "--extra-index-url", index.as_uri(), "-r", str(done.requirements))
-    return Outcome(data, f"Published {done.entry.id} in {index}\nTo install: {shlex.join(install)}")
+    hint = install_hint(release.folder, release.index_url)
+    return Outcome(data, f"Published {release.id} in {where}\n{hint}")
 
 
 def _wheel_set(named: Path | None, project: str | None = None) -> Path:

@@ -95,7 +95,7 @@ def _download(record: Path) -> None:
 def _page(file: Path) -> None:
     text = file.read_text()
     _require(text.rstrip().endswith("</html>"), "it is cut short")
-    for name, sha256 in re.findall(r'href="([^"#]+)#sha256=(\w+)"', text):
+    for name, sha256 in re.findall(r'href="([^"#:]+)#sha256=(\w+)"', text):
         _has_hash(file.with_name(unquote(name)), sha256)
 
 

@@ -31,7 +31,13 @@ def test_only_a_native_change_starts_bazel_and_it_compiles_only_that(forked, for
     assert not (forked.folder / "started").exists() and "build.py" not in str(planned["commands"])
     assert second["wheels"][1] == first["wheels"][1] | {"origin": "cached"}
     assert (second["commit"], second["native_commit"]) == (commit, first["commit"])
-    expected = {"manifest.json", "requirements.txt", "sbom.cdx.json", "notes.txt"}
+    expected = {
+        "manifest.json",
+        "requirements.txt",
+        "constraints.txt",
+        "sbom.cdx.json",
+        "notes.txt",
+    }
     assert {f.name for f in forked.dist.iterdir()} == expected | {
         w["file"] for w in second["wheels"]
     }

@@ -11,6 +11,7 @@ import shutil
 import sys
 import tarfile
 import tomllib
+import zipfile
 from dataclasses import asdict
 from pathlib import Path
 
@@ -25,11 +26,14 @@ from jaxkiln.config.loading import load_request
 from jaxkiln.config.locks import read_downloads, read_lock, write_lock
 from jaxkiln.host.host_file import read_host_file
 from jaxkiln.host.receipts import read_receipts
+from jaxkiln.model.plan import WheelSpec
 from jaxkiln.nightly.report import Night
 from jaxkiln.patches.parse import parse_patch
-from jaxkiln.publish.run import add_to_index
+from jaxkiln.publish.release import add_to_index
 from jaxkiln.smoke.checks import Check
 from jaxkiln.store.folder import FolderStore
+from jaxkiln.util.files import sha256_of
+from jaxkiln.wheels.label import relabel
 from tests.stored import STORED
 from tests.support.project import BIN, edit, origins, snapshot, write_script
 
@@ -218,6 +222,17 @@ def test_a_source_build_is_planned_from_its_bundle(project, clang):
 def test_a_prebuilt_set_is_built_from_its_bundle(project):
     built = project.invoke("build", f"--bundle={PREBUILT_BUNDLE}", THIS_PYTHON)
     stored = load(STORED / "prebuilt/manifest.json")
+    # The jax wheel has gained its record of commit and patches. Without that, it is the same bytes.
+    jax = built["wheels"][0]
+    with (
+        zipfile.ZipFile(project.dist / jax["file"]) as new,
+        zipfile.ZipFile(bare := project.folder / jax["file"], "w") as old,
+    ):
+        for member in new.infolist():
+            if not member.filename.endswith(".dist-info/jaxkiln.json"):
+                old.writestr(member, new.read(member))
+    spec = WheelSpec("jax", jax["version"], "built")
+    jax["sha256"] = sha256_of(relabel(bare, spec, (), project.root))
     assert_holds(built, {key: stored[key] for key in ("source_archive", "patches", "wheels")})
 
 

@@ -202,7 +202,7 @@ def test_the_patched_jax_outlasts_flax_and_optax_with_pip_and_with_uv(quick):
 
     moved, venv = quick.folder / "jax-set", quick.folder / "uv"
     quick.make_venv(venv, "-r", moved / "pylock.toml")
-    add = ("pip", "install", f"--python={venv}", "flax", "optax", "--upgrade-package=jax")
+    add = ("pip", "install", f"--python={venv}", "flax", "optax", "--reinstall-package=jax")
     quick.uv(*add, "-c", moved / "constraints.txt")
     check(venv)
     quick.uv(*add)  # so it was the constraints that kept it

@@ -23,7 +23,7 @@ namespace = Collection(
     machine.install,
     machine.purge,
     # 2. Choose the source, and patch it.
-    wheels.pin,
+    sources.pin,
     Collection("patch", patch.apply, patch.new, patch.pick, patch.refresh, patch.check),
     # 3. Build the wheels.
     wheels.build,

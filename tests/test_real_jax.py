@@ -243,10 +243,11 @@ def test_what_prebuilt_wheels_cannot_do_is_refused(quick):
         assert quick.states()[file.name] == "not-applicable"
     quick.refused(2, "unknown-ref", "build", "--ref=0.4.99")
     quick.refused(2, "no-prebuilt-wheel", "build", "--ref=0.5.0", "--rocm=7")
-    quick.add_patch("tests.patch", XLA_LEVEL.replace("xla/", "tests/"))
-    assert quick.states()["tests.patch"] == "applied"
-    quick.add_patch("tests.patch", XLA_LEVEL.replace("xla/", "docs/"))
-    assert "no docs/ folder" in quick.refused(1, "patch-conflict", "build")
+    for unpackaged in ("tests/", "docs/"):
+        quick.add_patch("tests.patch", XLA_LEVEL.replace("xla/", unpackaged))
+        assert quick.states()["tests.patch"] == "applied"
+    quick.add_patch("tests.patch", edit("jax/missing.py", "A = 1", "A = 2", line=1))
+    assert "jax/missing.py" in quick.refused(1, "patch-conflict", "build")
     assert not quick.dist.exists()
 
 

@@ -174,6 +174,14 @@ def test_every_library_that_does_not_load_is_named(kiln):
     assert list(report["modules"]["failed"]) == ["jaxlib._no_init"]
 
 
+def test_the_tested_code_gets_no_login(kiln):
+    logins = {"JAXKILN_INDEX": "https://me:hush@127.0.0.1/", "TWINE_PASSWORD": "hush"}
+    kiln.env |= {**logins, "UV_PUBLISH_TOKEN": "hush"}
+    looks = "import os\nassert 'hush' not in str(os.environ)\n"
+    make_set(kiln, {"jax/__init__.py": START + looks})
+    assert kiln.invoke("verify")["passed"]
+
+
 def test_edits_do_not_leak_between_venvs(kiln):
     def mend(venv):
         (file,) = Path(venv).glob("lib/*/site-packages/jax/__init__.py")

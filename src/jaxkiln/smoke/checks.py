@@ -18,6 +18,8 @@ from jaxkiln.util.files import scratch_folder
 
 Backend = Literal["cpu", "gpu"]
 Status = Literal["passed", "failed", "crashed", "hung", "not-run"]
+# Variables that would change what is tested, or that can hold the login for a store or an index.
+NOT_FOR_TESTS = ("JAX_*", "PYTHON*", "JAXKILN_*", "TWINE_*", "UV_PUBLISH_*")
 # Maps the prefix of a library's name to a word in the name of the PyPI package that ships it.
 _PACKAGES = {
     "cublas": "cublas",
@@ -124,7 +126,7 @@ def script_command(
     }
     options = ("-I", "-u", "-Xfaulthandler", f"-Xpycache_prefix={bytecode_folder()}")
     argv = (str(python), *options, str(paths.bundled("benchmarks", script)), backend, *arguments)
-    return Command(argv, folder, env, unset=("JAX_*", "PYTHON*"))
+    return Command(argv, folder, env, unset=NOT_FOR_TESTS)
 
 
 def seal_bytecode(python: Path) -> None:

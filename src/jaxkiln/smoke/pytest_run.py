@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from xml.etree import ElementTree
 
+from jaxkiln.smoke.checks import NOT_FOR_TESTS
 from jaxkiln.util import process
 from jaxkiln.util.command import Command
 
@@ -44,7 +45,7 @@ class Pytest:
             *(f"--timeout={self.timeout}", "--timeout-method=thread", f"--junitxml={report}"),
         )
         kept = {key: os.environ[key] for key in _USERS_SETTINGS if key in os.environ}
-        unset = ("JAX_*", "PYTHON*", "PYTEST_*", "XLA_PYTHON_CLIENT_*")
+        unset = (*NOT_FOR_TESTS, "PYTEST_*", "XLA_PYTHON_CLIENT_*")
         command = Command((*argv, *tests), self.folder, {**env, **kept}, unset)
         return _read_report(name, report, process.run_logged(command, self.log).code or 0)
 

@@ -1,5 +1,8 @@
 """The tasks that choose the source: pin and upgrade."""
 
+from contextlib import suppress
+from dataclasses import asdict, replace
+
 from invoke.context import Context
 
 from jaxkiln.cli.runner import Outcome
@@ -8,14 +11,30 @@ from jaxkiln.config.settings import UPGRADE_DRY_RUN, Flags
 from jaxkiln.util.errors import InputError
 
 
+@task(("profile", "project", "ref", "source", "native", "python"))
+def pin(c: Context, *, flags: Flags) -> Outcome:
+    """Resolve a ref to a commit and write the profile's lock.
+
+    Example: jaxkiln pin --profile=nightly --ref=main
+    """
+    from jaxkiln.config import locks
+    from jaxkiln.config.loading import load_request
+    from jaxkiln.source import pinning
+
+    request, earlier = load_request(flags), None
+    with suppress(InputError):  # pinning again is how a damaged lock is repaired
+        earlier = locks.pinned(request.profile)
+    lock, file = pinning.pin(request, earlier=earlier)
+    data = {**asdict(lock), "lock": file, "previous": earlier and asdict(earlier)}
+    return Outcome(data, pinning.pin_report(lock, earlier))
+
+
 @task(("profile", "ref", "source", "patches", "xla_source", "python", "continue", UPGRADE_DRY_RUN))
 def upgrade(c: Context, *, flags: Flags, abort: bool, dry_run: bool) -> Outcome:
     """Move a profile, its lock and its patches to another ref.
 
     Example: jaxkiln upgrade --profile=quick --ref=latest --dry-run
     """
-    from dataclasses import replace
-
     from jaxkiln.config.loading import load_request
     from jaxkiln.upgrade import report, run
 

@@ -1,9 +1,9 @@
-"""The tasks that lead from a ref to a published wheel set, in that order."""
+"""The tasks that build, test and publish a wheel set, in that order."""
 
 from __future__ import annotations
 
 import logging
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
@@ -22,24 +22,6 @@ if TYPE_CHECKING:
     from jaxkiln.smoke.checks import Backend
 
 log = logging.getLogger(__name__)
-
-
-@task(("profile", "project", "ref", "source", "native", "python"))
-def pin(c: Context, *, flags: Flags) -> Outcome:
-    """Resolve a ref to a commit and write the profile's lock.
-
-    Example: jaxkiln pin --profile=nightly --ref=main
-    """
-    from jaxkiln.config import locks
-    from jaxkiln.config.loading import load_request
-    from jaxkiln.source import pinning
-
-    request, earlier = load_request(flags), None
-    with suppress(InputError):  # pinning again is how a damaged lock is repaired
-        earlier = locks.pinned(request.profile)
-    lock, file = pinning.pin(request, earlier=earlier)
-    data = {**asdict(lock), "lock": file, "previous": earlier and asdict(earlier)}
-    return Outcome(data, pinning.pin_report(lock, earlier))
 
 
 @task((*BUILD_FLAGS, "bundle", "host"), before=stale_results.mark_set_stale)

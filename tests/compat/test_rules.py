@@ -262,6 +262,8 @@ def test_an_old_cudnn_on_the_loaders_path_hides_a_good_one():
     [
         *(("86", 86), ("rtx3060", 86), ("h100", 90), ("NVIDIA A100-SXM4-80GB", 80), ("Orin", 87)),
         *(("Jetson Orin Nano", 87), ("Jetson Nano", 53), ("GTX 980", 52), ("A100 80 GB", 80)),
+        *(("Thor", 110), ("Jetson AGX Thor", 110), ("RTX 4080 SUPER", 89), ("RTX 3070 Ti", 86)),
+        *(("Quadro RTX 4000", 75), ("NVIDIA RTX 4000 Ada Generation", 89), ("RTX PRO 4000", 120)),
     ],
 )
 def test_a_gpu_by_its_name(gpu, capability):
@@ -269,7 +271,7 @@ def test_a_gpu_by_its_name(gpu, capability):
 
 
 @pytest.mark.parametrize(
-    "gpu", ["Radeon", "RTX", "Jetson", "Blackwell", "H100 A100", "H100 8.6", "H100 86"]
+    "gpu", ["Radeon", "RTX", "Jetson", "Blackwell", "RTX 4000", "H100 A100", "H100 8.6", "H100 86"]
 )
 def test_a_name_that_is_not_one_gpu(gpu):
     with pytest.raises(InputError):

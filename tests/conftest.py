@@ -22,6 +22,8 @@ RIG_FIXTURES = {"tools", "wine", "aarch64", "workshop"}
 
 
 def pytest_configure():
+    # Nox sets this to the venv that runs the tests, which a test's `uv sync` would then empty.
+    os.environ.pop("UV_PROJECT_ENVIRONMENT", None)
     # A shell's background job ignores SIGINT, and so would the tasks that the tests interrupt.
     if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
         signal.signal(signal.SIGINT, signal.default_int_handler)

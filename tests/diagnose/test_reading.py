@@ -91,6 +91,7 @@ def test_splitting_a_long_line_exposes_no_password():
         assert b"hunter" not in b"".join(reading.read_lines(stream))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("unit", [b"[1 / 2] Compiling a.cc; 3s local\n", b"-Ione/long/line "])
 def test_memory_does_not_grow_with_the_log(tmp_path, unit):
     peaks = []

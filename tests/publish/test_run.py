@@ -95,6 +95,7 @@ def names(folder):
     return sorted(wheel.name for wheel in folder.glob("*.whl"))
 
 
+@pytest.mark.slow
 def test_pip_gets_the_newest_set_and_an_old_one_by_its_requirements(tmp_path, index, served, pip):
     # By their labels, the first has the highest jax and the second the highest jaxlib.
     first, second = night(tmp_path / "1", "ff", key="00"), night(tmp_path / "2", "00", key="ff")
@@ -330,6 +331,7 @@ def test_a_newer_record_is_refused(index):
         check_index(index)
 
 
+@pytest.mark.slow
 def test_the_task_publishes_no_set_that_has_not_passed(project, index):
     project.refused(2, "usage", "publish")
     project.refused(2, "bad-setting", "publish", "--index=ftp://127.0.0.1/simple")

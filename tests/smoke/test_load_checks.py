@@ -17,7 +17,7 @@ from tests.logs import FOLDER
 from tests.support.made_wheels import make_wheel, write_manifest
 from tests.support.project import BIN, REPOSITORY, write_script
 
-pytestmark = pytest.mark.xdist_group("whole-set")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("whole-set")]
 
 NUMERIC = REPOSITORY / "tests/miniature/numeric"
 START = "from jax.api import config, grad, jit, lax\n"

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import shutil
 import time
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from tests.rig.sources import install_conda, run, unpack_deb, uv
 
 # The miniature's builds end before the optimising compiler pays off. This halves their CPU time.
 _BRIEF_JVM = "--host_jvm_args=-XX:TieredStopAtLevel=1 --host_jvm_args=-Xverify:none"
+_CLASSES = "classes.jsa"
 
 
 async def debian(folder, packages):
@@ -46,6 +48,28 @@ async def bazel(folder, packages):
     for file in (folder / "share/bazel/install").rglob("*"):
         if file.is_file():
             os.utime(file, (future, future))
+    if not folder.name.startswith("bazel-6"):  # its Java 11 cannot
+        await _archive_classes(folder)
+
+
+async def _archive_classes(folder):
+    """Save the classes that a small build loads. With them, a server starts 40% sooner."""
+    workspace = folder / "workspace"
+    shutil.copytree(Path(__file__).parents[1] / "miniature/files/third_party/stub", workspace / "s")
+    stubs = ("bazel_skylib", "rules_cc", "rules_java", "rules_python")
+    lines = [f'local_repository(name = "{name}", path = "s")\n' for name in stubs]
+    (workspace / "WORKSPACE").write_text("".join(lines))
+    (workspace / "BUILD").write_text('genrule(name = "g", outs = ["o"], cmd = "touch $@")\n')
+    start = (
+        *(folder / "bin/bazel-real", "--ignore_all_rc_files", *_BRIEF_JVM.split()),
+        *(f"--output_user_root={folder}/share/bazel", f"--output_base={folder}/output"),
+        f"--host_jvm_args=-XX:ArchiveClassesAtExit={folder / _CLASSES}",
+    )
+    offline = ("--noenable_bzlmod", "--experimental_repository_disable_download")
+    try:
+        await run(*start, "build", *offline, ":g", cwd=workspace, JAVA_HOME=f"{folder}/lib/jvm")
+    finally:
+        await run(*start, "shutdown", cwd=workspace, JAVA_HOME=f"{folder}/lib/jvm")
 
 
 def write_bazel_launcher(name):
@@ -54,10 +78,13 @@ def write_bazel_launcher(name):
         shlex.quote(str(rig.ROOT / name / part))
         for part in ("bin/bazel-real", "share/bazel", "lib/jvm")
     )
+    options = _BRIEF_JVM
+    if (classes := rig.ROOT / name / _CLASSES).exists():
+        options += " " + shlex.quote(f"--host_jvm_args=-XX:SharedArchiveFile={classes}")
     text = (
         f"#!/bin/sh\nexport JAVA_HOME={java}\n"
         f'[ "$1" = --version ] && exec {real} --version\n'
-        f'exec {real} --output_user_root={user_root} {_BRIEF_JVM} "$@"\n'
+        f'exec {real} --output_user_root={user_root} {options} "$@"\n'
     )
     launcher = rig.LAUNCHERS / name
     if not launcher.exists() or launcher.read_text("utf-8") != text:  # tests may be running it

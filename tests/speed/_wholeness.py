@@ -123,6 +123,7 @@ _CHECKS: dict[str, Callable[[Path], object]] = {
     "configs/*.lock": _lock,
     "manifest.json": _manifest,
     "requirements.txt": _requirements,
+    "constraints.txt": _requirements,
     "sets/*.json": _entry,
     "wheels/*/*.whl": lambda file: _has_hash(file, file.parent.name),
     "downloads/nvidia/.*.json": _download,

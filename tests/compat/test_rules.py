@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jaxkiln.build.recipes import RECIPES
-from jaxkiln.compat import host_rules
+from jaxkiln.compat import driver_rules, host_rules
 from jaxkiln.compat.choose import choose_cuda, choose_python
 from jaxkiln.compat.combinations import capabilities_of, check_versions, combinations
 from jaxkiln.compat.rules import CompatContext
@@ -85,8 +85,8 @@ def test_the_debian_cases_host_passes_too():
     cuda, context = judge(DEFAULT, "12.4.0", "9.5.0", ["sm_86"])[0], context_of(DEFAULT)
     driver = Driver("550.127.05", (Gpu("RTX 3060", 86, 12288),))
     assert [
-        *host_rules.check_driver(cuda, context, driver),
-        *host_rules.check_gpus_served(cuda, driver),
+        *driver_rules.check_driver(cuda, context, driver),
+        *driver_rules.check_gpus_served(cuda, driver),
         *host_rules.check_compiler(Compiler("clang", Path(), "14.0.6"), cuda, context),
         *host_rules.check_glibc(cuda, "2.36", context.nvidia),
         *host_rules.check_runtime_cudnn("9.5.0", [InstalledCudnn(Path(), "9.5.1", True)]),
@@ -208,7 +208,7 @@ def test_every_listed_combination_passes_the_rules(ref, gpu):
 )
 def test_the_driver_version_is_checked(cuda, driver, for_host, expected):
     context = replace(context_of("0.8.0"), gpus_from_host=for_host)
-    found = list(host_rules.check_driver(Cuda(cuda, toolkit="hermetic"), context, Driver(driver)))
+    found = list(driver_rules.check_driver(Cuda(cuda, toolkit="hermetic"), context, Driver(driver)))
     assert [(finding.cause, finding.severity) for finding in found] == expected
     assert cuda != "13.0.0" or "--cuda=12.9.1" in found[0].remedy
 
@@ -220,7 +220,7 @@ def test_the_driver_version_is_checked(cuda, driver, for_host, expected):
 def test_whether_the_wheels_serve_this_hosts_gpu(compute, gpu, runs):
     driver = Driver("550", (Gpu("", gpu, None),))
     assert (
-        not list(host_rules.check_gpus_served(Cuda("12.4.0", compute=(compute,)), driver))
+        not list(driver_rules.check_gpus_served(Cuda("12.4.0", compute=(compute,)), driver))
     ) == runs
 
 

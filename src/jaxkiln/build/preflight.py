@@ -14,7 +14,7 @@ from packaging.version import Version
 from jaxkiln.build import toolkit as installed
 from jaxkiln.build.facts import Checked
 from jaxkiln.build.recipes import RECIPES
-from jaxkiln.compat import host_rules, platform_rules
+from jaxkiln.compat import driver_rules, host_rules, platform_rules
 from jaxkiln.compat.choose import as_installed, choose_cuda, choose_python
 from jaxkiln.compat.combinations import check_versions
 from jaxkiln.compat.rules import CompatContext
@@ -166,8 +166,8 @@ def _choose_cuda(
         cuda, toolkit, toolkit_problems = _use_installed(request, cuda, context, probe)
     version_problems = Problems.in_request(*check_versions(cuda, context))
     driver_problems = Problems.in_host(
-        *host_rules.check_driver(cuda, context, driver),
-        *host_rules.check_gpus_served(cuda, driver),
+        *driver_rules.check_driver(cuda, context, driver),
+        *driver_rules.check_gpus_served(cuda, driver),
         *filter(None, [driver.trouble]),
     )
     return (

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from jaxkiln.build.facts import Checked
 from jaxkiln.build.preflight import check_for_compiling, preflight
-from jaxkiln.compat import host_rules
+from jaxkiln.compat import driver_rules, host_rules
 from jaxkiln.config import tables
 from jaxkiln.config.request import Request
 from jaxkiln.host import health, jetson
@@ -50,7 +50,7 @@ def examine(request: Request) -> Report:
         of_host.append(jetson.describe(host.system, build.jetpack))
     if request.gpu.cuda and build.is_for_host:
         of_host += health.check_gpu(host.system, probe.driver)
-        of_host += host_rules.check_gpu_support(probe.driver, tables.nvidia())
+        of_host += driver_rules.check_gpu_support(probe.driver, tables.nvidia())
     if build.cuda and build.cuda.cudnn and build.is_for_host:
         of_host += host_rules.check_runtime_cudnn(build.cuda.cudnn, host.software.cudnn)
     if request.native == "source":

@@ -120,6 +120,7 @@ class Capability:
     number: int
     architecture: str
     gpus: tuple[str, ...] = ()
+    first_driver: str | None = None
     last_branch: int | None = None
     first_cudnn: str | None = None
 

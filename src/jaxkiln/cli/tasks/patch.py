@@ -11,7 +11,9 @@ from jaxkiln.util.errors import InputError
 
 
 @task(SOURCE_FLAGS, default=True)
-def apply(c: Context, *, flags: Flags, xla: bool, set_aside: bool) -> Outcome:
+def apply(
+    c: Context, *, flags: Flags, xla: bool, external: tuple[str, ...], set_aside: bool
+) -> Outcome:
     """Apply the patches to the pinned work tree.
 
     Example: jaxkiln patch --profile=quick

@@ -1,17 +1,17 @@
-"""Reading configs/data/."""
+"""Reading configs/data/: the bundled tables, extended by those in the current folder."""
 
+import datetime
+import logging
 import tomllib
-from collections.abc import Mapping
-from functools import cache
-from typing import Any
+from collections.abc import Callable, Mapping
+from functools import cache, wraps
+from pathlib import Path
+from typing import Any, ParamSpec, TypeVar
 
-from msgspec import convert
+from msgspec import ValidationError, convert
 
-from jaxkiln.config import paths
-from jaxkiln.model.checkout import (
-    Checkout,
-    HermeticLists,
-)
+from jaxkiln.config import paths, table_merge
+from jaxkiln.model.checkout import Checkout, HermeticLists
 from jaxkiln.model.table_rows import (
     Installers,
     Jetsons,
@@ -23,80 +23,170 @@ from jaxkiln.model.table_rows import (
     Support,
     Tested,
 )
+from jaxkiln.util import limits
+from jaxkiln.util.errors import InputError
+from jaxkiln.util.text import decoded, did_you_mean
+
+log = logging.getLogger(__name__)
+
+FOLDER = Path("configs", "data")
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
+# The current folder's tables. Each has its time and size, so that a changed one is read again.
+_OwnFiles = tuple[tuple[Path, int, int], ...]
 
 
-@cache
+def load(name: str) -> dict[str, Any]:
+    """The bundled table NAME.toml, with the current folder's merged in. Do not modify it."""
+    return _load(name, _own_files())
+
+
+def made_from(*names: str) -> Callable[[Callable[_P, _T]], Callable[_P, _T]]:
+    """Cache a function that converts these tables, and blame a bad row on the user's file."""
+
+    def decorate(function: Callable[_P, _T]) -> Callable[_P, _T]:
+        results: dict[object, _T] = {}
+
+        @wraps(function)
+        def cached(*args: _P.args, **kwargs: _P.kwargs) -> _T:
+            own = _own_files()
+            if (key := (own, args, *kwargs.items())) not in results:
+                try:
+                    results[key] = function(*args, **kwargs)
+                except (ValidationError, KeyError) as error:
+                    if not (files := [str(file) for file, *_ in own if file.stem in names]):
+                        raise
+                    problem = f"A row has no {error}" if isinstance(error, KeyError) else error
+                    raise _bad_table(" or ".join(files), f"{problem}.") from error
+            return results[key]
+
+        return cached
+
+    return decorate
+
+
+def updated() -> datetime.date:
+    """When `tables.update` last refreshed the tables."""
+    date: datetime.date = load("updated")["date"]
+    return date
+
+
+@made_from("jax-releases")
 def releases() -> tuple[Release, ...]:
     rows = []
     contains: frozenset[str] = frozenset()
-    for row in _load("jax-releases")["release"]:
+    for row in load("jax-releases")["release"]:
         contains |= frozenset(row.get("brings", ()))
         rows.append(Release(row.get("tag"), row["commit"], _checkout(row), contains))
     return tuple(rows)
 
 
-@cache
+@made_from("nvidia", "gpus")
 def nvidia() -> Nvidia:
-    capabilities = {row["number"]: row for row in _load("gpus")["capability"]}
-    return convert({**_load("nvidia"), "capabilities": capabilities}, Nvidia, strict=False)
+    capabilities = {row["number"]: row for row in load("gpus")["capability"]}
+    return convert({**load("nvidia"), "capabilities": capabilities}, Nvidia, strict=False)
 
 
-@cache
+@made_from("jax-cuda")
 def support() -> tuple[Support, ...]:
-    return convert(_load("jax-cuda")["support"], tuple[Support, ...])
+    return convert(load("jax-cuda")["support"], tuple[Support, ...])
 
 
-@cache
+@made_from("jax-cuda")
 def hermetic_lists() -> Mapping[str, HermeticLists]:
     """The CUDA and cuDNN versions that Bazel can download, by XLA or rules_ml_toolchain commit."""
-    rows = _load("jax-cuda")["hermetic"]
+    rows = load("jax-cuda")["hermetic"]
     return {pin: convert(row, HermeticLists) for row in rows for pin in row["pins"]}
 
 
-@cache
+@made_from("installers")
 def installers() -> Installers:
-    table = _load("installers")
+    table = load("installers")
     return convert({**table, "families": table["family"]}, Installers)
 
 
-@cache
+@made_from("packages")
 def packages() -> Packages:
-    table = _load("packages")
+    table = load("packages")
     return convert({**table, "caps": table["cap"]}, Packages)
 
 
-@cache
+@made_from("manylinux")
 def manylinux() -> tuple[Manylinux, ...]:
-    return convert(_load("manylinux")["policy"], tuple[Manylinux, ...])
+    return convert(load("manylinux")["policy"], tuple[Manylinux, ...])
 
 
-@cache
+@made_from("platforms")
 def platforms() -> Platforms:
-    table = _load("platforms")
+    table = load("platforms")
     parts = {"systems": table["os"], "limits": table["limit"], "checks": table["check"]}
     return convert(parts, Platforms)
 
 
-@cache
+@made_from("jetson")
 def jetsons() -> Jetsons:
-    table = _load("jetson")
+    table = load("jetson")
     return convert({"modules": table["module"], "jetpacks": table["jetpack"]}, Jetsons)
 
 
-@cache
+@made_from("tensorflow")
 def tensorflow(system: str | None = None) -> tuple[Tested, ...]:
     """TensorFlow's tested configurations for one system, or for all systems."""
     return tuple(
         convert({**row, "series": release["series"]}, Tested)
-        for release in _load("tensorflow")["release"]
+        for release in load("tensorflow")["release"]
         for name, row in release.items()
         if name != "series" and system in (None, name)
     )
 
 
+def _own_files() -> _OwnFiles:
+    if not FOLDER.is_dir() or FOLDER.samefile(paths.bundled(*FOLDER.parts)):
+        return ()
+    files = (f for f in sorted(FOLDER.absolute().iterdir()) if not f.name.startswith("."))
+    found = ((f, f.stat() if f.exists() else f.lstat()) for f in files if not f.is_dir())
+    return tuple((file, status.st_mtime_ns, status.st_size) for file, status in found)
+
+
 @cache
-def _load(name: str) -> dict[str, Any]:
-    return tomllib.loads(paths.bundled("configs", "data", f"{name}.toml").read_text("utf-8"))
+def _load(name: str, own: _OwnFiles) -> dict[str, Any]:
+    bundled = _bundled(name)
+    if name not in (extensions := _read_own(own)):
+        return bundled
+    return table_merge.merge(name, bundled, extensions[name])
+
+
+@cache
+def _bundled(name: str) -> dict[str, Any]:
+    return tomllib.loads(paths.bundled(*FOLDER.parts, f"{name}.toml").read_text("utf-8"))
+
+
+@cache
+def _read_own(own: _OwnFiles) -> dict[str, dict[str, Any]]:
+    """Read and check all of the current folder's tables, so that any task finds a mistake."""
+    known = [file.name for file in paths.bundled(*FOLDER.parts).glob("*.toml")]
+    found = {}
+    for file, *_ in own:
+        if file.name not in known:
+            hint = did_you_mean(file.name, known)
+            log.warning("%s is ignored: jaxkiln has no table of that name.%s", file, hint)
+            continue
+        try:
+            table = tomllib.loads(decoded(limits.read_limited(file, limits.STORED)))
+            for warning in table_merge.check(file.stem, _bundled(file.stem), table):
+                log.warning("%s: %s", file, warning)
+        except (OSError, ValueError, RecursionError) as error:
+            raise _bad_table(str(file), str(error)) from error
+        found[file.stem] = table
+    return found
+
+
+def _bad_table(file: str, problem: str) -> InputError:
+    remedy = (
+        f"correct or delete it. The file of that name in {paths.bundled(*FOLDER.parts)} explains "
+        "the fields."
+    )
+    return InputError("bad-table", f"Cannot use {file}: {problem}", remedy=remedy)
 
 
 def _checkout(row: dict[str, Any]) -> Checkout:

@@ -33,7 +33,7 @@ def read_system(root: Path = Path("/")) -> System:
         secure_boot=_secure_boot(root),
         nouveau=bool(re.search(r"^nouveau ", _text(root / "proc/modules"), re.MULTILINE)),
         pci_gpus=tuple(_pci_gpus(root)),
-        l4t=_l4t(root) if jetson else None,
+        l4t=l4t_version(root) if jetson else None,
         soc=soc[1] if soc else None,
         model=_device_tree(root, "model").strip("\0 \n") or None if jetson else None,
     )
@@ -100,7 +100,7 @@ def _device_tree(root: Path, name: str) -> str:
     )
 
 
-def _l4t(root: Path) -> str | None:
+def l4t_version(root: Path) -> str | None:
     """The L4T version, from the release file or, in a container that has none, from dpkg."""
     release = re.match(
         r"# R(\d+) .*?REVISION: (\d+(?:\.\d+)*)", _text(root / "etc/nv_tegra_release")

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from jaxkiln.config import locks, tables
-from jaxkiln.host.system import is_jetson, os_release, read_system
+from jaxkiln.host.system import is_jetson, l4t_version, os_release, read_system
 from jaxkiln.install import cache, releases
 from jaxkiln.install.cache import Fetched
 from jaxkiln.install.releases import (
@@ -41,7 +41,7 @@ class Fetcher:
         items, findings = choose_items(install_request, tables.nvidia())
         if error := combined_error(findings):
             raise error
-        platform = choose_platform(install_request, system, tables.installers())
+        platform = choose_platform(install_request, system, tables.installers(), tables.jetsons())
         findings += [finding for item in items for finding in check_item(item, platform)]
         if error := combined_error(findings):
             raise error
@@ -155,8 +155,13 @@ class Fetcher:
 
 
 def target_system(root: Path | None) -> System:
-    """This machine, with the distribution of the chroot if there is one."""
+    """This machine, with the distribution and JetPack of the chroot if there is one."""
     system = read_system()
     if root is None:
         return system
-    return replace(system, os_release=os_release(root), jetson=system.jetson or is_jetson(root))
+    return replace(
+        system,
+        os_release=os_release(root),
+        jetson=system.jetson or is_jetson(root),
+        l4t=l4t_version(root) or system.l4t,
+    )

@@ -15,12 +15,13 @@ from jaxkiln.config.request import Request
 from jaxkiln.model.findings import Finding
 from jaxkiln.model.kinds import Method
 from jaxkiln.model.machine import Cuda, System
-from jaxkiln.model.table_rows import Family, Installers, Nvidia, NvidiaRelease
+from jaxkiln.model.table_rows import Family, Installers, Jetsons, Nvidia, NvidiaRelease
 from jaxkiln.model.versions import find_release, numbers, resolve, series_of
 from jaxkiln.util.errors import HostError, InputError, StepError
 
 WSL = "wsl-ubuntu"
 FIRST_WITHOUT_DRIVER = (13, 4)
+_FIRST_MAJOR_WITHOUT_TEGRA = 13
 _ANY_DRIVER = "DRIVER"
 
 
@@ -59,7 +60,7 @@ class Platform:
     distro: str  # NVIDIA's tag; empty for redist archives, which work on any distribution
     machine: str
     wsl: bool = False
-    jetson: bool = False
+    tegra: bool = False  # NVIDIA's builds for Jetsons, in place of those for ARM servers (SBSA)
 
 
 @dataclass(frozen=True)
@@ -107,15 +108,15 @@ def choose_items(
 
 
 def choose_platform(
-    install_request: InstallRequest, system: System, installers: Installers
+    install_request: InstallRequest, system: System, installers: Installers, jetsons: Jetsons
 ) -> Platform:
     """Choose the method, distribution and architecture. `system` supplies the defaults."""
     request, machine = install_request.request, install_request.machine or system.machine
     machine = {"amd64": "x86_64", "arm64": "aarch64"}.get(machine, machine)
     is_here = request.installers.distro is None and install_request.machine is None
-    jetson = system.jetson and machine == "aarch64"
+    tegra = machine == "aarch64" and _takes_tegra_builds(system, request, jetsons)
     if request.installers.method == "redist":
-        return Platform("redist", "", machine, jetson=jetson)
+        return Platform("redist", "", machine, tegra=tegra)
     distro = request.installers.distro or distro_of(system.os_release, installers)
     if distro is None:
         name = system.os_release.get("PRETTY_NAME", "this system")
@@ -134,7 +135,7 @@ def choose_platform(
             f"{distro} takes .{family.method} files, not --method={request.installers.method}."
         )
         raise InputError("bad-setting", problem, remedy="drop --method, or name another --distro.")
-    return Platform(family.method, distro, machine, wsl, jetson)
+    return Platform(family.method, distro, machine, wsl, tegra)
 
 
 def distro_of(os_release: Mapping[str, str], installers: Installers) -> str | None:
@@ -162,7 +163,11 @@ def family_of(distro: str, installers: Installers) -> Family:
 def check_item(item: Item, platform: Platform) -> Iterator[Finding]:
     """Check against our tables that NVIDIA has an installer of the item for the platform."""
     version, archives = numbers(item.version), "use --method=redist."
-    if platform.method == "redist":
+    if platform.tegra and item.cuda_major >= _FIRST_MAJOR_WITHOUT_TEGRA:
+        problem = f"On a Jetson, CUDA {item.cuda_major} needs JetPack 7, and this one is older."
+        remedy = "pass the --cuda that `doctor` names for this JetPack, or upgrade JetPack."
+        yield Finding("no-installer", "error", problem, remedy)
+    elif platform.method == "redist":
         first = "11.4.2" if item.product == "cuda" else "8.5.0"
         if version < numbers(first):
             problem = f"NVIDIA's archives begin at {first}, after {item.title}."
@@ -198,7 +203,7 @@ def md5_list(base: str, item: Item) -> str | None:
 
 def pin_file(base: str, platform: Platform) -> Remote:
     tag, machine = WSL if platform.wsl else platform.distro, platform.machine
-    folder = "arm64" if platform.jetson else "sbsa" if machine == "aarch64" else machine
+    folder = "arm64" if platform.tegra else "sbsa" if machine == "aarch64" else machine
     return Remote(f"{base}/cuda/repos/{tag}/{folder}/cuda-{tag}.pin")
 
 
@@ -233,7 +238,7 @@ def archives(
     source: Remote, text: str, item: Item, platform: Platform, installers: Installers
 ) -> list[Remote]:
     """Parse a manifest's `text` into the archives that make up the toolkit or cuDNN."""
-    arm = "linux-aarch64" if platform.jetson else "linux-sbsa"
+    arm = "linux-aarch64" if platform.tegra else "linux-sbsa"
     key = arm if platform.machine == "aarch64" else f"linux-{platform.machine}"
     names = installers.components if item.product == "cuda" else ("cudnn",)
     essential = "cuda_nvcc" if item.product == "cuda" else "cudnn"
@@ -250,6 +255,16 @@ def archives(
             f"The manifest {source.name} cannot be used: {error}.",
             remedy="choose another version or --arch, or check that the mirror has NVIDIA's file.",
         ) from error
+
+
+def _takes_tegra_builds(system: System, request: Request, jetsons: Jetsons) -> bool:
+    """True on a Jetson before JetPack 7. If L4T's version is unknown, CUDA's decides."""
+    if not system.jetson:
+        return False
+    if system.l4t:
+        first_sbsa = min(numbers(row.l4t)[0] for row in jetsons.jetpacks if row.sbsa)
+        return numbers(system.l4t)[0] < first_sbsa
+    return numbers(request.gpu.cuda or "") < (_FIRST_MAJOR_WITHOUT_TEGRA,)
 
 
 def _entry(component: Mapping[str, Any], key: str, cuda_major: int) -> Mapping[str, Any] | None:
@@ -269,10 +284,10 @@ def _archive(folder: str, entry: Mapping[str, Any]) -> Remote:
 def _cuda_name(item: Item, platform: Platform) -> str:
     has_driver = numbers(item.version) < FIRST_WITHOUT_DRIVER
     tag = WSL if platform.wsl and has_driver else platform.distro
-    tegra = "-tegra" if platform.jetson else ""
+    tegra = "-tegra" if platform.tegra else ""
     prefix = f"cuda{tegra}-repo-{tag}-{item.series.replace('.', '-')}-local"
     parts = [item.version]
-    if has_driver and not (platform.wsl or platform.jetson):
+    if has_driver and not (platform.wsl or platform.tegra):
         parts.append((item.release and item.release.driver) or _ANY_DRIVER)
     if platform.method == "deb":
         return f"{prefix}_{'-'.join(parts)}-1_{_debian_machine(platform)}.deb"
@@ -280,7 +295,7 @@ def _cuda_name(item: Item, platform: Platform) -> str:
 
 
 def _cudnn_name(item: Item, platform: Platform) -> str:
-    tegra = "-tegra" if platform.jetson else ""
+    tegra = "-tegra" if platform.tegra else ""
     prefix = f"cudnn-local{tegra}-repo-{platform.distro}-{item.version}"
     if platform.method == "deb":
         return f"{prefix}_1.0-1_{_debian_machine(platform)}.deb"

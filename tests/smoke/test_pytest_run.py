@@ -10,7 +10,7 @@ def test_a_pytest_that_dies_without_a_report_has_failed(tmp_path):
 
 
 def test_free_memory_is_that_of_the_visible_gpus(tmp_path, monkeypatch):
-    body = 'case "$*" in *--id=1) echo 2048 MiB;; *) printf "8192 MiB\\n2048 MiB\\n";; esac'
+    body = "echo A100, GPU-1a, 8192 MiB; echo A100, GPU-2b, 2048 MiB"
     monkeypatch.setenv("PATH", str(write_script(tmp_path / "nvidia-smi", body).parent))
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     assert pytest_run.free_gpu_gib() == [8, 2]

@@ -79,15 +79,18 @@ def text(report: Report) -> str:
     """The report as text for the terminal."""
     system, resources, software = report.host.system, report.host.resources, report.host.software
     build, compiler, rocm = report.build, software.compiler, software.rocm
-    checkout, cuda = build.checkout, build.cuda
+    checkout, cuda, compat = build.checkout, build.cuda, software.forward_compat
     limit = f" (the container's limit is {resources.limit_gib:.1f})" if resources.limit_gib else ""
     asked = [checkout.title if checkout else None, f"Python {build.python.version}"]
     asked += [f"CUDA {cuda.version}", cuda.cudnn and f"cuDNN {cuda.cudnn}"] if cuda else []
     rows: dict[str, list[object]] = {
         "request": [", ".join(filter(None, asked))],
         "system": [f"{system.os_release.get('PRETTY_NAME', system.kernel)}, {build.host.platform}"],
-        "GPU": [_gpu(gpu) for gpu in software.gpus],
-        "driver": [software.driver],
+        "GPU": [
+            *map(_gpu, software.gpus),
+            *(f"{gpu.name}, hidden by CUDA_VISIBLE_DEVICES" for gpu in software.hidden_gpus),
+        ],
+        "driver": [software.driver, compat and driver_rules.describe_compat(compat)],
         "toolkits": [
             f"{t.nvcc} in {t.path}{', on PATH' if t.on_path else ''}" for t in software.toolkits
         ],
@@ -144,7 +147,10 @@ def _software(request: Request, build: Checked, bazel: Path | None, probe: Probe
         fallback_folders=host.fallback_folders,
         library_folders=host.library_folders,
         driver=probe.driver.version,
+        forward_compat=probe.driver.forward_compat,
         gpus=probe.driver.gpus,
+        hidden_gpus=probe.driver.hidden_gpus,
+        visible_devices=probe.driver.visible_devices,
         toolkits=toolkits,
         cudnn=tuple(dict.fromkeys(cudnns)),
         rocm=probe.rocm(request.gpu.rocm, request.gpu.rocm_path),

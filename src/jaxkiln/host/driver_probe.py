@@ -1,11 +1,12 @@
-"""A script that prints the NVIDIA driver's status, device count and version as JSON."""
+"""A script that prints the NVIDIA driver's status, devices and version as JSON."""
 
 import ctypes
 import json
 import sys
+import uuid
 
 
-def probe() -> dict[str, object]:
+def probe(*, with_uuids: bool) -> dict[str, object]:
     try:
         driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
     except OSError as error:
@@ -20,8 +21,16 @@ def probe() -> dict[str, object]:
         "error": (name.value or b"an error").decode(),
         "devices": devices.value,
         "version": version.value,
+        "uuids": [device_uuid(driver, n) for n in range(devices.value)] if with_uuids else [],
     }
 
 
+def device_uuid(driver: ctypes.CDLL, ordinal: int) -> str:
+    device, raw = ctypes.c_int(), ctypes.create_string_buffer(16)
+    driver.cuDeviceGet(ctypes.byref(device), ordinal)
+    driver.cuDeviceGetUuid(raw, device)
+    return f"GPU-{uuid.UUID(bytes=raw.raw)}"
+
+
 if __name__ == "__main__":
-    print(json.dumps(probe()))
+    print(json.dumps(probe(with_uuids="--uuids" in sys.argv)))

@@ -11,7 +11,7 @@ from jaxkiln.model.machine import Driver, InstalledCuda, Resources, System
 
 def check_gpu(system: System, driver: Driver) -> Iterator[Finding]:
     """Check the GPU and its driver. Nothing is an error, since building needs no GPU."""
-    works = bool(driver.gpus)
+    works = bool(driver.all_gpus)
     if system.wsl:
         remedy = "install the NVIDIA driver on Windows only; inside WSL, only the toolkit."
         yield Finding("wsl", "note", "This is WSL, which uses Windows' GPU driver.", remedy)

@@ -9,6 +9,7 @@ from jaxkiln.config.formats import read_stored
 from jaxkiln.model.kinds import ToolVersion
 from jaxkiln.model.machine import (
     Compiler,
+    ForwardCompat,
     Gpu,
     InstalledCuda,
     InstalledCudnn,
@@ -34,7 +35,10 @@ class Software:
     fallback_folders: tuple[str, ...] = ()
     library_folders: tuple[str, ...] = ()
     driver: ToolVersion | None = None
+    forward_compat: ForwardCompat | None = None
     gpus: tuple[Gpu, ...] = ()
+    hidden_gpus: tuple[Gpu, ...] = ()
+    visible_devices: str | None = None  # CUDA_VISIBLE_DEVICES, which hides those
     toolkits: tuple[InstalledCuda, ...] = ()
     cudnn: tuple[InstalledCudnn, ...] = ()
     rocm: InstalledRocm | None = None

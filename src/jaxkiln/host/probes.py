@@ -11,7 +11,7 @@ from jaxkiln.bazel import binary
 from jaxkiln.bazel.user_rc import user_rc_text
 from jaxkiln.config import paths, tables
 from jaxkiln.config.request import Request
-from jaxkiln.host import compiler, gpu, jetson, machine, python, receipts, toolkits
+from jaxkiln.host import compiler, gpu, machine, python, receipts, toolkits
 from jaxkiln.host.host_file import HostFile, read_host_file
 from jaxkiln.host.machine import describe_cpu
 from jaxkiln.host.system import Traits, read_system, read_traits
@@ -69,11 +69,7 @@ class Live:
 
     @cached_property
     def driver(self) -> Driver:
-        return (
-            jetson.driver_of(self.system, tables.jetsons(), gpu.read_driver())
-            if self.system.jetson
-            else gpu.read_driver()
-        )
+        return gpu.read_jetson_driver(self.system) if self.system.jetson else gpu.read_driver()
 
     def traits(self) -> Traits:
         return read_traits()
@@ -127,7 +123,14 @@ class Recorded:
     def __init__(self, file: HostFile) -> None:
         self._software, self._resources, self.system = file.software, file.resources, file.system
         software = self._software
-        self.home, self.driver = software.home, Driver(software.driver, software.gpus)
+        self.home = software.home
+        self.driver = Driver(
+            software.driver,
+            software.gpus,
+            hidden_gpus=software.hidden_gpus,
+            visible_devices=software.visible_devices,
+            forward_compat=software.forward_compat,
+        )
         self.host = Host(
             platform=software.platform,
             python=software.python,

@@ -50,7 +50,7 @@ def pinned_with(item: Item) -> tuple[str, ...]:
 
 def is_before_turing(system: System, driver: Driver) -> bool:
     """True if a GPU is older than Turing. Without a driver, this goes by the PCI device id."""
-    known = [gpu.capability for gpu in driver.gpus if gpu.capability]
+    known = [gpu.capability for gpu in driver.all_gpus if gpu.capability]
     if known:
         return min(known) < _FIRST_TURING
     return any(device < _FIRST_TURING_PCI_ID for device in system.pci_gpus)

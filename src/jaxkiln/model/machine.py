@@ -24,14 +24,37 @@ class Gpu:
     capability: int | None  # 86 for 8.6
     memory_mib: int | None
 
+    @property
+    def is_data_centre(self) -> bool:
+        """True for a Tesla, A100, L4, GB200 and so on; not for a GB10, a T1000 or an RTX A6000."""
+        is_model = re.search(r"\b(Tesla|GRID|T4G?|[ABHLV]\d+[A-Z]?|G[BH]\d{3})\b", self.name)
+        return bool(is_model) and "RTX" not in self.name
+
+
+@dataclass(frozen=True)
+class ForwardCompat:
+    """A libcuda that is loaded in place of the kernel driver's own, as cuda-compat's is."""
+
+    path: Path
+    driver: ToolVersion | None = None  # the driver that it comes from; a Jetson's does not say
+    cuda: ToolVersion | None = None  # the newest CUDA that it supports
+    works: bool | None = None  # whether the kernel driver and the GPU accept it; None if unknown
+
 
 @dataclass(frozen=True)
 class Driver:
-    """What nvidia-smi reports. `trouble` says why it failed, if it is installed."""
+    """The kernel driver and its GPUs. `trouble` says why nvidia-smi failed, if it is installed."""
 
     version: str | None = None
-    gpus: tuple[Gpu, ...] = ()
+    gpus: tuple[Gpu, ...] = ()  # only those that CUDA_VISIBLE_DEVICES selects
     trouble: Finding | None = None
+    hidden_gpus: tuple[Gpu, ...] = ()
+    visible_devices: str | None = None  # that variable's value
+    forward_compat: ForwardCompat | None = None
+
+    @property
+    def all_gpus(self) -> tuple[Gpu, ...]:
+        return (*self.gpus, *self.hidden_gpus)
 
     @property
     def capabilities(self) -> tuple[str, ...]:

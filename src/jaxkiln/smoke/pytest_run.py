@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from xml.etree import ElementTree
 
+from jaxkiln.host import gpu, visible_gpus
 from jaxkiln.smoke.checks import NOT_FOR_TESTS
 from jaxkiln.util import process
 from jaxkiln.util.command import Command
@@ -52,12 +53,9 @@ class Pytest:
 
 def free_gpu_gib() -> list[float]:
     """The free memory of each NVIDIA GPU that the workers will use; empty if it is unknown."""
-    chosen = os.environ.get("CUDA_VISIBLE_DEVICES", "").partition(",")[0]
-    only = [f"--id={chosen}"] if chosen else []  # every worker then computes on that one
-    output = process.output_of(
-        "nvidia-smi", "--query-gpu=memory.free", "--format=csv,noheader", *only
-    )
-    return [int(word) / 1024 for word in (output or "").split() if word.isdigit()]
+    free = [mib / 1024 for mib in gpu.free_memory()]
+    # With the variable set, every worker computes on the first GPU that it names.
+    return free[:1] if visible_gpus.VARIABLE in os.environ else free
 
 
 def junit(results: Sequence[Results]) -> bytes:

@@ -164,8 +164,8 @@ def _failure(
     elif first.name == "nvidia_libraries":
         cause = "system-cuda-loaded"
         remedy = (
-            "take the system's CUDA off LD_LIBRARY_PATH and unset CUDA_ROOT, or pass --system-cuda "
-            "to test with it."
+            "take the system's CUDA off LD_LIBRARY_PATH (a compat folder may stay) and unset "
+            "CUDA_ROOT, or pass --system-cuda to test with it."
         )
     elif request.backend == "gpu" and first.fault == "wrong-device":
         cause = "cpu-fallback"

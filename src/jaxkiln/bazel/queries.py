@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from jaxkiln.model.kinds import Project
+from jaxkiln.model.kinds import Project, is_dependency
 
 WITHOUT_LINKING = "--output_groups=compilation_outputs"
 # Skip aspects: those of JAX's wheel rules would make every library depend on every file.
@@ -85,6 +85,15 @@ def one_library_of(targets: Sequence[str], repository: str) -> tuple[str, ...]:
     return (*_COMMON_OPTIONS, f"mnemonic('CppCompile', {library})")
 
 
+def fetch_all(targets: Sequence[str]) -> tuple[str, ...]:
+    """The arguments that fetch all that `targets` need, also after an error, and build nothing."""
+    return (*analysis_of(targets), "--keep_going")
+
+
+def analysis_of(targets: Sequence[str]) -> tuple[str, ...]:
+    return ("build", "--nobuild", *targets)
+
+
 def repository_folders(actions: Sequence[Action]) -> set[str]:
     """The folders in the output base that hold the actions' sources, such as external/xla+."""
     outputs = (output for action in actions for output in action.outputs)
@@ -146,7 +155,7 @@ def _labels(project: Project, path: str) -> list[str]:
     folder, _, name = path.rpartition("/")
     if name in ("BUILD", "BUILD.bazel"):
         return [f"@*//{escaped(folder)}:.*"]
-    places = [("@[^/]+" if project == "xla" else "@*", path)]
+    places = [("@[^/]+" if is_dependency(project) else "@*", path)]
     if project != "jax" and (nested := _NESTED.fullmatch(path)):
         places.append(("@[^/]+", nested[1]))
     return [f"{where}//:?{escaped(inner).replace('/', '[/:]')}" for where, inner in places]

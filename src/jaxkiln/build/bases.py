@@ -14,6 +14,7 @@ from jaxkiln.config.request import Request
 from jaxkiln.host.probes import Probe
 from jaxkiln.model.checkout import Sources
 from jaxkiln.model.findings import Finding
+from jaxkiln.model.kinds import repository_of
 from jaxkiln.model.machine import Cuda
 from jaxkiln.model.manifest import NativeBase
 from jaxkiln.model.versions import capability_number, numbers, runs_on, starts_with
@@ -267,6 +268,8 @@ class _BaseSearch:
             (p for p in native.applied(self.sources.patches) if p.project == "xla"), None
         ):
             raise _UnusableBaseError(f"{patch.name} changes XLA")
+        if patch := next(iter(native.external_patches(self.sources.patches)), None):
+            raise _UnusableBaseError(f"{patch.name} changes {repository_of(patch.project)}")
         if request.sources.xla_commit:
             raise _UnusableBaseError("--xla-commit changes XLA")
         if request.tools.target not in (None, self.probe.host.platform):

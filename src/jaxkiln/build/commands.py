@@ -16,6 +16,7 @@ from jaxkiln.upstream.user_settings import NEUTRAL_VARIABLES
 from jaxkiln.util.command import Command
 from jaxkiln.wheels.requirements import caps_for, without_nvidia
 
+_OPTIONS, _TARGETS = "<options from the rehearsal>", "<targets from the rehearsal>"
 _OLDEST_FOR_UV = (3, 8)
 # Unset for uv and pip. They get all other variables, which may hold their settings and logins.
 _NOT_FOR_INSTALLERS = ("PYTHONDONTWRITEBYTECODE", "PYTHONHOME", "PYTHONPATH")
@@ -100,17 +101,28 @@ def compile_native(
         first_commands=(rehearsal, *early) if early else (),
         private=private,
         xla_tree=build.work.tree("xla") if build.patched_xla else None,
+        external_trees=build.external_trees,
         is_partial=is_partial,
     )
+
+
+def fetch_repositories(steps: Compile) -> Command:
+    """The Bazel call that external.py makes, with placeholders."""
+    *bazel, _ = steps.shutdown.argv
+    verb, *arguments = queries.fetch_all([_TARGETS])
+    return replace(steps.build, argv=(*bazel, verb, _OPTIONS, *arguments))
 
 
 def _early_bazel_calls(
     build: NativeBuild, first: Sequence[tuple[Project, str]]
 ) -> Iterator[tuple[str, ...]]:
     """The Bazel calls that compilation.py makes before the main build, with placeholders."""
-    options, targets = "<options from the rehearsal>", ["<targets from the rehearsal>"]
+    options, targets = _OPTIONS, [_TARGETS]
     if build.patched_xla and (xla := build.checkout.xla):
         yield ("aquery", options, *queries.one_library_of(targets, xla.bazel_name))
+    if build.external_trees:
+        verb, *arguments = queries.analysis_of(targets)
+        yield (verb, options, *arguments)
     if first:
         yield ("aquery", options, *queries.compilers_of(targets, first))
         yield ("build", options, queries.WITHOUT_LINKING, "<targets that the query finds>")

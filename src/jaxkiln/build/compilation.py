@@ -22,6 +22,7 @@ from jaxkiln.config import paths
 from jaxkiln.host import machine
 from jaxkiln.host.jobs import Tuning, load_tuning, retuned, save_tuning
 from jaxkiln.model.findings import Finding
+from jaxkiln.model.kinds import is_dependency
 from jaxkiln.model.plan import Compile, Plan, Toolchain
 from jaxkiln.patches.trees import Patched
 from jaxkiln.source.worktree import WorkTree
@@ -120,7 +121,7 @@ class Compilation:
             self._runner.run(command, "configure")
         if not self._early_checks_done:
             calls = rehearsal.merge_by_options(self._rehearse())
-            self._check_xla_override(calls)
+            self._check_overrides(calls)
             self._compile_first(calls)
             self._early_checks_done = True
         empty_folder(self._work.raw_wheels)
@@ -138,6 +139,30 @@ class Compilation:
         answer: list[str] = []
         self._run(bazel_command(self._steps, call, "aquery", *query), "Bazel", answer.append)
         return queries.read_actions(answer)
+
+    def _check_overrides(self, calls: Sequence[rehearsal.Call]) -> None:
+        self._check_xla_override(calls)
+        self._check_external_overrides(calls)
+
+    def _check_external_overrides(self, calls: Sequence[rehearsal.Call]) -> None:
+        """Check that Bazel uses our external trees. A later override would win without a word."""
+        if not (trees := self._steps.external_trees):
+            return
+        if not calls:
+            raise no_build_started(self._runner)
+        for call in calls:
+            analysis = bazel_command(self._steps, call, *queries.analysis_of(call.targets))
+            self._run(analysis, "Bazel", lambda _: None)
+        for name, tree in trees.items():
+            used = (self._work.output_base / "external" / name).resolve()
+            if used != Path(tree).resolve():
+                raise StepError(
+                    "external-override-ignored",
+                    f"Bazel takes {name} from {used}, not from {tree}. The wheels would lack "
+                    "your patches to it.",
+                    remedy=f"take any other --override_repository for {name} out of your Bazel "
+                    "options.",
+                )
 
     def _check_xla_override(self, calls: Sequence[rehearsal.Call]) -> None:
         """Check that Bazel uses our XLA tree.
@@ -236,7 +261,8 @@ class Compilation:
             work_tree = WorkTree(self._work.tree(project))
             changed = work_tree.changed_since(tree.record.tree)
             checkout = self._plan.checkout
-            if files := [f for f in changed if project == "xla" or native.is_native(f, checkout)]:
+            is_all_native = is_dependency(project)
+            if files := [f for f in changed if is_all_native or native.is_native(f, checkout)]:
                 raise StepError(
                     "unsaved-edits",
                     f"{files[0]} in {work_tree.path} was edited while it was being compiled.",

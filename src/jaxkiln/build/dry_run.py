@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from jaxkiln.build import wheel_cache
+from jaxkiln.build import external, wheel_cache
 from jaxkiln.build.bases import facts_with_base
 from jaxkiln.build.gather import refuse_early, sources_of
 from jaxkiln.build.planning import make_plan
@@ -40,6 +40,8 @@ def dry_run(request: Request, original: Manifest | None = None) -> Plan:
         with suppress(WheelsNotDownloadedError):
             patched = trees.patch_trees(request, pinned, series, offline=True)
     if patched:
+        patched = external.with_remembered(request, patched, probe, dry_run=True)
+        trees.report_states(patched.untried)
         sources = sources_of(request, patched, offline=True)
     else:
         sources = _sources_from_tables(request, asked, series)
@@ -59,7 +61,11 @@ def dry_run(request: Request, original: Manifest | None = None) -> Plan:
     if sources.tree:
         facts = facts.with_findings(check_repeat(original, facts.key_inputs))
     cached = wheel_cache.look_up(facts, offline=True, this_host=probe.is_live)
-    return make_plan(facts, patched, probe, cached, dry_run=True)
+    plan = make_plan(facts, patched, probe, cached, dry_run=True)
+    untried = patched.untried if patched else native.external_patches(sources.patches)
+    if plan.compile and untried:
+        return replace(plan, fetch_commands=external.planned_commands(facts, probe))
+    return plan
 
 
 def _sources_from_tables(

@@ -63,6 +63,7 @@ def sources_of(request: Request, patched: Patched, *, offline: bool = False) -> 
         lists,
         patched.findings,
         from_archive=lock.archive is not None,
+        canonical_names=patched.canonical_names,
     )
 
 

@@ -57,7 +57,7 @@ class PartialCompilation(Compilation):
         calls, specs = self._rehearse(), self._plan.native_wheels
         if len(calls) != len(specs):
             raise no_build_started(self._runner)
-        self._check_xla_override(calls)
+        self._check_overrides(calls)
         log.info("Asking Bazel what depends on %s", ", ".join(self._base.compiled))
         # Run all queries before compiling anything, so that a refusal comes at once.
         affected = [

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from packaging.utils import parse_wheel_filename
 
@@ -12,9 +13,9 @@ from jaxkiln.build.recipes import RECIPES
 from jaxkiln.build.recipes.recipe import NativeBuild
 from jaxkiln.build.safe_paths import with_posix_paths
 from jaxkiln.model.checkout import Feature
-from jaxkiln.model.kinds import Project
+from jaxkiln.model.kinds import Project, repository_of
 from jaxkiln.model.plan import Compile, Plan, Toolchain, WheelSpec
-from jaxkiln.model.workdir import suits_bazel
+from jaxkiln.model.workdir import Workdir, suits_bazel
 from jaxkiln.store.entry import Entry
 from jaxkiln.upstream import members, native
 from jaxkiln.util.command import Command
@@ -96,6 +97,17 @@ def _as_stored(wheels: Sequence[WheelSpec], stored: Entry) -> tuple[WheelSpec, .
     )
 
 
+def _external_trees(facts: Facts, work: Workdir) -> dict[str, Path]:
+    """The patched work trees by Bazel's names. A dry run may have only a placeholder for one."""
+    sources, trees = facts.sources, {}
+    for project in (patch.project for patch in native.external_patches(sources.patches)):
+        name = repository_of(project)
+        if sources.checkout.xla and sources.checkout.xla.is_module:
+            name = f"<canonical name of {name}>"
+        trees[sources.canonical_names.get(project, name)] = work.tree(project)
+    return trees
+
+
 def _compile_steps(facts: Facts, toolchain: Toolchain) -> Compile:
     request, checked, checkout = facts.request, facts.checked, facts.sources.checkout
     assert checkout.era  # preflight refuses a tree without one
@@ -109,6 +121,10 @@ def _compile_steps(facts: Facts, toolchain: Toolchain) -> Compile:
     own_python = commands.executable(host.python)
     # Upstream's scripts give Bazel their interpreter's path. Use a venv if it is unsafe.
     needs_venv = not (hermetic and (host.os.output_root or suits_bazel(own_python)))
+    external_trees = _external_trees(facts, work)
+    if bundle := request.bundle:  # it has those repositories without the patches
+        others = {n: path for n, path in bundle.repositories.items() if n not in external_trees}
+        request = replace(request, bundle=replace(bundle, repositories=others))
     options = choose_options(request, checkout, host, toolchain, work)
     patches = native.native_patches(facts.sources.patches, checkout.version)
     build = NativeBuild(
@@ -128,6 +144,7 @@ def _compile_steps(facts: Facts, toolchain: Toolchain) -> Compile:
         target=request.tools.target,
         nccl=checked.nccl,
         enable_xla=request.tools.enable_xla,
+        external_trees=external_trees,
     )
     first: list[tuple[Project, str]] = [
         (patch.project, path)

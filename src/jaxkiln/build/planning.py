@@ -1,8 +1,9 @@
 """The stages up to the plan, which a real build, a dry run and a bundle all share."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from jaxkiln.bazel.watch import require_disk
+from jaxkiln.build import external
 from jaxkiln.build.bases import facts_with_base
 from jaxkiln.build.checks import check_missing_files
 from jaxkiln.build.facts import Facts
@@ -47,10 +48,38 @@ class Preparation:
         # With prebuilt wheels, a patch may be applied to a file from this Python's jaxlib.
         if self._patched is None or not request.may_compile:
             self._patched = trees.patch_trees(request, self._pinned, self._series)
-        patched, probe = self._patched, self._probe
-        sources = sources_of(request, patched)
-        facts = facts_with_base(request, sources, patched, probe, dry_run=False)
-        return Prepared(patched, facts, probe)
+        patched = external.with_remembered(request, self._patched, self._probe, dry_run=False)
+        return _prepared(request, patched, self._probe)
+
+
+def with_external_trees(prepared: Prepared) -> Prepared:
+    """Try the external patches that are still untried. Bazel fetches their repositories."""
+    request, patched = prepared.facts.request, prepared.patched
+    if not patched.unfetched:
+        return prepared
+    snapshots = external.fetch(request, patched, patched.unfetched)
+    return _prepared(request, trees.with_external(request, patched, snapshots), prepared.probe)
+
+
+def as_applied(prepared: Prepared) -> Prepared | None:
+    """Count the untried external patches as applied, as a stored set with this key has them.
+
+    A key lists only patches that did apply. But it does not hash Applies-If, so a patch with that
+    header must be tried, and the result is None.
+    """
+    patched, facts = prepared.patched, prepared.facts
+    untried, pairs = patched.untried, zip(patched.series, patched.results, strict=True)
+    if any(patch.headers.applies_if for patch, result in pairs if result in untried):
+        return None
+    results = tuple(replace(r, reason="") if r in untried else r for r in patched.results)
+    trees.report_states([result for result in results if result.project in patched.unfetched])
+    facts = replace(facts, sources=replace(facts.sources, patches=results))
+    return Prepared(replace(patched, results=results), facts, prepared.probe)
+
+
+def _prepared(request: Request, patched: Patched, probe: Probe) -> Prepared:
+    facts = facts_with_base(request, sources_of(request, patched), patched, probe, dry_run=False)
+    return Prepared(patched, facts, probe)
 
 
 def make_plan(

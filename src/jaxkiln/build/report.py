@@ -33,6 +33,7 @@ def plan_data(plan: Plan) -> dict[str, object]:
         "patches": [asdict(patch) for patch in plan.patches],
         "wheels": [asdict(wheel) for wheel in plan.wheels],
         "commands": [asdict(command) for command in plan.commands],
+        "fetch_commands": [asdict(command) for command in plan.fetch_commands],
         "compile_first_commands": [asdict(c) for c in steps.first_commands] if steps else [],
         "findings": [asdict(finding) for finding in plan.findings],
     }
@@ -41,6 +42,10 @@ def plan_data(plan: Plan) -> dict[str, object]:
 def plan_text(plan: Plan) -> str:
     """The plan as a dry run prints it: summary, commands and findings."""
     lines = []
+    if plan.fetch_commands:
+        lines.append("# In a scratch folder: fetch the external repositories, to patch them.")
+        lines += map(_shell_line, plan.fetch_commands)
+        lines.append("# Then, in the profile's folder:")
     for command in plan.commands:
         if plan.compile and command is plan.compile.build and plan.compile.first_commands:
             lines.append("# First, to fail early: rehearse build.py, and try the patched sources.")

@@ -23,7 +23,7 @@ from jaxkiln.build.compilation import Compilation
 from jaxkiln.build.manifest import make_manifest
 from jaxkiln.build.partial import PartialCompilation, replace_members
 from jaxkiln.build.plan import with_stored_wheels
-from jaxkiln.build.planning import Prepared, make_plan, prepare
+from jaxkiln.build.planning import Prepared, as_applied, make_plan, prepare, with_external_trees
 from jaxkiln.build.runner import Runner
 from jaxkiln.config import paths
 from jaxkiln.config.request import Request
@@ -121,8 +121,15 @@ def plan_work(
     borrowed: Stored | None = None,
 ) -> Planned:
     """Look in the stores, and plan what they lack. This is the last stage that refuses a build."""
+    cached = wheel_cache.look_up(prepared.facts, borrowed=borrowed)
+    if prepared.patched.unfetched and not borrowed:
+        needs_no_bazel = cached.native or not prepared.facts.needs_bazel
+        if needs_no_bazel and (confirmed := as_applied(prepared)):
+            prepared = confirmed
+        else:
+            prepared = with_external_trees(prepared)
+            cached = wheel_cache.look_up(prepared.facts)  # a patch may have left the key
     facts = prepared.facts.with_findings(check_repeat(original, prepared.facts.key_inputs))
-    cached = wheel_cache.look_up(facts, borrowed=borrowed)
     plan = make_plan(facts, prepared.patched, prepared.probe, cached, dry_run=False)
     if error := combined_error(plan.findings):
         raise error

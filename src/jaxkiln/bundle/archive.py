@@ -13,7 +13,7 @@ from pathlib import Path
 
 from jaxkiln.config import paths
 from jaxkiln.config.formats import read_stored
-from jaxkiln.model.kinds import FileName, RelativePath, Sha256
+from jaxkiln.model.kinds import FileName, RelativePath, RepositoryName, Sha256
 from jaxkiln.util import limits
 from jaxkiln.util.errors import InputError
 from jaxkiln.util.files import (
@@ -51,7 +51,7 @@ class Contents:
     profile: FileName
     settings: dict[str, str | list[str]]
     source: str  # empty unless it is on a public forge
-    repositories: tuple[FileName, ...] = ()
+    repositories: tuple[RepositoryName, ...] = ()
     files: dict[RelativePath, Sha256] = field(default_factory=dict)
 
 

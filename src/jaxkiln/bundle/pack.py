@@ -14,7 +14,7 @@ from jaxkiln.build import commands
 from jaxkiln.build.compilation import secrets_of
 from jaxkiln.build.facts import Facts
 from jaxkiln.build.manifest import recorded_options
-from jaxkiln.build.planning import make_plan, prepare
+from jaxkiln.build.planning import make_plan, prepare, with_external_trees
 from jaxkiln.build.run import build_jax_wheel, locked_work_trees
 from jaxkiln.build.runner import Runner
 from jaxkiln.build.wheel_cache import Cached
@@ -73,7 +73,7 @@ def make_bundle(request: Request, target: Path, *, with_nvidia: bool) -> Packed:
     request = replace(
         request, caches=replace(request.caches, remote_cache=None, remote_executor=None)
     )
-    prepared = prepare(request)
+    prepared = with_external_trees(prepare(request))
     facts, patched, work = prepared.facts, prepared.patched, prepared.facts.work
     plan = make_plan(facts, patched, prepared.probe, Cached(), dry_run=False)
     if error := combined_error(plan.findings):
@@ -107,7 +107,7 @@ def make_bundle(request: Request, target: Path, *, with_nvidia: bool) -> Packed:
                 profile=request.profile,
                 settings=_settings(request, facts, cuda),
                 source=public_source(patched.pinned.lock.source) or "",
-                repositories=tuple(repositories),
+                repositories=(*repositories, *patched.canonical_names.values()),
             )
             log.info("Writing %s", target)
             files = {name.lstrip("/"): file for name, file in archive.files_under(packed, "")}
@@ -148,7 +148,7 @@ def _settings(request: Request, facts: Facts, cuda: Cuda | None) -> dict[str, st
 
 
 def _pack_sources(request: Request, patched: Patched, packed: Path) -> None:
-    """Pack the lock, the patches, and the source of JAX and XLA."""
+    """Pack the lock, the patches, and the unpatched source of all that they are for."""
     lock = packed / archive.LOCKS / f"{request.profile}.lock"
     source = public_source(patched.pinned.lock.source) or archive.SOURCES["jax"]
     pinned = replace(patched.pinned.lock, source=source, profile=None)
@@ -161,7 +161,9 @@ def _pack_sources(request: Request, patched: Patched, packed: Path) -> None:
         packed / archive.PATCHES, ((name, p.listed_strip) for name, p in series.items())
     )
     for project, tree in patched.trees.items() if patched.pinned.lock.archive is None else ():
-        if project == "jax" or request.sources.xla_source or request.sources.xla_commit:
+        if canonical := patched.canonical_names.get(project):
+            contents.export(tree.git, tree.record.base, packed / archive.REPOSITORIES / canonical)
+        elif project == "jax" or request.sources.xla_source or request.sources.xla_commit:
             clone.export(tree.git, tree.record.base, packed / archive.SOURCES[project])
         elif (xla := patched.checkout.xla) and (file := archives.obtain(xla, offline=False)):
             _pack_into_home(file, archives.cache_path(xla), packed)

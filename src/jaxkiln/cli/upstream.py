@@ -6,6 +6,7 @@ from pathlib import Path
 
 from jaxkiln.cli.runner import Outcome, run_task
 from jaxkiln.config import paths, tables
+from jaxkiln.model.kinds import is_dependency
 from jaxkiln.patches.folder import load_series
 from jaxkiln.upstream_check.run import OLDEST, CheckedRef, check_clone
 from jaxkiln.util.errors import InputError, StepError
@@ -31,8 +32,8 @@ def _check(source: str = "", *refs: str) -> Outcome:
         results.append(checked)
     failed = sum(bool(checked.problems) for checked in results)
     summary = f"Refs checked: {len(results)}. Plans: {sum(checked.plans for checked in results)}."
-    if untried := [patch.name for patch in series if patch.project == "xla"]:
-        summary += f" Not tried, because they need XLA's source: {', '.join(untried)}."
+    if untried := [patch.name for patch in series if is_dependency(patch.project)]:
+        summary += f" Not tried, because they need a dependency's source: {', '.join(untried)}."
     if not failed:
         return Outcome({}, summary)
     remedy = "jaxkiln must be adapted to that ref; each line above names the check that failed."

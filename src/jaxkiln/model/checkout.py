@@ -1,10 +1,11 @@
 """What a source tree says about its own build."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from enum import StrEnum
 
 from jaxkiln.model.findings import Finding
-from jaxkiln.model.kinds import TITLES, MainProject
+from jaxkiln.model.kinds import TITLES, MainProject, Project
 from jaxkiln.model.machine import Rocm
 from jaxkiln.model.patch import PatchResult
 
@@ -130,3 +131,5 @@ class Sources:
     hermetic: HermeticLists | None = None
     findings: tuple[Finding, ...] = ()
     from_archive: bool = False  # a release's source archive, not a git commit
+    # Bazel's name for each external repository that patches were tried on.
+    canonical_names: Mapping[Project, str] = field(default_factory=dict)

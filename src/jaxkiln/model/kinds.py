@@ -7,7 +7,6 @@ from msgspec import Meta
 Severity = Literal["error", "warning", "note"]
 CompilerFamily = Literal["clang", "gcc", "msvc"]
 MainProject = Literal["jax", "tensorflow"]
-Project = Literal["jax", "xla", "tensorflow"]
 Native = Literal["source", "prebuilt", "partial"]
 ToolkitKind = Literal["hermetic", "local"]
 Method = Literal["deb", "rpm", "redist"]
@@ -15,6 +14,9 @@ Origin = Literal["built", "cached", "prebuilt", "partial"]
 # Why a smoke check or a workload failed, where benchmarks/smoke.py can tell.
 Fault = Literal["wrong-device", "wrong-value", "python-error"]
 TITLES = {"jax": "JAX", "xla": "XLA", "tensorflow": "TensorFlow"}
+
+EXTERNAL = "external"  # the folder, in patches/ too, of Bazel's other repositories
+REPOSITORY_NAME = r"[A-Za-z0-9_+~][A-Za-z0-9_.+~-]*"
 
 _DESCRIPTIONS: dict[str, str] = {}
 _PATH_PART = r"(?!\.\.?(?:/|\Z))[^/\\\0]+"
@@ -32,6 +34,24 @@ def _matching(pattern: str, description: str) -> Meta:
     return Meta(pattern=anchored)
 
 
+def repository_of(project: str) -> str:
+    """The NAME of the project `external/NAME`. Empty for JAX, XLA and TensorFlow."""
+    return project.partition("/")[2]
+
+
+def is_dependency(project: str) -> bool:
+    """Whether the project is XLA or another repository that Bazel fetches."""
+    return project == "xla" or bool(repository_of(project))
+
+
+# What a patch is for. It is also the name of its folder in patches/.
+Project = Annotated[
+    str,
+    _matching(
+        rf"jax|xla|tensorflow|{EXTERNAL}/{REPOSITORY_NAME}", "jax, xla, tensorflow or external/NAME"
+    ),
+]
+RepositoryName = Annotated[str, _matching(REPOSITORY_NAME, "the name of a Bazel repository")]
 CommitId = Annotated[str, _matching(r"[0-9a-f]{40}", "a full commit id")]
 Sha256 = Annotated[str, _matching(r"[0-9a-f]{64}", "a sha256")]
 FileName = Annotated[str, _matching(r"\w[\w.+!-]*", "a plain file name")]

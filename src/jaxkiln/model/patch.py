@@ -9,7 +9,7 @@ from pathlib import Path
 
 from packaging.specifiers import SpecifierSet
 
-from jaxkiln.model.kinds import Project
+from jaxkiln.model.kinds import Project, is_dependency
 
 PATCH_FORMAT = 1  # of the header lines
 # Characters that move the cursor, start a line or change the direction of text.
@@ -49,7 +49,7 @@ class PatchResult:
 
     @property
     def label(self) -> str:
-        return self.name if self.project != "xla" else f"xla/{self.name}"
+        return f"{self.project}/{self.name}" if is_dependency(self.project) else self.name
 
 
 def escape_controls(text: object) -> str:

@@ -1,5 +1,6 @@
 """Everything that a build will do."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -57,11 +58,13 @@ class Compile:
     shutdown: Command
     rehearsal: Command
     first: tuple[tuple[Project, str], ...]
-    # What runs before `build` to check the XLA override and to compile `first`. Words in <angle
+    # What runs before `build` to check the overrides and to compile `first`. Words in <angle
     # brackets> are placeholders for results of the rehearsal or of a query.
     first_commands: tuple[Command, ...]
     private: tuple[str, ...] = field(repr=False)  # options with credentials, for an rc file
     xla_tree: Path | None = None  # the tree that Bazel must use instead of the pinned XLA
+    # The patched trees that Bazel must use for external repositories, by their canonical names.
+    external_trees: Mapping[str, Path] = field(default_factory=dict)
     is_partial: bool = False  # skip `build`, and compile only the affected libraries
 
 
@@ -84,6 +87,8 @@ class Plan:
     compile: Compile | None
     findings: tuple[Finding, ...]
     base: NativeBase | None = None
+    # Only in a dry run: what a real run does before it plans, to try the external patches.
+    fetch_commands: tuple[Command, ...] = ()
 
     @property
     def commands(self) -> tuple[Command, ...]:

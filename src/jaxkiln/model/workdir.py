@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from jaxkiln.model.home import Home
-from jaxkiln.model.kinds import MainProject, Native, Project
+from jaxkiln.model.kinds import EXTERNAL, MainProject, Native, Project
 
 
 def suits_bazel(path: Path) -> bool:
@@ -15,6 +15,16 @@ def suits_bazel(path: Path) -> bool:
     Bazel 6 refuses a space, 6 and 7 crash on an accent, and upstream's scripts quote nothing.
     """
     return not re.search(r"""[^!-~]|["'$`\\:%]""", path.as_posix())
+
+
+def tree_name(project: Project) -> str:
+    """The name of a project's work tree, such as external-gloo."""
+    return project.replace("/", "-")
+
+
+def project_of_tree(tree: str) -> Project:
+    """The inverse of `tree_name`, for an external repository."""
+    return tree.replace(f"{EXTERNAL}-", f"{EXTERNAL}/", 1)
 
 
 @dataclass(frozen=True)
@@ -41,7 +51,7 @@ class Workdir:
     def tree(self, project: Project) -> Path:
         # A prebuilt build has its own tree, so that it never disturbs the one Bazel watches.
         is_prebuilt = project == "jax" and self.native == "prebuilt"
-        return self.root / ("jax-sdist" if is_prebuilt else project)
+        return self.root / ("jax-sdist" if is_prebuilt else tree_name(project))
 
     @property
     def output_base(self) -> Path:
@@ -100,6 +110,11 @@ class Workdir:
     def upgrade(self) -> Path:
         """The journal and the work tree of an upgrade that has stopped at a conflict."""
         return self.root / "upgrade"
+
+    @property
+    def fetching(self) -> Path:
+        """The root of a scratch Workdir, in which Bazel fetches the repositories to patch."""
+        return self.root / "fetching"
 
     @property
     def stage(self) -> Path:

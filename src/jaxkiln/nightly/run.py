@@ -12,6 +12,7 @@ from jaxkiln.audit import run
 from jaxkiln.bazel.watch import Progress
 from jaxkiln.bench.reports import write_and_record
 from jaxkiln.bench.run import BenchRequest, BenchResult, benchmark, select_workloads
+from jaxkiln.build.external import fetch
 from jaxkiln.build.run import build
 from jaxkiln.config import paths
 from jaxkiln.config.formats import MANIFEST, read_manifest
@@ -183,7 +184,7 @@ class Nightly:
         request = self._build
         series = trees.series_of(request)
         patched = trees.patch_trees(
-            request, pinning.resolve_and_lock(request), series, keep_going=True
+            request, pinning.resolve_and_lock(request), series, fetch, keep_going=True
         )
         upstream = tuple(
             Obsolete(result.label, tuple(patch_check.users_of(patch, request)))

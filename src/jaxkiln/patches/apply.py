@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from jaxkiln.model.kinds import TITLES
+from jaxkiln.model.kinds import TITLES, is_dependency, repository_of
 from jaxkiln.model.patch import Patch, PatchResult, PatchState
 from jaxkiln.patches import staging
 from jaxkiln.patches.parse import malformed
@@ -47,6 +47,8 @@ class ConflictError(StepError):
             picking = f"`patch.pick --commit={upstream:.12}`"
             remedy = f"delete it, and merge it anew with {picking}; or {remedy}"
         title = TITLES["tensorflow" if last.project == "tensorflow" else "jax"]
+        if name := repository_of(last.project):
+            title = f"{name}, in the build of version"
         message = f"Conflict: {last.name} does not apply to {title} {version}."
         message += "".join(f"\n  {conflict}" for conflict in last.conflicts)
         super().__init__("patch-conflict", message, remedy=remedy)
@@ -127,7 +129,7 @@ def _commit_of(patch: Patch) -> str | None:
     """The one commit that a patch to JAX was made from, by its header or by `git format-patch`."""
     mail = _MAIL_COMMIT.match(patch.preamble) if len(patch.commits) == 1 else None
     commit = patch.headers.upstream or (mail[1].decode() if mail else None)
-    return commit if patch.project != "xla" and commit and commit.strip("0") else None
+    return commit if not is_dependency(patch.project) and commit and commit.strip("0") else None
 
 
 def _state_of(

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from jaxkiln.config import paths
 from jaxkiln.config.request import Request
-from jaxkiln.model.kinds import MainProject, Project
+from jaxkiln.model.kinds import MainProject, Project, repository_of
 from jaxkiln.model.patch import PATCH_FORMAT, Patch, escape_controls
 from jaxkiln.model.workdir import Workdir
 from jaxkiln.patches import rebase, trees
@@ -38,7 +38,7 @@ class _Edited:
 
 
 def new_patch(request: Request, name: str, *, any_profile: bool) -> list[Path]:
-    """Save the unsaved edits: one patch, or two if both JAX and XLA were edited."""
+    """Save the unsaved edits: one patch for each work tree that was edited."""
     root = _edited_root(request, any_profile)
     with locked(root, _LOCK_PURPOSE):
         found, left_out = _edited_trees(root), _warn_of_ignored_files(root)
@@ -54,7 +54,9 @@ def new_patch(request: Request, name: str, *, any_profile: bool) -> list[Path]:
         return [_save_as_new(request, edited, name) for edited in found]
 
 
-def refresh_patch(request: Request, name: str, *, any_profile: bool) -> tuple[Path, str]:
+def refresh_patch(
+    request: Request, name: str, fetch: trees.Fetch, *, any_profile: bool
+) -> tuple[Path, str]:
     """Add the unsaved edits to a patch, or rebase the patch if there are none.
 
     Returns the patch file and a description of what was done.
@@ -64,16 +66,17 @@ def refresh_patch(request: Request, name: str, *, any_profile: bool) -> tuple[Pa
         found = _edited_trees(root)
         _warn_of_ignored_files(root)
         folder = _target_folder(request, found[0].record if found else None)
-        series = load_series(folder, _main_project(found[0].project) if found else request.project)
+        main = _main_project(found[0].project, request) if found else request.project
+        series = load_series(folder, main)
         patch = find_patch(series, name)
         if edited := next((each for each in found if each.project == patch.project), None):
             return patch.path, _fold_edits_into(edited, patch, series)
     # A rebase uses the requested profile's trees, which may not be the ones with the edits.
     with paths.locked_workdir(request, _LOCK_PURPOSE):
-        series = load_series(folder, _main_project(patch.project))
+        series = load_series(folder, _main_project(patch.project, request))
         patch = find_patch(series, name)
         return patch.path, _rebase(
-            replace(request, sources=replace(request.sources, patches=folder)), patch, series
+            replace(request, sources=replace(request.sources, patches=folder)), patch, series, fetch
         )
 
 
@@ -131,11 +134,14 @@ def _tree_paths(root: Path) -> list[tuple[Path, Project]]:
         Workdir(root, "prebuilt", paths.home().root),
     )
     jax: list[tuple[Path, Project]] = [(w.tree("jax"), "jax") for w in (from_source, from_archive)]
-    return [*jax, (from_source.tree("xla"), "xla"), (from_source.tree("tensorflow"), "tensorflow")]
+    others = ("tensorflow", *trees.dependency_trees(root))
+    return [*jax, *((from_source.tree(project), project) for project in others)]
 
 
-def _main_project(project: Project) -> MainProject:
-    return "jax" if project == "xla" else project
+def _main_project(project: Project, request: Request) -> MainProject:
+    if repository_of(project):
+        return request.project
+    return "tensorflow" if project == "tensorflow" else "jax"
 
 
 def _edited_trees(root: Path) -> list[_Edited]:
@@ -155,7 +161,7 @@ def _target_folder(request: Request, record: Record | None) -> Path:
 
 def _save_as_new(request: Request, edited: _Edited, name: str) -> Path:
     folder = _target_folder(request, edited.record)
-    series = load_series(folder, _main_project(edited.project)) if folder.exists() else ()
+    series = load_series(folder, _main_project(edited.project, request)) if folder.exists() else ()
     diff = edited.work_tree.git.diff(edited.record.tree, edited.edits.tree)
     content = b"Patch-Format: %d\n\n%s" % (PATCH_FORMAT, diff)
     files = [patch.path for patch in series if patch.project == edited.project]
@@ -203,11 +209,11 @@ def _fold_edits_into(edited: _Edited, patch: Patch, series: Sequence[Patch]) -> 
     return "now has your edits"
 
 
-def _rebase(request: Request, patch: Patch, series: Sequence[Patch]) -> str:
+def _rebase(request: Request, patch: Patch, series: Sequence[Patch], fetch: trees.Fetch) -> str:
     """Rebase `patch` onto the pinned sources plus the earlier patches, and say what was done."""
     earlier = series[: series.index(patch)]
     pinned = pinning.resolve_and_lock(request)
-    patched = trees.patch_trees(request, pinned, earlier, with_xla=patch.project == "xla")
+    patched = trees.patch_trees(request, pinned, earlier, fetch, also=[patch.project])
     git, record = patched.trees[patch.project].git, patched.trees[patch.project].record
     given = trees.patch_context(git, record.base, record.version, prebuilt=record.prebuilt)
     try:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path, PureWindowsPath
 
-from jaxkiln.model.kinds import MainProject, Project
+from jaxkiln.model.kinds import EXTERNAL, REPOSITORY_NAME, MainProject, Project
 from jaxkiln.model.patch import Patch, escape_controls
 from jaxkiln.patches.parse import malformed, parse_patch
 from jaxkiln.util import limits
@@ -43,7 +43,7 @@ class SeriesFile:
 
 
 def load_series(folder: Path, main: MainProject = "jax") -> tuple[Patch, ...]:
-    """Load the patches in order: JAX's and then XLA's, or TensorFlow's.
+    """Load the patches in order: JAX's and XLA's, or TensorFlow's; then the external ones.
 
     Within a project, the patches that a `series` file lists come after the others.
     """
@@ -57,6 +57,7 @@ def load_series(folder: Path, main: MainProject = "jax") -> tuple[Patch, ...]:
     files = dict.fromkeys(_in_name_order(folder, listings), None) | _listed(listings)
     series, size = [], 0
     projects: list[Project] = ["jax", "xla"] if main == "jax" else [main]
+    projects += sorted({_project(file, folder) for file in files} - set(_PROJECT_FOLDERS))
     for project in projects:
         for file in (file for file in files if _project(file, folder) == project):
             size += len(content := _read(file))
@@ -145,7 +146,7 @@ def _series_files(folder: Path) -> dict[Path, SeriesFile]:
     """The `series` file that governs each folder. The top one covers any folder it mentions."""
     top, found = _read_series_file(folder), {}
     mentioned = [*top.strips, *top.disabled] if top else []
-    for place in (folder / name for name in _PROJECT_FOLDERS):
+    for place in _project_folders(folder):
         own, is_mentioned = _read_series_file(place), any(place in f.parents for f in mentioned)
         if own and top and any(place in file.parents for file in top.strips):
             raise _bad_series_file(
@@ -160,8 +161,26 @@ def _listed(listings: dict[Path, SeriesFile]) -> dict[Path, int | None]:
     return {file: strip for each in listings.values() for file, strip in each.strips.items()}
 
 
-def _project(file: Path, folder: Path) -> str:
+def external_project(name: str) -> Project:
+    """The project for the Bazel repository `name`. Raises if no repository can have that name."""
+    if not re.fullmatch(REPOSITORY_NAME, name):
+        raise InputError(
+            "unknown-repository",
+            f"{name!r} cannot be the name of a Bazel repository.",
+            remedy="write the name without an @, as in com_google_absl.",
+        )
+    return f"{EXTERNAL}/{name}"
+
+
+def _project_folders(folder: Path) -> list[Path]:
+    external = (path for path in sorted(folder.glob(f"{EXTERNAL}/[!.]*")) if not path.is_file())
+    return [*(folder / name for name in _PROJECT_FOLDERS), *external]
+
+
+def _project(file: Path, folder: Path) -> Project:
     top, *below = file.relative_to(folder).parts
+    if top == EXTERNAL and len(below) > 1:
+        return external_project(below[0])
     return top if below and top in _PROJECT_FOLDERS else "jax"
 
 
@@ -224,7 +243,7 @@ def _contains_diff(file: Path) -> bool:
 
 def _in_name_order(folder: Path, listings: dict[Path, SeriesFile]) -> list[Path]:
     """The patches in folders without a `series` file, by name. Warns about skipped files."""
-    projects = [folder / name for name in _PROJECT_FOLDERS]
+    projects = _project_folders(folder)
     seen = {place.resolve() for place in (folder, *projects) if place.is_dir()}
     found, listed = [], _listed(listings)
     for place in (folder, *projects):
@@ -267,8 +286,8 @@ def _refuse_stray(file: Path, folder: Path) -> None:
     problem = "is in a folder from which no patch is applied."
     if file.suffix.lower() in _ENDINGS:
         remedy = (
-            f"move it into jax/, xla/ or tensorflow/ there, or out of {folder}; or list the "
-            "patches in a `series` file."
+            f"move it into jax/, xla/, external/NAME/ or tensorflow/ there, or out of {folder}; or "
+            "list the patches in a `series` file."
         )
         raise InputError("misplaced-patch", f"{escape_controls(file)} {problem}", remedy=remedy)
     if _contains_diff(file):

@@ -15,14 +15,14 @@ from jaxkiln.patches.apply import apply_series
 from jaxkiln.patches.states import PatchContext, expected_state
 from jaxkiln.source import clone, pinning
 from jaxkiln.upstream import releases
-from jaxkiln.util.errors import InputError, StepError
+from jaxkiln.util.errors import HostError, InputError, StepError
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class ProfileResult:
-    """One profile's patch states. `unusable` says why its prebuilt wheels rule out the series."""
+    """One profile's patch states. `unusable` says why the series could not all be tried."""
 
     profile: str
     commit: str | None
@@ -35,7 +35,7 @@ def locked_profiles() -> list[str]:
     return sorted(name for name in names if locks.pinned(name))
 
 
-def at_locks(profiles: Sequence[str], flags: Flags) -> Iterator[ProfileResult]:
+def at_locks(profiles: Sequence[str], flags: Flags, fetch: trees.Fetch) -> Iterator[ProfileResult]:
     """Try the series at each profile's locked commit, continuing after conflicts."""
     for profile in profiles:
         request = load_request({**flags, "profile": profile})
@@ -44,13 +44,21 @@ def at_locks(profiles: Sequence[str], flags: Flags) -> Iterator[ProfileResult]:
         pinned = pinning.resolve_without_lock(request)
         log.info("%s, at %s:", profile, pinned.lock.commit or pinned.lock.version)
         try:
-            results = trees.patch_trees(request, pinned, series, keep_going=True).results
-            yield ProfileResult(profile, pinned.lock.commit, results)
+            patched = trees.patch_trees(request, pinned, series, keep_going=True)
         except InputError as error:
             if error.cause != "native-patch-needs-source":
                 raise
             log.warning("%s", error.message)
             yield ProfileResult(profile, pinned.lock.commit, (), error.message)
+            continue
+        unusable = None
+        try:
+            snapshots = fetch(request, patched, patched.unfetched) if patched.unfetched else {}
+            patched = trees.with_external(request, patched, snapshots, keep_going=True)
+        except HostError as error:  # the profile may be for another machine
+            unusable = f"The external patches were not tried. {error.message}"
+            log.warning("%s", unusable)
+        yield ProfileResult(profile, pinned.lock.commit, patched.results, unusable)
 
 
 def conflict_error(results: Sequence[ProfileResult]) -> StepError | None:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, replace
 
+from jaxkiln.model.kinds import repository_of
 from jaxkiln.model.patch import Patch, PatchResult, PatchState
 from jaxkiln.patches.unpackaged import split_for_archive, with_set_aside
 from jaxkiln.upstream import members
@@ -97,7 +98,8 @@ def _refuse_native(patch: Patch, given: PatchContext) -> None:
 
     if not (files := [path for path in native_paths(patch, given.version) if not is_packed(path)]):
         return
-    where = "XLA's " if patch.project == "xla" else ""
+    owner = "XLA" if patch.project == "xla" else repository_of(patch.project)
+    where = f"{owner}'s " if owner else ""
     flag = "--native=source"
     if given.partial_would_do and not any(map(members.is_packed_python, files)):
         flag = "--native=partial, which compiles only the libraries that the patches reach"

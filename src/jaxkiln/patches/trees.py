@@ -1,8 +1,9 @@
 """Applying the series to the pinned sources, and checking out the result into work trees."""
 
 import logging
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
@@ -10,10 +11,12 @@ from jaxkiln.config import paths, tables
 from jaxkiln.config.request import Request
 from jaxkiln.model.checkout import Checkout
 from jaxkiln.model.findings import Finding
-from jaxkiln.model.kinds import Project
+from jaxkiln.model.kinds import EXTERNAL, Project, repository_of
 from jaxkiln.model.patch import Patch, PatchResult, escape_controls
-from jaxkiln.patches import xla
+from jaxkiln.model.workdir import project_of_tree
+from jaxkiln.patches import external, xla
 from jaxkiln.patches.apply import ConflictError, apply_series
+from jaxkiln.patches.external import Snapshot
 from jaxkiln.patches.folder import load_series
 from jaxkiln.patches.on_prebuilt import starting_point
 from jaxkiln.patches.states import PatchContext, expected_state, state_from_headers
@@ -47,6 +50,16 @@ class Patched:
     results: tuple[PatchResult, ...]
     series: tuple[Patch, ...]
     findings: tuple[Finding, ...] = ()
+    canonical_names: Mapping[Project, str] = field(default_factory=dict)  # of the external trees
+
+    @property
+    def untried(self) -> list[PatchResult]:
+        """The external patches that are only expected to apply, as Bazel has not fetched yet."""
+        return [p for p in native.external_patches(self.results) if p.project not in self.trees]
+
+    @property
+    def unfetched(self) -> list[Project]:
+        return list(dict.fromkeys(patch.project for patch in self.untried))
 
     @property
     def main(self) -> Tree:
@@ -58,10 +71,14 @@ class Patched:
         return [file for file in files if native.is_native(file, self.checkout)]
 
 
-def patch(request: Request, *, with_xla: bool, set_aside: bool) -> Patched:
+# Gets external repositories. That takes a planned build, so the `build` package supplies it.
+Fetch = Callable[[Request, Patched, Sequence[Project]], Mapping[Project, Snapshot]]
+
+
+def patch(request: Request, fetch: Fetch, *, also: Sequence[Project], set_aside: bool) -> Patched:
     """Update the profile's work trees to the pinned sources plus the series."""
     series = series_of(request)
-    patched = patch_trees(request, pinning.resolve_and_lock(request), series, with_xla=with_xla)
+    patched = patch_trees(request, pinning.resolve_and_lock(request), series, fetch, also=also)
     with paths.locked_workdir(request, f"a `patch` of the profile {request.profile}"):
         check_out(request, patched, set_aside=set_aside)
     return patched
@@ -89,16 +106,17 @@ def patch_trees(
     request: Request,
     pinned: Pinned,
     series: Sequence[Patch],
+    fetch: Fetch | None = None,
     *,
-    with_xla: bool = False,
+    also: Sequence[Project] = (),
     offline: bool = False,
     keep_going: bool = False,
     quiet: bool = False,
 ) -> Patched:
     """Apply the series in the cached clones, without writing a work tree.
 
-    XLA is fetched only if a patch may apply to it, or `with_xla` is set. With `quiet`, the patches'
-    states are not logged.
+    XLA or an external repository is fetched only if a patch may apply to it, or it is in `also`.
+    Without `fetch`, external patches are left untried. With `quiet`, no state is logged.
     """
     version, prebuilt = pinned.lock.version, request.native == "prebuilt"
     trees: dict[Project, Tree] = {}
@@ -109,13 +127,8 @@ def patch_trees(
         if prebuilt:
             start, given = starting_point(request, pinned, series, given, offline)
         its_patches = [patch for patch in series if patch.project == project]
-        try:
+        with _explaining_conflicts(request, results):
             done = apply_series(git, start, its_patches, given, keep_going=keep_going)
-        except ConflictError as error:
-            report_states([*results, *error.results])
-            error.details["patches"] = [asdict(result) for result in (*results, *error.results)]
-            error.details["tree"] = str(paths.workdir(request).source)
-            raise
         folder = str(patches_folder(request))
         trees[project] = Tree(git, Record(base, start, done.tree, folder, version, prebuilt))
         results.extend(done.results)
@@ -127,6 +140,7 @@ def patch_trees(
         request, xla.as_configured(checkout, pinned.git, jax_tree, request)
     )
     xla_source, findings = request.sources.xla_source, list[Finding]()
+    with_xla = "xla" in also
     if request.sources.xla_commit:
         checkout, with_xla = xla.with_xla_commit(checkout, request.sources.xla_commit), True
         xla_source = xla_source or xla.repository_url(xla.xla_archive(checkout).pin)
@@ -140,15 +154,68 @@ def patch_trees(
             apply("xla", git, base, start)
     if "xla" not in trees:
         results += [expected_state(p, no_history) for p in for_xla]
+    results += [expected_state(p, no_history) for p in series if repository_of(p.project)]
+    patched = Patched(pinned, checkout, trees, tuple(results), tuple(series), tuple(findings))
     if not quiet:
-        report_states(results)
-    return Patched(pinned, checkout, trees, tuple(results), tuple(series), tuple(findings))
+        report_states([result for result in results if result.project not in patched.unfetched])
+    wanted = list(dict.fromkeys([*patched.unfetched, *filter(repository_of, also)]))
+    if not (fetch and wanted):
+        return patched
+    snapshots = fetch(request, patched, wanted)
+    return with_external(request, patched, snapshots, keep_going=keep_going, quiet=quiet)
+
+
+def with_external(
+    request: Request,
+    patched: Patched,
+    snapshots: Mapping[Project, Snapshot],
+    *,
+    keep_going: bool = False,
+    quiet: bool = False,
+) -> Patched:
+    """Apply the external patches to the snapshots of their repositories."""
+    trees, results, main = dict(patched.trees), list(patched.results), patched.main.record
+    given = PatchContext(main.version, prebuilt=False, has_commit=lambda _: False)
+    for project, snapshot in snapshots.items():
+        git, base = clone.open_clone(project), snapshot.commit
+        at = [i for i, patch in enumerate(patched.series) if patch.project == project]
+        with _explaining_conflicts(request, results[: at[0]] if at else (), are_logged=True):
+            its_patches = [patched.series[i] for i in at]
+            done = apply_series(git, base, its_patches, given, keep_going=keep_going)
+        external.refuse_unread(git, done.tree, done.results)
+        trees[project] = Tree(git, replace(main, base=base, start=base, tree=done.tree))
+        for i, result in zip(at, done.results, strict=True):
+            results[i] = result
+        if not quiet and project in patched.unfetched:
+            report_states(done.results)
+    names = {**patched.canonical_names, **{p: s.canonical for p, s in snapshots.items()}}
+    return replace(patched, trees=trees, results=tuple(results), canonical_names=names)
+
+
+@contextmanager
+def _explaining_conflicts(
+    request: Request, earlier: Sequence[PatchResult], *, are_logged: bool = False
+) -> Iterator[None]:
+    """Add the `earlier` patches' states and the work tree to a conflict in the block."""
+    try:
+        yield
+    except ConflictError as error:
+        report_states(error.results if are_logged else [*earlier, *error.results])
+        error.details["patches"] = [asdict(result) for result in (*earlier, *error.results)]
+        error.details["tree"] = str(paths.workdir(request).source)
+        raise
+
+
+def dependency_trees(root: Path) -> list[Project]:
+    """XLA, and each external repository that has a work tree in the profile's folder `root`."""
+    folders = (folder for folder in sorted(root.glob(f"{EXTERNAL}-*")) if folder.is_dir())
+    return ["xla", *(project_of_tree(folder.name) for folder in folders)]
 
 
 def check_out(request: Request, patched: Patched, *, set_aside: bool = False) -> None:
     """Write the work trees, unless that would lose edits. The caller holds the profile's lock."""
     work = paths.workdir(request)
-    projects: list[Project] = [request.project, "xla"]
+    projects: list[Project] = [request.project, *dependency_trees(work.root)]
     for project in projects[:1] if request.native == "prebuilt" else projects:
         work_tree, target = WorkTree(work.tree(project)), patched.trees.get(project)
         edits = work_tree.edits()
@@ -184,7 +251,7 @@ def unsaved_edits(work_tree: WorkTree, edits: Edits, profile: str) -> InputError
 
 def _set_aside(work_tree: WorkTree, edits: Edits, project: Project) -> None:
     """Save the edits as a patch in the set-aside folder, and reset the work tree."""
-    file = paths.timestamped_path(paths.home().set_aside, f"{project}.patch")
+    file = paths.timestamped_path(paths.home().set_aside, f"{work_tree.path.name}.patch")
     write_atomically(file, work_tree.git.diff(edits.record.tree, edits.tree))
     log.info("Your edits to %s are now in %s", project, file)
     work_tree.check_out(clone.open_clone(project), edits.record)

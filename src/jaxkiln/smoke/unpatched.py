@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
+from jaxkiln.model.kinds import is_dependency
 from jaxkiln.model.manifest import Manifest
 from jaxkiln.model.patch import Patch, PatchResult, PatchState, escape_controls
 from jaxkiln.patches.parse import parse_patch
@@ -88,7 +89,8 @@ class PatchedFiles:
         return True
 
     def _is_compiled(self, patch: Patch, path: str) -> bool:
-        return patch.project == "xla" or (path.startswith(_PACKAGES[1:]) and path not in self.files)
+        is_unpacked = path.startswith(_PACKAGES[1:]) and path not in self.files
+        return is_dependency(patch.project) or is_unpacked
 
     def _parsed_patches(self) -> Iterator[tuple[PatchResult, Patch | None]]:
         """Each applied patch with its parsed diff, or with None: a published manifest has none."""

@@ -1,10 +1,12 @@
-"""Importing a source archive as a commit, and caching the archives that a JAX tree pins."""
+"""Importing an archive or a folder as a commit, and caching the archives that a JAX tree pins."""
 
+import os
 import shutil
 import tarfile
 import tempfile
 import zlib
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
@@ -31,9 +33,7 @@ def import_archive(clone: Git, file: Path, sha256: str, prefix: str | None = Non
 
     `prefix` is the folder to drop from each path: by default, the top one.
     """
-    with tempfile.TemporaryFile(dir=clone.folder) as stream:
-        stream.write(f"commit {_ref(sha256)}\n".encode())
-        stream.write(b"committer jaxkiln <> 0 +0000\ndata 15\nSource archive\n")
+    with _importing(clone, _ref(sha256), "Source archive") as stream:
         header = stream.tell()
         try:
             with tarfile.open(file) as archive:
@@ -47,10 +47,27 @@ def import_archive(clone: Git, file: Path, sha256: str, prefix: str | None = Non
                 f"Cannot read the source archive {file.name}: {error}.",
                 remedy="check that the index or mirror serves the real file.",
             ) from error
+    return clone.text("rev-parse", _ref(sha256))
+
+
+def import_folder(clone: Git, folder: Path, ref: str, subject: str) -> str:
+    """Import a folder as a commit. A link that leads out of it is replaced by what it leads to."""
+    with _importing(clone, ref, subject) as stream:
+        _write_folder(stream, folder.resolve(), "", (folder.resolve(),))
+    return clone.text("rev-parse", ref)
+
+
+@contextmanager
+def _importing(clone: Git, ref: str, subject: str) -> Iterator[IO[bytes]]:
+    """A `git fast-import` stream for one commit, whose id depends only on its files and subject."""
+    with tempfile.TemporaryFile(dir=clone.folder) as stream:
+        message = f"{subject}\n".encode()
+        stream.write(f"commit {ref}\ncommitter jaxkiln <> 0 +0000\n".encode())
+        stream.write(b"data %d\n%s" % (len(message), message))
+        yield stream
         stream.seek(0)
         with clone.exclusive():
             clone.output("fast-import", "--quiet", "--force", stdin=stream)
-    return clone.text("rev-parse", _ref(sha256))
 
 
 def local_copy(archive: XlaArchive) -> Path | None:
@@ -117,14 +134,40 @@ def _write_member(
     top = parts[:1] if prefix is None else [part for part in prefix.split("/") if part]
     if member.isdir() or parts[: len(top)] != top or len(parts) == len(top):
         return
-    path = "/".join(parts[len(top) :]).encode(errors="surrogateescape")
-    quoted = b'"%s"' % b"".join(b"\\%03o" % byte for byte in path)
+    path = "/".join(parts[len(top) :])
     if member.issym():
-        target = member.linkname.encode(errors="surrogateescape")
-        stream.write(b"M 120000 inline %s\ndata %d\n%s\n" % (quoted, len(target), target))
+        _write_link(stream, path, member.linkname)
     elif content := archive.extractfile(member):
-        mode = b"100755" if member.mode & 0o100 else b"100644"
         size = archive.getmember(member.linkname).size if member.islnk() else member.size
-        stream.write(b"M %s inline %s\ndata %d\n" % (mode, quoted, size))
-        shutil.copyfileobj(content, stream)
-        stream.write(b"\n")
+        _write_file(stream, path, member.mode, size, content)
+
+
+def _write_folder(stream: IO[bytes], folder: Path, prefix: str, above: tuple[Path, ...]) -> None:
+    """`above` holds the real folders from the top one down to this one, to stop at a loop."""
+    for file in (file for file in sorted(folder.iterdir()) if file.name.lower() != ".git"):
+        path, real = prefix + file.name, Path(os.path.realpath(file))
+        if file.is_symlink() and real.is_relative_to(above[0]):
+            target = os.path.relpath(real, (above[0] / path).parent)
+            _write_link(stream, path, Path(target).as_posix())
+        elif real.is_dir() and not any(each.is_relative_to(real) for each in above):
+            _write_folder(stream, real, f"{path}/", (*above, real))
+        elif real.is_file():
+            with real.open("rb") as content:
+                status = real.stat()
+                _write_file(stream, path, status.st_mode, status.st_size, content)
+
+
+def _write_link(stream: IO[bytes], path: str, target: str) -> None:
+    text = target.encode(errors="surrogateescape")
+    stream.write(b"M 120000 inline %s\ndata %d\n%s\n" % (_quoted(path), len(text), text))
+
+
+def _write_file(stream: IO[bytes], path: str, mode: int, size: int, content: IO[bytes]) -> None:
+    git_mode = b"100755" if mode & 0o100 else b"100644"
+    stream.write(b"M %s inline %s\ndata %d\n" % (git_mode, _quoted(path), size))
+    shutil.copyfileobj(content, stream)
+    stream.write(b"\n")
+
+
+def _quoted(path: str) -> bytes:
+    return b'"%s"' % b"".join(b"\\%03o" % byte for byte in path.encode(errors="surrogateescape"))

@@ -39,7 +39,8 @@ _MAX_IDS_PER_FETCH = 500  # with more, the command line would be too long for Wi
 
 
 def clone_folder(project: Project) -> Path:
-    return paths.home().clones / f"{project}.git"
+    """The project's clone. All external repositories share one."""
+    return paths.home().clones / f"{project.partition('/')[0]}.git"
 
 
 def open_clone(project: Project) -> Git:

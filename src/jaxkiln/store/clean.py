@@ -19,7 +19,7 @@ from jaxkiln.store.folder import FolderStore, jax_store, native_store
 from jaxkiln.util import limits
 from jaxkiln.util.files import BusyError, format_size, locked, remove, sweep
 
-_TREES = ("jax", "jax-sdist", "xla", "tensorflow")
+_TREES = ("jax", "jax-sdist", "xla", "tensorflow", "external-*")
 _DOWNLOAD_MARKER = ".downloaded-by-jaxkiln"
 _HASH = "[0-9a-f]" * 64
 _LOG = re.compile(r"\d{8}-\d{6}-\d+-.*\.log")
@@ -102,7 +102,7 @@ def mark_as_downloaded(bazel: Path) -> Path:
 
 def kept_sizes(home: Home, roots: Sequence[Path]) -> dict[str, int]:
     """The sizes of what is never evicted: trees that may hold edits, and toolkits (see `purge`)."""
-    trees = (root / name for root in roots for name in _TREES)
+    trees = (tree for root in roots for name in _TREES for tree in root.glob(name))
     return {
         "clones and work trees": size_of(home.clones) + sum(map(size_of, trees)),
         "toolkits": size_of(home.toolkits),

@@ -23,6 +23,7 @@ _INPUT_LABELS = {
 # These inputs are hashes, so their old and new values are not shown.
 _HASHED_INPUT_LABELS = {
     "xla_patches": "the XLA patches",
+    "external_patches": "the patches to external repositories",
     "options": "Bazel's options",
     "bazelrc": "your .bazelrc files",
     "variables": "the environment variables that reach the build",

@@ -8,12 +8,12 @@ import json
 import logging
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import get_args
 
 from jaxkiln.config import paths
 from jaxkiln.config.formats import read_stored
-from jaxkiln.model.kinds import CommitId, Project
+from jaxkiln.model.kinds import EXTERNAL, TITLES, CommitId, Project
 from jaxkiln.model.patch import escape_controls
+from jaxkiln.model.workdir import tree_name
 from jaxkiln.patches import rebase
 from jaxkiln.patches.merge import has_conflict_markers
 from jaxkiln.patches.rewrite import split_for_tree
@@ -64,14 +64,14 @@ class UpgradeFolder:
         write_atomically(self.root / "journal.json", json.dumps(asdict(journal), indent=2) + "\n")
 
     def work_tree(self, project: Project) -> WorkTree:
-        return WorkTree(self.root / project)
+        return WorkTree(self.root / tree_name(project))
 
     def lay_out(self, journal: Journal, conflict: Carried, tree: Tree) -> Path:
         """Put a conflict into the work tree, for the user to resolve. Returns that tree's path."""
         patch, work_tree = conflict.patch, self.work_tree(conflict.patch.project)
         self.write(replace(journal, pending=None))
         self._keep_edits(journal)
-        for leftover in self.root.glob(f"{patch.project}*"):  # the last work tree, and its record
+        for leftover in self.root.glob(f"{work_tree.path.name}*"):  # the last tree and its record
             remove(leftover)
         work_tree.check_out(tree.git, replace(tree.record, tree=conflict.marked or conflict.onto))
         if conflict.marked is None:
@@ -128,7 +128,7 @@ class UpgradeFolder:
             self._set_aside(journal.pending.onto, edits.tree)
 
     def _set_aside(self, before: str, after: str) -> None:
-        for git in (Git(clone_folder(project)) for project in get_args(Project)):
+        for git in (Git(clone_folder(project)) for project in (*TITLES, EXTERNAL)):
             if git.folder.exists() and git.resolve(f"{after}^{{tree}}"):
                 file = paths.timestamped_path(paths.home().set_aside, f"upgrade-{after:.9}.patch")
                 write_atomically(file, git.diff(before, after))

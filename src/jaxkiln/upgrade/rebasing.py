@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from jaxkiln.model.kinds import is_dependency
 from jaxkiln.model.patch import Conflict, Patch, PatchState
 from jaxkiln.patches import rebase
 from jaxkiln.patches.apply import apply_series
@@ -48,13 +49,15 @@ def carry(
     `has_commit` tells whether the new pin of JAX contains a commit.
     """
     for patch, result in zip(new.series, new.results, strict=True):
-        if patch.project not in new.trees:  # XLA is not fetched if no patch is for this version
+        if patch.project not in new.trees:  # it is not fetched if no patch is for this version
             yield Carried(patch, result.state, result.reason)
     for project, target in new.trees.items():
         patches = [patch for patch in new.series if patch.project == project]
         old_trees = _steps(old.trees[project], patches) if old and project in old.trees else {}
         context = _context(target)
-        with_history = replace(context, has_commit=has_commit) if project != "xla" else context
+        with_history = (
+            context if is_dependency(project) else replace(context, has_commit=has_commit)
+        )
         tree = target.git.text("rev-parse", f"{target.record.start}^{{tree}}")
         for patch in patches:
             mover = _Move(target.git, tree, patch, context)

@@ -75,7 +75,7 @@ def _row(decision: Decision) -> dict[str, object]:
 
 def _label(decision: Decision) -> str:
     patch = decision.carried.patch
-    return f"xla/{patch.name}" if patch.project == "xla" else patch.name
+    return patch.result(decision.carried.state, "").label
 
 
 def _why(decision: Decision) -> str:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from packaging.version import Version
 
+from jaxkiln.build.external import fetch
 from jaxkiln.config import locks, paths, tables
 from jaxkiln.config.locks import Lock
 from jaxkiln.config.profiles import find_profile, with_ref
@@ -56,14 +57,14 @@ def upgrade(request: Request, *, dry_run: bool) -> Upgrade:
         folder = UpgradeFolder(work.upgrade)
         journal = folder.read()
         ref = _target_ref(request, journal)
-        for project in (request.project, "xla"):
+        for project in (request.project, *trees.dependency_trees(work.root)):
             if edits := (tree := WorkTree(work.tree(project))).edits():
                 raise trees.unsaved_edits(tree, edits, request.profile)
 
         series, previous = trees.series_of(request), locks.pinned(request.profile)
         pinned = _pin(request, ref, journal.commit if journal else None)
         journal = journal or Journal(ref=ref, commit=None if pinned.lock.archive else pinned.base)
-        new = trees.patch_trees(request, pinned, series, keep_going=True, quiet=True)
+        new = trees.patch_trees(request, pinned, series, fetch, keep_going=True, quiet=True)
         old, has_commit = _at_old_pin(request, previous), _history_of(pinned, request)
 
         carried = list(carry(old, new, journal.resolved, has_commit))
@@ -148,7 +149,7 @@ def _at_old_pin(request: Request, lock: Lock | None) -> Patched | None:
         return None
     try:
         pinned, series = pinning.at_lock(request, lock), trees.series_of(request)
-        return trees.patch_trees(request, pinned, series, keep_going=True, quiet=True)
+        return trees.patch_trees(request, pinned, series, fetch, keep_going=True, quiet=True)
     except KilnError as error:
         log.warning("The old pin is not available, so fewer patches merge. %s", error.message)
         return None

@@ -10,6 +10,7 @@ from functools import cache
 from packaging.version import Version
 
 from jaxkiln.model.checkout import Checkout, Sources
+from jaxkiln.model.kinds import repository_of
 from jaxkiln.model.machine import Compiler, Cuda, Host, LocalToolkit, Python
 from jaxkiln.model.patch import PatchResult, PatchState
 from jaxkiln.util.secrets import is_secret
@@ -77,6 +78,10 @@ def native_patches(patches: Iterable[PatchResult], version: str) -> tuple[PatchR
     return tuple(patch for patch in applied(patches) if native_files(patch, version))
 
 
+def external_patches(patches: Iterable[PatchResult]) -> tuple[PatchResult, ...]:
+    return tuple(patch for patch in applied(patches) if repository_of(patch.project))
+
+
 def tree_digest(entries: Mapping[str, str], checkout: Checkout) -> str:
     """A digest of a tree's native inputs. `entries` maps each path to its mode and content id."""
     return digest({path: entry for path, entry in entries.items() if is_native(path, checkout)})
@@ -95,11 +100,13 @@ def key_inputs(
     """Everything the native wheels depend on. Options are hashed, as these values are shared."""
     xla = sources.checkout.xla
     xla_patches = [patch for patch in applied(sources.patches) if patch.project == "xla"]
+    external = external_patches(sources.patches)
     changing = [option for option in options if changes_code(option)]
     inputs = {
         "sources": sources.native_inputs,
         "xla": xla and xla.pin.commit,
         "xla_patches": xla_patches and series_digest(xla_patches),
+        "external_patches": external and series_digest(external),
         "python": python.abi,
         "platform": host.platform,
         "compiler": compiler and f"{compiler.family} {compiler.version}",

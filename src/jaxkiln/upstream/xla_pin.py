@@ -4,7 +4,7 @@ import ast
 import base64
 import binascii
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
 
@@ -43,6 +43,14 @@ def read_cuda_rules(files: Mapping[str, str], options: Sequence[str] = ()) -> Xl
     if loaded_from:
         return rules if loaded_from[1] in _RULES else read_xla(files, options)
     return rules or read_xla(files, options)
+
+
+def calls_in(text: str) -> Iterator[tuple[str, dict[str, str]]]:
+    """Each call of a plain function in a Starlark file, with its keywords that are strings."""
+    for node in _calls_and_assignments(text):
+        if isinstance(node, ast.Call) and isinstance(node.func, ast.Name):
+            values = ((word.arg, _string(_evaluate(word.value, {}))) for word in node.keywords)
+            yield node.func.id, {name: value for name, value in values if name and value}
 
 
 def _sources(files: Mapping[str, str], options: Sequence[str]) -> list[str]:

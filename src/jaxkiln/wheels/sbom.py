@@ -10,10 +10,10 @@ from urllib.parse import quote
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from jaxkiln.model.kinds import TITLES
+from jaxkiln.model.kinds import TITLES, repository_of
 from jaxkiln.model.manifest import Manifest, Wheel
 from jaxkiln.model.patch import PatchResult
-from jaxkiln.upstream.native import applied, native_patches
+from jaxkiln.upstream.native import applied, external_patches, native_patches
 from jaxkiln.util.secrets import public_source
 
 _Json = dict[str, Any]
@@ -128,6 +128,15 @@ def _sources(manifest: Manifest) -> Iterator[_Json]:
             licenses=_APACHE,
             purl=on_github and f"pkg:github/{xla.repository.lower()}@{quote(xla.commit, safe='')}",
             pedigree=_pedigree(xla.commit, _patches_of("xla", manifest)),
+        )
+    for project in dict.fromkeys(patch.project for patch in external_patches(manifest.patches)):
+        yield _component(
+            "library",
+            f"source:{project}",
+            repository_of(project),
+            None,
+            description="A Bazel repository, at the version that these sources pin.",
+            pedigree=_pedigree(None, _patches_of(project, manifest)),
         )
 
 

@@ -35,6 +35,7 @@ class NativeBuild:
     target: str | None = None  # the platform, if it is not the host's
     nccl: bool = True
     enable_xla: bool = True
+    external_trees: Mapping[str, Path] = field(default_factory=dict)  # by their canonical names
 
     def has(self, feature: Feature) -> bool:
         return feature in self.checkout.features
@@ -99,6 +100,7 @@ def bazel_options(build: NativeBuild) -> list[str]:
         # Bazel silently ignores the override of the dependency system that it is not using.
         kinds = ("repository", "module") if xla.is_module else ("repository",)
         options += [f"--override_{k}={xla.bazel_name}={build.work.tree('xla')}" for k in kinds]
+    options += [f"--override_repository={n}={tree}" for n, tree in build.external_trees.items()]
     if build.target == "linux-aarch64":
         name = "aarch64" if build.has(Feature.CROSS_AARCH64) else "arm64"
         options.append(f"--config=cross_compile_linux_{name}")

@@ -1,6 +1,8 @@
 """Apply, write, pick, rebase and check patches."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
+from typing import TYPE_CHECKING
 
 from invoke.context import Context
 
@@ -8,6 +10,11 @@ from jaxkiln.cli.runner import Outcome
 from jaxkiln.cli.task import task
 from jaxkiln.config.settings import SOURCE_FLAGS, Flags
 from jaxkiln.util.errors import InputError
+
+if TYPE_CHECKING:
+    from jaxkiln.config.request import Request
+    from jaxkiln.patches.external import Snapshot
+    from jaxkiln.patches.trees import Patched
 
 
 @task(SOURCE_FLAGS, default=True)
@@ -20,14 +27,18 @@ def apply(
     """
     from jaxkiln.config import paths
     from jaxkiln.config.loading import load_request
+    from jaxkiln.model.kinds import repository_of
+    from jaxkiln.patches.folder import external_project
     from jaxkiln.patches.trees import patch
 
     request = load_request(flags)
-    patched = patch(request, with_xla=xla, set_aside=set_aside)
+    also = [*(["xla"] if xla else []), *map(external_project, external)]
+    patched = patch(request, _fetch, also=also, set_aside=set_aside)
     trees = {project: paths.workdir(request).tree(project) for project in patched.trees}
     data = {
         "tree": trees[request.project],
         "xla_tree": trees.get("xla"),
+        "external_trees": {repository_of(p): tree for p, tree in trees.items() if repository_of(p)},
         "commit": patched.pinned.lock.commit,
         "version": patched.checkout.version,
         "patches": [asdict(result) for result in patched.results],
@@ -59,7 +70,9 @@ def refresh(c: Context, *, flags: Flags, name: str | None, profile: str | None) 
     from jaxkiln.model.patch import escape_controls
     from jaxkiln.patches.authoring import refresh_patch
 
-    file, result = refresh_patch(load_request(flags), _required(name), any_profile=profile is None)
+    file, result = refresh_patch(
+        load_request(flags), _required(name), _fetch, any_profile=profile is None
+    )
     return Outcome({"files": [file], "result": result}, f"{escape_controls(file)}: {result}")
 
 
@@ -93,10 +106,18 @@ def check(c: Context, *, flags: Flags, profile: str | None) -> Outcome:
     """
     from jaxkiln.patches.patch_check import at_locks, conflict_error, locked_profiles
 
-    results = list(at_locks([profile] if profile else locked_profiles(), flags))
+    results = list(at_locks([profile] if profile else locked_profiles(), flags, _fetch))
     error, tried = conflict_error(results), [r.profile for r in results if not r.unusable]
     text = str(error) if error else f"No conflict for {', '.join(tried) or 'any profile'}."
     return Outcome({"profiles": [asdict(result) for result in results]}, text, error)
+
+
+def _fetch(
+    request: "Request", patched: "Patched", projects: Sequence[str]
+) -> Mapping[str, "Snapshot"]:
+    from jaxkiln.build.external import fetch  # slow to import, and most series have no use for it
+
+    return fetch(request, patched, projects)
 
 
 def _required(name: str | None) -> str:

@@ -1,0 +1,1 @@
+# The BUILD.bazel that is linked in takes the place of this file.

@@ -1,0 +1,6 @@
+cc_library(
+    name = "units",
+    srcs = ["units.cc"],
+    alwayslink = True,
+    visibility = ["//visibility:public"],
+)

@@ -1,12 +1,15 @@
+import pytest
+from packaging.version import Version
+
 from jaxkiln.config import tables
 from jaxkiln.model.checkout import Checkout
 from jaxkiln.model.machine import Cuda
-from jaxkiln.wheels.requirements import caps_for, cuda_runtime
+from jaxkiln.wheels.requirements import caps_for, cuda_runtime, cudnn_cap
 
 
-def runtime(cuda, cudnn, declared=(), jax="0.10.2"):
+def runtime(cuda, cudnn, declared=(), jax="0.10.2", offers=None):
     caps = caps_for(Checkout(jax, jax, jax), tables.packages().caps)
-    lines, findings = cuda_runtime(Cuda(cuda, cudnn), tables.nvidia(), declared, caps)
+    lines, findings = cuda_runtime(Cuda(cuda, cudnn), tables.nvidia(), declared, caps, offers)
     return set(lines), " ".join(finding.evidence for finding in findings)
 
 
@@ -36,3 +39,36 @@ def test_pins_for_other_cuda_majors_and_unlisted_releases():
     assert {"nvidia-cuda-runtime-cu11==11.8.*", "nvidia-cufft-cu11"} < runtime("11.8", "8.6")[0]
     assert {"nvidia-cudnn-cu13==9.99.0.*", "nvidia-nvvm==13.9.*"} < runtime("13.9.0", "9.99.0")[0]
     assert runtime("10.2", "8.2")[0] == set()
+
+
+@pytest.mark.parametrize(
+    ("offered", "line"),
+    [
+        ("12.4.99 12.4.131", "==12.4.99"),
+        ("", "==12.4.99"),
+        ("12.4.99! 12.4.99.post1 12.4.131", "==12.4.99.post1"),
+        ("12.4.99.post1", "==12.4.99.post1"),  # as in a bundle
+        ("12.4.9 12.4.99! 12.4.99.post1! 12.4.100rc1 12.4.131 12.5.1", "==12.4.131"),
+        ("12.4.9 12.4.99! 12.5.1", "==12.4.9"),
+        ("12.4.99! 12.5.1", "!=12.4.99"),
+    ],
+)
+def test_a_yanked_version_is_replaced_by_the_nearest_good_one(offered, line):
+    versions = {Version(word.rstrip("!")): word.endswith("!") for word in offered.split()}
+    package = "nvidia-cuda-nvcc-cu12"
+    assert package + line in runtime("12.4.0", None, offers={package: versions})[0]
+
+
+def test_the_yanked_nvcc_is_not_pinned_even_without_an_index():
+    lines, _ = runtime("13.5.1", None)
+    assert "nvidia-cuda-nvcc==13.5.79" not in lines and "nvidia-nvvm==13.5.79" in lines
+
+
+def test_packages_have_the_names_that_the_wheels_give_them():
+    lines, _ = runtime("14.1.0", None, ["nvidia-cuda-runtime-cu14>=14.0"])
+    assert [x for x in lines if "runtime" in x] == ["nvidia-cuda-runtime-cu14==14.1.*"]
+
+
+def test_an_unpinned_cudnn_stays_below_the_first_that_drops_the_gpu():
+    caps = [cudnn_cap(Cuda("12.9.1"), gpus, tables.nvidia()) for gpus in ([70, 80], [80], [])]
+    assert caps == [["nvidia-cudnn-cu12<9.11"], [], []]

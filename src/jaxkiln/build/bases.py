@@ -10,6 +10,7 @@ from jaxkiln.audit.inspection import WheelReport
 from jaxkiln.audit.run import audit_set
 from jaxkiln.build.facts import Facts
 from jaxkiln.build.gather import gather_facts
+from jaxkiln.build.published_cuda import Plugin, read_plugin, with_published_cuda
 from jaxkiln.config.request import Request
 from jaxkiln.host.probes import Probe
 from jaxkiln.model.checkout import Sources
@@ -50,13 +51,21 @@ def facts_with_base(
     if request.native == "partial":
         return _BaseSearch(request, sources, patched, probe, dry_run).choose()
     series = patched.series if patched else ()
-    facts = gather_facts(request, sources, probe, dry_run=dry_run, series=series)
+
+    def gather(plugin: Plugin | None) -> Facts:
+        completed, findings = with_published_cuda(request, sources.checkout, probe, plugin)
+        found = gather_facts(completed, sources, probe, dry_run=dry_run, series=series)
+        return found.with_findings(findings)
+
+    facts = gather(None)
     if request.may_compile or not patched:
         return facts
     names, record = facts.native_names, patched.main.record
     base = prebuilt.published_base(
         request, patched.pinned, names, facts.checked.python, offline=dry_run
     )
+    if plugin := read_plugin(base.files):
+        facts = gather(plugin)
     changed = patched.native_changes(record.tree, since=record.start)
     # Patching has refused any change to the version file that jaxlib's copy would need.
     changed = [path for path in changed if path != prebuilt.VERSION_FILE]
@@ -294,6 +303,7 @@ class _BaseSearch:
         checkout = revision.as_built(request, self.sources.checkout)
         sources = replace(self.sources, checkout=checkout, hermetic=None)
         try:
+            request, _ = with_published_cuda(request, checkout, self.probe)
             facts = gather_facts(request, sources, self.probe, dry_run=self.dry_run)
             if not (patched := self.patched):
                 record = NativeBase(release=checkout.jaxlib_version, commit=sources.commit)

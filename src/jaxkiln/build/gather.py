@@ -7,6 +7,7 @@ from pathlib import Path
 
 from jaxkiln.build.facts import Facts, is_cacheable, is_tuned_to_cpu, key_inputs
 from jaxkiln.build.preflight import all_problems, context_for, platform_limits, preflight
+from jaxkiln.build.published_cuda import with_published_cuda
 from jaxkiln.compat.choose import choose_cuda
 from jaxkiln.compat.combinations import check_versions
 from jaxkiln.config import paths, tables
@@ -36,6 +37,7 @@ def refuse_early(request: Request, series: Sequence[Patch], probe: Probe) -> Non
         path in checkout.FILES for patch in series for path in patch.files
     )
     known = None if may_differ else revision.look_up(request, series)
+    request, _ = with_published_cuda(request, known.checkout if known else None, probe)
     context = context_for(request, known)
     cuda, _ = choose_cuda(request, context)
     limits = platform_limits(request, context.checkout, probe)

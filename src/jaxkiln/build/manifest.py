@@ -10,6 +10,7 @@ from packaging.utils import parse_wheel_filename
 
 import jaxkiln
 from jaxkiln.build.facts import Checked
+from jaxkiln.build.nvidia_packages import nvidia_packages
 from jaxkiln.build.planning import Prepared
 from jaxkiln.config import tables
 from jaxkiln.config.paths import hide_private_path
@@ -49,7 +50,7 @@ def make_manifest(
     if plan.cuda and facts.checked.has_nvidia_packages:
         native = list(files)[-len(plan.native_wheels) :]
         declared = [line for file in native for line in label.declared_requirements(file)]
-        runtime, findings = requirements.cuda_runtime(plan.cuda, tables.nvidia(), declared, caps)
+        runtime, findings = nvidia_packages(facts, plan.cuda, declared, caps)
     compiler = plan.toolchain.compiler if plan.toolchain else None
     bundle = request.bundle
     python = request.tools.python if request.tools.python != plan.python.version else None

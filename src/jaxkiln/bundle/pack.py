@@ -14,6 +14,7 @@ from jaxkiln.build import commands
 from jaxkiln.build.compilation import secrets_of
 from jaxkiln.build.facts import Facts
 from jaxkiln.build.manifest import recorded_options
+from jaxkiln.build.nvidia_packages import nvidia_packages
 from jaxkiln.build.planning import make_plan, prepare, with_external_trees
 from jaxkiln.build.run import build_jax_wheel, locked_work_trees
 from jaxkiln.build.runner import Runner
@@ -89,7 +90,7 @@ def make_bundle(request: Request, target: Path, *, with_nvidia: bool) -> Packed:
             wheels = [build_jax_wheel(plan, patched.trees["jax"], work, runner)]
             wheels += _pack_published(request, facts, patched, packed)
             needed = _smoke_test_requirements(
-                plan, patched.trees["jax"], wheels, with_nvidia=with_nvidia
+                facts, plan, patched.trees["jax"], wheels, with_nvidia=with_nvidia
             )
             _download_packages(facts, needed, packed / archive.WHEELS, runner)
             repositories = []
@@ -231,7 +232,7 @@ def _pack_into_home(file: Path, place: Path, packed: Path) -> None:
 
 
 def _smoke_test_requirements(
-    plan: Plan, source: Tree, wheels: list[Path], *, with_nvidia: bool
+    facts: Facts, plan: Plan, source: Tree, wheels: list[Path], *, with_nvidia: bool
 ) -> list[str]:
     """The requirements that the smoke tests install.
 
@@ -253,7 +254,7 @@ def _smoke_test_requirements(
             declared += requirements.nvidia_requirements_in(
                 next(filter(None, texts), ""), plan.cuda
             )
-        needed += requirements.cuda_runtime(plan.cuda, tables.nvidia(), declared, caps)[0]
+        needed += nvidia_packages(facts, plan.cuda, declared, caps)[0]
     return [*needed, *requirements.without_nvidia(caps)]
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from jaxkiln.build.facts import Checked
 from jaxkiln.build.preflight import check_for_compiling, preflight
+from jaxkiln.build.published_cuda import with_published_cuda
 from jaxkiln.compat import driver_rules, host_rules
 from jaxkiln.config import tables
 from jaxkiln.config.request import Request
@@ -36,6 +37,7 @@ def examine(request: Request) -> Report:
     """Run every host check for the request, and collect the findings."""
     probe = probe_for(request, dry_run=False)
     known = revision.look_up(request, trees.series_of(request))
+    request, notes = with_published_cuda(request, known.checkout if known else None, probe)
     build = preflight(request, known, probe)
     bazel, compile_problems = check_for_compiling(request, build, probe, offline=True)
     problems = build.problems + compile_problems
@@ -59,7 +61,7 @@ def examine(request: Request) -> Report:
     if known is None:
         notice = "That revision is not fetched, so its compiler, Bazel and Python were not checked."
         of_host.append(Finding("revision-unknown", "note", notice, "run `pin` first."))
-    findings = by_severity([*problems.of_request, *of_host])
+    findings = by_severity([*notes, *problems.of_request, *of_host])
     error = combined_error(problems.of_request, of_host)
     git = installed_version() if probe.is_live else None
     return Report(known, build, bazel, host, findings, error, git)

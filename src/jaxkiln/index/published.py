@@ -59,6 +59,17 @@ def is_yanked(links: Iterable[Link]) -> bool:
     return any(link.yanked for link in links)
 
 
+def yanked_states(index: Index, project: str) -> dict[Version, bool]:
+    """Each version that has wheels, and whether all of them are yanked."""
+    states: dict[Version, bool] = {}
+    for link in index.links(project, patient=False):
+        with suppress(InvalidWheelFilename):
+            name, version, _, _ = parse_wheel_filename(link.name)
+            if name == project:
+                states[version] = states.get(version, True) and link.yanked
+    return states
+
+
 def cached_wheels(
     index: Index, names: Sequence[str], release: Version, python: Python, target: str | None = None
 ) -> dict[Path, str]:
@@ -150,6 +161,14 @@ def complete_releases(
     if not plugins:
         return found
     return {v: [*found[v], *links] for v, links in newest(plugins).items() if v in found}
+
+
+def no_wheels(version: str, platform: str) -> InputError:
+    return InputError(
+        "no-prebuilt-wheel",
+        f"Your package index has no jaxlib {version} for {platform}.",
+        remedy="choose another --ref, or check pip's index-url setting.",
+    )
 
 
 def _allowed(checkout: Checkout) -> SpecifierSet:

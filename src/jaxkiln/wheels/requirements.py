@@ -1,18 +1,21 @@
 """The packages that a wheel set needs beside its own wheels."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 
 from jaxkiln.model.checkout import Checkout
 from jaxkiln.model.findings import Finding
 from jaxkiln.model.machine import Cuda
 from jaxkiln.model.manifest import Manifest
 from jaxkiln.model.table_rows import Cap, Nvidia
-from jaxkiln.model.versions import find_release
+from jaxkiln.model.versions import find_release, series_of
+
+Offers = Mapping[Version, bool]  # a package's versions on the index, and whether each is yanked
 
 CONSTRAINTS = "constraints.txt"
 MARK = "# Written by jaxkiln."  # starts each text that the manifest does not account for
@@ -34,39 +37,61 @@ def without_nvidia(caps: Iterable[str]) -> tuple[str, ...]:
 
 
 def cuda_runtime(
-    cuda: Cuda, nvidia: Nvidia, declared: Iterable[str], caps: Iterable[str]
+    cuda: Cuda,
+    nvidia: Nvidia,
+    declared: Sequence[str],
+    caps: Iterable[str],
+    offers: Mapping[str, Offers] | None = None,
 ) -> tuple[tuple[str, ...], tuple[Finding, ...]]:
     """NVIDIA's packages for this CUDA, within what the wheels declare and what JAX can import.
 
-    `declared` holds the Requires-Dist lines of the set's native wheels.
+    `declared` holds the Requires-Dist lines of the set's native wheels. `offers` is by package.
     """
     if cuda.major < 11:
         notice = f"NVIDIA has no Python packages for CUDA {cuda.version}."
         return (), (Finding("no-runtime-packages", "note", notice, "use the installed toolkit."),)
 
-    pins = _pins(cuda, nvidia)
-    limits: dict[str, SpecifierSet] = {}
-    for requirement in map(Requirement, declared):
-        if (name := canonicalize_name(requirement.name)).startswith("nvidia-"):
-            limits[name] = limits.get(name, SpecifierSet()) & requirement.specifier
-            pins.setdefault(name, None)
-    for requirement in map(Requirement, caps):
-        name = canonicalize_name(requirement.name)
-        limits[name] = limits.get(name, SpecifierSet()) & requirement.specifier
-
+    limits = nvidia_limits([*declared, *caps])
     lines, findings = [], []
-    for package, pin in sorted(pins.items()):
-        limit = limits.get(package, SpecifierSet())
+    for package, pin in sorted(_pins(cuda, nvidia, declared).items()):
+        limit, offered = limits.get(package, SpecifierSet()), (offers or {}).get(package, {})
+        if pin and _is_withdrawn(pin, limit, offered):
+            lines.append(package + _in_place_of(pin, limit, offered))
+            notice = f"NVIDIA has withdrawn {package} {pin}, so the set requires {lines[-1]}."
+            findings.append(Finding("runtime-version-yanked", "note", notice, ""))
         # A pin such as 13.1.* is within the limit if the newest version that it matches is.
-        if pin and pin.replace("*", "999") in limit:
+        elif pin and pin.replace("*", "999") in limit:
             lines.append(f"{package}=={pin}")
-            continue
-        lines.append(f"{package}{limit}")
-        if pin:
-            notice = f"These wheels need {package}{limit}, so the requested {pin} is not used."
-            remedy = "to keep to one release, choose a --cuda and --cudnn that this JAX supports."
-            findings.append(Finding("runtime-version-replaced", "warning", notice, remedy))
+        else:
+            lines.append(f"{package}{limit}")
+            if pin:
+                notice = f"These wheels need {package}{limit}, so the requested {pin} is not used."
+                remedy = (
+                    "to keep to one release, choose a --cuda and --cudnn that this JAX supports."
+                )
+                findings.append(Finding("runtime-version-replaced", "warning", notice, remedy))
     return tuple(lines), tuple(findings)
+
+
+def pinned_packages(cuda: Cuda, nvidia: Nvidia, declared: Sequence[str]) -> list[str]:
+    pins = _pins(cuda, nvidia, declared) if cuda.major >= 11 else {}
+    return [package for package, pin in pins.items() if pin]
+
+
+def nvidia_limits(lines: Iterable[str]) -> dict[str, SpecifierSet]:
+    """Merge the requirements on each of NVIDIA's packages, keeping only the tightest bounds."""
+    merged: dict[str, SpecifierSet] = {}
+    for requirement in map(Requirement, lines):
+        if (name := canonicalize_name(requirement.name)).startswith("nvidia-"):
+            merged[name] = merged.get(name, SpecifierSet()) & requirement.specifier
+    return {name: _tightest(limit) for name, limit in merged.items()}
+
+
+def cudnn_cap(cuda: Cuda, gpus: Sequence[int], nvidia: Nvidia) -> list[str]:
+    """A limit that keeps an unpinned cuDNN below the first that drops one of these GPUs."""
+    dropping = (r for r in nvidia.cudnn if gpus and (r.min_compute or 0) > min(gpus))
+    first = next((row for row in dropping if cuda.major in row.cuda_majors), None)
+    return [f"nvidia-cudnn-cu{cuda.major}<{series_of(first.version)}"] if first else []
 
 
 def nvidia_requirements_in(setup_py: str, cuda: Cuda) -> list[str]:
@@ -120,7 +145,35 @@ def platform_marker(platform: str) -> str:
     return " and ".join(f"{name} == '{value}'" for name, value in marker_values(platform).items())
 
 
-def _pins(cuda: Cuda, nvidia: Nvidia) -> dict[str, str | None]:
+def _tightest(limit: SpecifierSet) -> SpecifierSet:
+    bounds = [str(bound) for bound in limit if bound.operator not in (">=", "<")]
+    for operator, choose in ((">=", max), ("<", min)):
+        if versions := sorted(bound.version for bound in limit if bound.operator == operator):
+            bounds.append(operator + choose(reversed(versions), key=Version))
+    return SpecifierSet(",".join(bounds))
+
+
+def _is_withdrawn(pin: str, limit: SpecifierSet, offered: Offers) -> bool:
+    """True if the version is yanked, excluded by name, or offered only as a post-release."""
+    if any(bound.operator == "!=" and bound.version == pin for bound in limit):
+        return True
+    if matching := list(SpecifierSet(f"=={pin}").filter(offered)):
+        return all(offered[version] for version in matching)
+    return any(version.is_postrelease and version.base_version == pin for version in offered)
+
+
+def _in_place_of(pin: str, limit: SpecifierSet, offered: Offers) -> str:
+    """The nearest good version of the same X.Y, or else a range: installers skip yanked files."""
+    series, wanted = SpecifierSet(f"=={series_of(pin)}.*"), Version(pin.removesuffix(".*"))
+    good = [v for v in (series & limit).filter(offered) if not (offered[v] or v.is_prerelease)]
+    if good:
+        newer = [version for version in good if version > wanted]
+        return f"=={min(newer) if newer else max(good)}"
+    return str(limit & f"!={pin}" if offered else limit & series)
+
+
+def _pins(cuda: Cuda, nvidia: Nvidia, declared: Iterable[str]) -> dict[str, str | None]:
+    """Each package with its version in this release, or None. The wheels' own names are used."""
     release = find_release(nvidia.cuda, cuda.version)
     versions: dict[str, str | None] = dict(release.wheels) if release else {}
     if not versions:
@@ -131,7 +184,9 @@ def _pins(cuda: Cuda, nvidia: Nvidia) -> dict[str, str | None]:
         if cuda.major >= 13:  # split off from nvcc, which does not pin it
             versions["nvvm"] = f"{cuda.series}.*"
     suffix = f"-cu{cuda.major}" if cuda.major < 13 else ""
-    pins = {f"nvidia-{component}{suffix}": pin for component, pin in versions.items()}
+    names = {re.sub(r"^nvidia-|-cu\d+$", "", name): name for name in nvidia_limits(declared)}
+    pins = {names.get(part, f"nvidia-{part}{suffix}"): pin for part, pin in versions.items()}
     cudnn = find_release(nvidia.cudnn, cuda.cudnn) if cuda.cudnn else None
     unlisted = cuda.cudnn and ".".join(cuda.cudnn.split(".")[:3]) + ".*"
-    return {**pins, f"nvidia-cudnn-cu{cuda.major}": cudnn.full if cudnn else unlisted}
+    pins[names.get("cudnn", f"nvidia-cudnn-cu{cuda.major}")] = (cudnn and cudnn.full) or unlisted
+    return {**dict.fromkeys(names.values()), **pins}

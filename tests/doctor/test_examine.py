@@ -1,4 +1,4 @@
-"""doctor and versions."""
+"""doctor."""
 
 import pytest
 
@@ -172,19 +172,3 @@ def test_toolkits_are_found_in_the_usual_places_and_behind_a_script(tmp_path, mo
     found = [(t.path.name, t.series, t.on_path) for t in toolkits.toolkits((), root)]
     assert found == [("far", "12.4", True), ("cuda-11.8", "11.8", False)]
     assert [copy.version for copy in toolkits.cudnns((), root)] == ["9.7.0"]
-
-
-def test_versions_of_the_default_commit_and_of_every_release(project):
-    listed = project.invoke("versions")
-    assert listed["exact"] and (listed["cuda"][-1], listed["cudnn"][-1]) == ("12.6.2", "9.5.0")
-    assert len(listed["releases"]) > 50
-    blackwell = project.invoke("versions", "--gpu=RTX 5090")
-    assert blackwell["combinations"] == []
-    assert {release["cuda"][0] for release in blackwell["releases"]} == {"12.8.0"}
-    pascal = project.execute(*project.command("versions", "--ref=0.11.0", "--gpu=6.1")).stdout
-    assert "9.10.2" in pascal and "9.11.0" not in pascal and "13.0.0" not in pascal
-
-
-def test_versions_reads_a_commits_own_lists(mini):
-    listed = mini.invoke("versions", "--ref=0.4.35")
-    assert (listed["cuda"], listed["cudnn"]) == (["12.3.2", "12.4.0"], ["9.1.1", "9.5.0"])

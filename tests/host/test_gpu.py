@@ -79,6 +79,7 @@ def test_cuda_visible_devices_selects_the_gpus(host, monkeypatch, setting, capab
     assert gpu.free_memory() == [each.memory_mib for each in driver.gpus]
 
 
+@pytest.mark.slow
 def test_an_index_means_what_cuda_takes_it_for_among_different_gpus(host, monkeypatch):
     host(THREE_GPUS, status=0, name="lib/libcuda.so.580.95.05")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
@@ -113,6 +114,7 @@ REJECTED = ["warning driver-library-mismatch", "error driver-too-old"]
         ("NVIDIA A100-SXM4-80GB", "595.45.04", 803, REJECTED[:1], "this kernel driver"),
     ],
 )
+@pytest.mark.slow
 def test_forward_compatibility_counts_where_it_works(
     host, name, kernel, status, expected, smoke_says
 ):
@@ -125,6 +127,7 @@ def test_forward_compatibility_counts_where_it_works(
         gpu.require_gpu(13)
 
 
+@pytest.mark.slow
 def test_a_host_file_records_forward_compatibility_and_hidden_gpus(host, project):
     smi = "echo 'NVIDIA L4, 535.183.01, 23034 MiB, 8.9'"
     flags, plain = ("--profile=quick", "--cuda=13.0.0"), dict(project.env)
@@ -137,6 +140,7 @@ def test_a_host_file_records_forward_compatibility_and_hidden_gpus(host, project
     assert {"forward-compat", "gpus-hidden"} <= found.keys() and "driver-too-old" not in found
 
 
+@pytest.mark.slow
 def test_a_jetsons_compat_library_has_no_driver_version(host):
     host("exit 127", 0, name="compat/libcuda.so.1.1", cuda=12020)
     driver = gpu.read_jetson_driver(replace(read_system(), jetson=True, soc="tegra194"))
@@ -156,6 +160,7 @@ def test_forward_compatibility_is_offered_for_data_centre_gpus(name, is_offered)
     assert ("cuda-compat-13-0" in found["error driver-too-old"]) == is_offered
 
 
+@pytest.mark.slow
 def test_the_smoke_test_offers_forward_compatibility(host):
     host("echo 'Tesla T4, 535.183.01, 15360 MiB, 7.5'", 0, "lib/libcuda.so.535.183.01", 12020)
     with pytest.raises(HostError, match="supports CUDA 12") as raised:

@@ -27,7 +27,7 @@ WITHOUT_COMPAT = (
 
 def check_driver(cuda: Cuda, context: CompatContext, driver: Driver) -> Iterator[Finding]:
     """Check the driver's version. Too old is an error only if the wheels are for this host."""
-    yield from _note_hidden_gpus(driver)
+    yield from note_hidden_gpus(driver)
     yield from _check_compat(driver)
     if driver.version is None:
         return
@@ -147,11 +147,7 @@ def check_gpu_support(driver: Driver, nvidia: Nvidia) -> Iterator[Finding]:
             )
 
 
-def _severity(context: CompatContext) -> Severity:
-    return "error" if context.gpus_from_host else "warning"
-
-
-def _note_hidden_gpus(driver: Driver) -> Iterator[Finding]:
+def note_hidden_gpus(driver: Driver) -> Iterator[Finding]:
     if not driver.hidden_gpus:
         return
     shown, hidden = (
@@ -166,6 +162,10 @@ def _note_hidden_gpus(driver: Driver) -> Iterator[Finding]:
         notice = f"{start} every GPU ({hidden}), so this host counts as having none."
     remedy = "unset it, or pass --compute, to build for a hidden GPU."
     yield Finding("gpus-hidden", "note" if driver.gpus else "warning", notice, remedy)
+
+
+def _severity(context: CompatContext) -> Severity:
+    return "error" if context.gpus_from_host else "warning"
 
 
 def _check_compat(driver: Driver) -> Iterator[Finding]:

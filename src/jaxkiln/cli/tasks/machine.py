@@ -33,18 +33,28 @@ def doctor(c: Context, *, flags: Flags) -> Outcome:
     return Outcome(examine.data(report), examine.text(report), report.error)
 
 
-@task(("profile", "project", "ref", "source"))
+@task(("profile", "project", "ref", "source", "native", "host"))
 def versions(c: Context, *, flags: Flags, gpu: str | None) -> Outcome:
-    """List the valid CUDA, cuDNN and JAX.
+    """Recommend a JAX, CUDA and cuDNN for a GPU, and list the valid ones.
 
     Example: jaxkiln versions --gpu=H100
     """
-    from jaxkiln.config.loading import load_request
-    from jaxkiln.doctor.versions import data, list_versions, text
+    from datetime import UTC, datetime
 
-    request = load_request(flags)
-    listing = list_versions(request, gpu, every_release=request.sources.ref is None)
-    return Outcome(data(listing), text(listing))
+    from jaxkiln.config.loading import load_request, value_of
+    from jaxkiln.doctor.versions import list_versions
+    from jaxkiln.doctor.versions_report import data, text
+    from jaxkiln.util.secrets import without_credentials
+
+    given = [
+        f"--{name}={without_credentials(str(value))}"
+        for name in ("profile", "project", "source")
+        if (value := flags.get(name))
+    ]
+    of_published = value_of("native", flags) == "prebuilt"
+    listing = list_versions(load_request(flags), gpu, of_published=of_published, given=given)
+    today = datetime.now(UTC).date()
+    return Outcome(data(listing, today), text(listing, today))
 
 
 @task(INSTALLER_FLAGS)

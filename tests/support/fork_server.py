@@ -39,12 +39,16 @@ def run_task(arguments, cwd, env):
 def preload() -> None:
     import jaxkiln
     from jaxkiln.config import tables
+    from jaxkiln.diagnose.rules import load_rules
 
     names = (module.name for module in pkgutil.walk_packages(jaxkiln.__path__, "jaxkiln."))
     for name in ("filelock", "requests", *names):
         if not name.endswith(("__main__", ".plots", ".sessions")):
             importlib.import_module(name)
-    for table in (tables.releases, tables.nvidia, tables.hermetic_lists, tables.platforms):
+    for table in (
+        *(tables.releases, tables.nvidia, tables.hermetic_lists, tables.platforms, tables.support),
+        *(tables.packages, tables.manylinux, tables.jetsons, load_rules),
+    ):
         table()
     gc.freeze()
 

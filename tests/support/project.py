@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import psutil
@@ -27,8 +28,11 @@ class Project:
         self.home = folder / "home"
         self.dist = self.root / "dist"
         self.patches = self.root / "patches"
+        # Not configs/data/: each task would read a copy as the user's own tables, and merge it.
         for name in ("configs", "patches"):
-            shutil.copytree(REPOSITORY / name, self.root / name)
+            shutil.copytree(
+                REPOSITORY / name, self.root / name, ignore=shutil.ignore_patterns("data")
+            )
         # Whatever patches a user of this repository has added are not the tests' business.
         for file in list(self.patches.rglob("*")):
             if file.is_file() and file.name not in (TYPENAME, "README.md"):
@@ -123,7 +127,11 @@ class Project:
         """With real pip, from another folder than the set's. Returns the venv's Python."""
         python = venv / "bin/python"
         if not python.exists():
-            self.make_venv(venv, "pip")
+            # The tests' own pip has its bytecode, and a new copy would have to compile it.
+            self.uv("venv", f"--python={sys.executable}", venv)
+            (venv / "borrowed").mkdir()
+            (venv / "borrowed/pip").symlink_to(Path(find_spec("pip").origin).parent)
+            (next(venv.glob("lib/*/site-packages")) / "pip.pth").write_text("../../../borrowed\n")
         done = self.execute(python, "-m", "pip", "install", "--no-compile", *args, cwd=self.folder)
         assert done.returncode == 0, done.stderr
         return python

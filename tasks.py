@@ -13,7 +13,7 @@ if importlib.util.find_spec("jaxkiln") is None:
 
 from invoke.collection import Collection
 
-from jaxkiln.cli.tasks import history, machine, patch, sources, upkeep, wheels
+from jaxkiln.cli.tasks import history, machine, patch, sources, tables, upkeep, wheels
 
 namespace = Collection(
     # 1. Get the machine ready.
@@ -37,6 +37,7 @@ namespace = Collection(
     upkeep.bundle,
     # Follow upstream, and find what broke.
     sources.upgrade,
+    Collection("tables", tables.update),
     history.nightly,
     history.bisect,
     upkeep.diagnose,

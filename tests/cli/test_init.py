@@ -12,7 +12,12 @@ from tests.support.project import REPOSITORY, TYPENAME, write_script
 
 ALWAYS = {
     *("README.md", "kiln", "kiln.cmd", "jaxkiln.txt", "tasks.py", "noxfile.py"),
-    *(".gitignore", ".gitattributes", ".github/workflows/pull-request.yml"),
+    *(
+        ".gitignore",
+        ".gitattributes",
+        ".github/workflows/pull-request.yml",
+        ".github/workflows/tables.yml",
+    ),
 }
 NIGHTLY = {".github/workflows/nightly.yml", ".github/actionlint.yaml"}
 BESIDE_THOSE = {

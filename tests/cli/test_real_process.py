@@ -43,6 +43,7 @@ CASES = {
     "pin": ((), "commit"),
     "publish": (("--index=simple",), "set"),
     "purge": (("--yes",), "changed"),
+    "tables.update": (("--dry-run",), "findings"),  # the mirror lists no manifests
     "test": (("--only=urls",), "passed"),
     "upgrade": (("--ref=main",), "backup"),
     "verify": ((), "passed"),

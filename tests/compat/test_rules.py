@@ -29,7 +29,7 @@ def context_of(ref, gpus=()):
     if ref is None:
         return context
     checkout = known_release(tables.releases(), ref).checkout
-    lists = tables.hermetic_lists().get(checkout.cuda_rules.pin.commit)
+    lists = checkout.cuda_rules and tables.hermetic_lists().get(checkout.cuda_rules.pin.commit)
     return replace(context, checkout=checkout, lists=lists)
 
 

@@ -22,7 +22,7 @@ def own(tmp_path, monkeypatch):
 @pytest.mark.parametrize("file", BUNDLED, ids=lambda file: file.stem)
 def test_a_copy_of_a_bundled_table_changes_nothing(own, file, caplog):
     before = tables.load(file.stem)
-    own(file.name, file.read_text("utf-8"))
+    own(file.name, file.read_text("utf-8") + "# Edited.\n")
     assert tables.load(file.stem) == before
     assert not caplog.text
 

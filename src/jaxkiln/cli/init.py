@@ -20,6 +20,7 @@ from jaxkiln.util.files import replacing
 from jaxkiln.util.secrets import without_credentials
 
 _TEMPLATES = Path(__file__).with_name("templates")
+_TABLES_WORKFLOW = ".github/workflows/tables.yml"
 _WRITTEN = {
     ".gitignore": "/.nox/\n/.venv/\n/.venv.lock\n/dist/\n/reports/\n__pycache__/\n",
     ".gitattributes": "kiln text eol=lf\n*.cmd text eol=crlf\npatches/** -text\n",
@@ -76,6 +77,7 @@ def _files(request: Request, requirement: str) -> Iterator[tuple[str, bytes | st
         yield name, _filled(name, request)
     yield from _WRITTEN.items()
     yield ".github/workflows/pull-request.yml", _pull_request_workflow(request)
+    yield _TABLES_WORKFLOW, paths.bundled(_TABLES_WORKFLOW).read_bytes()
     if request.sources.repin:
         yield ".github/workflows/nightly.yml", _nightly_workflow(request)
         yield ".github/actionlint.yaml", paths.bundled(".github/actionlint.yaml").read_bytes()

@@ -320,7 +320,7 @@ OF_TASKS = (
             form="switch", has_variable=False),
     Setting("yes", values.switch, "Do not ask before changing the system.", form="switch"),
 )
-# Two tasks read a flag in their own way.
+# Some tasks read a flag in their own way.
 UPGRADE_DRY_RUN = Setting("dry_run", values.switch,
                           "Show what would happen. It downloads the source, and changes no file.",
                           form="switch", has_variable=False)
@@ -328,6 +328,11 @@ TEST_FILTER = Setting("only", values.text, "Run only these tests: a pytest -k ex
                       has_variable=False)
 INIT_PROFILE = Setting("profile", values.profile_name, "The profile to start the repository with.",
                        "the one that this folder has, or else quick")
+TABLES_SOURCE = Setting("source", values.source, "A git URL or folder with JAX's release tags.",
+                        "JAX on GitHub")
+TABLES_DRY_RUN = Setting("dry_run", values.switch,
+                         "Show what would be added. It uses the network, and changes no table.",
+                         form="switch", has_variable=False)
 # fmt: on
 
 # Each part of a Request, with its settings.

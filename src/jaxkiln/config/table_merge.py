@@ -14,7 +14,7 @@ from jaxkiln.util.text import did_you_mean
 Row = dict[str, Any]
 # Each lists fields of its row: those that could not be read, and those that are only inferred.
 UNREAD, UNCONFIRMED = "unread", "unconfirmed"
-_VERSION = re.compile(r"\d+(\.\d+)*")
+_VERSION = re.compile(r"\d+(\.\d+)*(rc\d+)?")
 _PARSERS = {"versions": SpecifierSet, "requirement": Requirement}
 _KINDS = {
     str: "text in quotes",
@@ -31,6 +31,7 @@ class Layout(NamedTuple):
 
     key: tuple[str, ...]
     order: str | None = None
+    needs: tuple[str, ...] = ()  # further fields of a new row, without which it would mislead
 
 
 # By table and list. The rows of any other list are identified by `id`.
@@ -39,12 +40,12 @@ _LAYOUTS = {
     ("installers", "family"): Layout(("name",)),
     ("jax-cuda", "hermetic"): Layout(("pins",)),
     ("jax-cuda", "support"): Layout(("since", "major"), "since"),
-    ("jax-releases", "release"): Layout(("version", "tag"), "version"),
+    ("jax-releases", "release"): Layout(("tag",), "version"),
     ("jetson", "jetpack"): Layout(("l4t",), "l4t"),
     ("jetson", "module"): Layout(("soc",)),
     ("manylinux", "policy"): Layout(("glibc",), "glibc"),
     ("nvidia", "cuda"): Layout(("version",), "version"),
-    ("nvidia", "cudnn"): Layout(("version",), "version"),
+    ("nvidia", "cudnn"): Layout(("version",), "version", needs=("cuda_majors",)),
     ("packages", "cap"): Layout(("project", "versions", "requirement")),
     ("platforms", "check"): Layout(("trait",)),
     ("platforms", "limit"): Layout(("platform", "project", "gpu", "versions")),
@@ -118,10 +119,13 @@ def check(table: str, bundled: Row, own: Row) -> list[str]:
         if value != [] and not _is_rows(value):
             raise ValueError(f"`{name}` must be rows, each under a [[{name}]] line.")
         layout, seen = layout_of(table, name), set()
-        required = [f for f in layout.key if all(f in row for row in bundled[name])]
+        known = {key_of(row, layout) for row in bundled[name]}
+        in_all = set.intersection(*map(set, bundled[name]))
+        required = [field for field in (*layout.key, layout.order) if field in in_all]
         for number, row in enumerate(value, 1):
             place = f"{name} row {number}"
-            if missing := [field for field in required if field not in row]:
+            needs = () if key_of(row, layout) in known else layout.needs
+            if missing := [field for field in (*required, *needs) if field not in row]:
                 raise ValueError(f"{place} has no `{missing[0]}`.")
             warnings += _check_value(place, row, bundled[name])
             if (key := key_of(row, layout)) in seen:

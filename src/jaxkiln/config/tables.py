@@ -3,15 +3,16 @@
 import datetime
 import logging
 import tomllib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import cache, wraps
 from pathlib import Path
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar, cast
 
 from msgspec import ValidationError, convert
 
 from jaxkiln.config import paths, table_merge
-from jaxkiln.model.checkout import Checkout, HermeticLists
+from jaxkiln.model.checkout import Checkout, HermeticLists, Unread, XlaArchive, XlaPin
 from jaxkiln.model.table_rows import (
     Installers,
     Jetsons,
@@ -23,6 +24,7 @@ from jaxkiln.model.table_rows import (
     Support,
     Tested,
 )
+from jaxkiln.model.versions import series_of
 from jaxkiln.util import limits
 from jaxkiln.util.errors import InputError
 from jaxkiln.util.text import decoded, did_you_mean
@@ -73,18 +75,22 @@ def updated() -> datetime.date:
 
 @made_from("jax-releases")
 def releases() -> tuple[Release, ...]:
-    rows = []
+    rows: list[Release] = []
     contains: frozenset[str] = frozenset()
     for row in load("jax-releases")["release"]:
         contains |= frozenset(row.get("brings", ()))
-        rows.append(Release(row.get("tag"), row["commit"], _checkout(row), contains))
+        checkout = _checkout(row, rows[-1].checkout if rows else None)
+        commit = row.get("commit") if "commit" in row.get("unread", ()) else row["commit"]
+        rows.append(Release(row.get("tag"), commit, checkout, contains))
     return tuple(rows)
 
 
 @made_from("nvidia", "gpus")
 def nvidia() -> Nvidia:
     capabilities = {row["number"]: row for row in load("gpus")["capability"]}
-    return convert({**load("nvidia"), "capabilities": capabilities}, Nvidia, strict=False)
+    table = load("nvidia")
+    parts = {**table, "cuda": _with_inferred_limits(table["cuda"]), "capabilities": capabilities}
+    return convert(parts, Nvidia, strict=False)
 
 
 @made_from("jax-cuda")
@@ -131,13 +137,17 @@ def jetsons() -> Jetsons:
 
 @made_from("tensorflow")
 def tensorflow(system: str | None = None) -> tuple[Tested, ...]:
-    """TensorFlow's tested configurations for one system, or for all systems."""
-    return tuple(
-        convert({**row, "series": release["series"]}, Tested)
-        for release in load("tensorflow")["release"]
-        for name, row in release.items()
-        if name != "series" and system in (None, name)
-    )
+    """TensorFlow's tested configurations for one system, or for all systems.
+
+    A plan needs a Bazel. If that is unread, the previous series' stands in.
+    """
+    rows, bazel = [], None
+    for release in load("tensorflow")["release"]:
+        for name, row in release.items():
+            if name != "series" and system in (None, name):
+                bazel = row.get("bazel", bazel if "bazel" in row.get("unread", ()) else None)
+                rows.append(convert({**row, "series": release["series"], "bazel": bazel}, Tested))
+    return tuple(rows)
 
 
 def _own_files() -> _OwnFiles:
@@ -172,7 +182,10 @@ def _read_own(own: _OwnFiles) -> dict[str, dict[str, Any]]:
             log.warning("%s is ignored: jaxkiln has no table of that name.%s", file, hint)
             continue
         try:
-            table = tomllib.loads(decoded(limits.read_limited(file, limits.STORED)))
+            content = limits.read_limited(file, limits.STORED)
+            if content == paths.bundled(*FOLDER.parts, file.name).read_bytes():
+                continue  # a copy, as in another clone of jaxkiln
+            table = tomllib.loads(decoded(content))
             for warning in table_merge.check(file.stem, _bundled(file.stem), table):
                 log.warning("%s: %s", file, warning)
         except (OSError, ValueError, RecursionError) as error:
@@ -189,11 +202,49 @@ def _bad_table(file: str, problem: str) -> InputError:
     return InputError("bad-table", f"Cannot use {file}: {problem}", remedy=remedy)
 
 
-def _checkout(row: dict[str, Any]) -> Checkout:
-    """Convert a release's row, which names XLA and the CUDA rules only by their commits."""
-    is_xla = row["xla"]["repository"].endswith("/xla")
-    xla = rules = {"pin": row["xla"], "bazel_name": "xla" if is_xla else "org_tensorflow"}
+def _checkout(row: dict[str, Any], earlier: Checkout | None) -> Checkout:
+    """Convert a release's row, which names XLA and the CUDA rules only by their commits.
+
+    A plan needs an era, features and a Bazel. If they are unread, those of `earlier` stand in.
+    """
+    missing = tuple(field for field in row.get("unread", ()) if field not in (*row, "commit"))
+    fields = {**row, "unread": None, "xla": None, "cuda_rules": None}
+    if "xla" not in missing:
+        is_xla = row["xla"]["repository"].endswith("/xla")
+        name, is_module = "xla" if is_xla else "org_tensorflow", row.get("bzlmod", False)
+        xla = {"pin": row["xla"], "bazel_name": name, "is_module": is_module}
+        fields["xla"] = fields["cuda_rules"] = xla
     if commit := row.get("cuda_rules"):
         pin = {"repository": "google-ml-infra/rules_ml_toolchain", "commit": commit}
-        rules = {"pin": pin, "bazel_name": "rules_ml_toolchain"}
-    return convert({**row, "xla": xla, "cuda_rules": rules}, Checkout)
+        fields["cuda_rules"] = {"pin": pin, "bazel_name": "rules_ml_toolchain"}
+    checkout = convert(fields, Checkout)
+    if not (missing and earlier):
+        return checkout
+    before = earlier.unread or Unread((), earlier.version, cast(XlaArchive, earlier.xla))
+    pin_unknown = XlaPin(before.xla.pin.repository, "(not read)")
+    is_module = row.get("bzlmod", before.xla.is_module)
+    assumed = {f: getattr(earlier, f) for f in ("era", "features", "bazel") if f in missing}
+    unread = Unread(
+        missing, before.stand_in, replace(before.xla, pin=pin_unknown, is_module=is_module)
+    )
+    return replace(checkout, **assumed, unread=unread)
+
+
+def _with_inferred_limits(rows: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Give each CUDA release its predecessor's limits where its own are unread, as unconfirmed.
+
+    A new series may accept newer compilers and need a newer driver, so it gets only the GPUs.
+    """
+    filled: list[dict[str, Any]] = []
+    for row in rows:
+        unread = {*row.get("unread", ()), "compute"} - row.keys()
+        if filled and unread:
+            before = filled[-1]
+            is_update = series_of(before["version"]) == series_of(row["version"])
+            fields = ("compute", "branch", "max_gcc", "max_clang") if is_update else ("compute",)
+            taken = {
+                field: before[field] for field in fields if field in unread and field in before
+            }
+            row = {**row, **taken, "unconfirmed": [*row.get("unconfirmed", ()), *taken]}
+        filled.append(row)
+    return filled

@@ -79,6 +79,15 @@ class CudaDefaults:
 
 
 @dataclass(frozen=True)
+class Unread:
+    """What a release's row lacks. Its era, features and Bazel are then those of `stand_in`."""
+
+    fields: tuple[str, ...]
+    stand_in: str  # the version of the newest earlier release that was read
+    xla: XlaArchive  # how XLA is taken to be declared; its commit is only a placeholder
+
+
+@dataclass(frozen=True)
 class Checkout:
     """What a tree says about itself. A source archive has no build files, and so no era."""
 
@@ -96,6 +105,7 @@ class Checkout:
     cuda_rules: XlaArchive | None = None  # holds the lists of hermetic versions, if anything does
     rocm_tag: str | None = None  # the 60 of jax-rocm60-plugin, where the tree fixes it
     project: MainProject = "jax"
+    unread: Unread | None = None  # only for a row of the tables, never for a tree
 
     @property
     def title(self) -> str:

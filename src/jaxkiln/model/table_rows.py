@@ -75,11 +75,12 @@ class Tested:
 
     series: str
     python: tuple[str, ...]
-    compiler: CompilerFamily
+    compiler: CompilerFamily | None = None
     compiler_version: str | None = None
     bazel: str | None = None
     cuda: str | None = None
     cudnn: str | None = None
+    unread: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -101,6 +102,7 @@ class NvidiaRelease:
     manifest: str | None = None
     manifest_sha256: str | None = None
     unconfirmed: tuple[str, ...] = ()
+    unread: tuple[str, ...] = ()
     # CUDA
     compute: tuple[int, ...] = ()
     driver: str | None = None

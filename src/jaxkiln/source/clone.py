@@ -100,6 +100,12 @@ def fetch(clone: Git, source: str, ref: str) -> str:
     return commit
 
 
+def tags(clone: Git, source: str) -> set[str]:
+    """The names of the source's tags."""
+    names = _list_refs(clone, source, "--tags", "--refs", "--", source)
+    return {name.removeprefix("refs/tags/") for name in names}
+
+
 def download_missing(clone: Git, source: str, commit: str) -> None:
     """If the source is a partial clone, fetch the missing objects of `commit` from its remote.
 

@@ -6,10 +6,11 @@ import time
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
+from functools import cache
 
 from jaxkiln.config import paths, tables
 from jaxkiln.config.request import Request
-from jaxkiln.model.checkout import Checkout, HermeticLists, XlaArchive
+from jaxkiln.model.checkout import Checkout, HermeticLists, Unread, XlaArchive
 from jaxkiln.model.kinds import Project
 from jaxkiln.model.patch import Patch
 from jaxkiln.source import archives, clone, contents, pinning
@@ -73,11 +74,28 @@ def locate(request: Request) -> tuple[Git, str] | None:
 
 
 def as_built(request: Request, checkout: Checkout) -> Checkout:
-    """Clear the checkout's native build settings if the native wheels are prebuilt."""
+    """Clear the checkout's native build settings if the native wheels are prebuilt.
+
+    Otherwise they are needed, so warn if the tables only assume them.
+    """
+    if request.may_compile and (unread := checkout.unread):
+        _warn_of_unread(checkout.title, unread)
+        return replace(checkout, xla=checkout.xla or unread.xla)
     if request.may_compile:
         return checkout
     return replace(
         checkout, era=None, bazel=None, pythons=(), xla=None, cuda_rules=None, rocm_tag=None
+    )
+
+
+@cache  # a task may describe a revision more than once
+def _warn_of_unread(title: str, unread: Unread) -> None:
+    log.warning(
+        "The build files of %s are not in jaxkiln's tables (unread: %s), so it is assumed to build "
+        "like %s. For exact answers, run `patch` first, or `tables.update`.",
+        title,
+        ", ".join(unread.fields),
+        unread.stand_in,
     )
 
 

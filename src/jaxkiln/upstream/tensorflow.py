@@ -108,8 +108,16 @@ def check_tested(
         yield Finding("untested-configuration", "note", notice, "")
         return
 
+    if row.unread:
+        notice = (
+            f"jaxkiln's tables have TensorFlow {row.series} from its wheels alone (unread: "
+            f"{', '.join(row.unread)}). Without its source, a plan assumes Bazel {row.bazel}."
+        )
+        yield Finding("untested-configuration", "note", notice, "")
+    verb = "was published for" if row.unread else "was tested with"
+
     def untested(name: str, used: str, tested: str, remedy: str) -> Finding:
-        notice = f"TensorFlow {row.series} was tested with {name} {tested}, and this is {used}."
+        notice = f"TensorFlow {row.series} {verb} {name} {tested}, and this is {used}."
         return Finding("untested-configuration", "warning", notice, f"if it fails, {remedy}.")
 
     if python.version not in (*row.python, *described.pythons):
@@ -120,7 +128,8 @@ def check_tested(
         yield untested("CUDA", cuda.series, row.cuda, f"pass --cuda={row.cuda}")
     if cuda and cuda.cudnn and row.cudnn and not starts_with(cuda.cudnn, row.cudnn):
         yield untested("cuDNN", cuda.cudnn, row.cudnn, f"pass --cudnn={row.cudnn}")
-    if compiler and row.compiler_version and (version := numbers(compiler.version)):
+    version = numbers(compiler.version) if compiler else ()
+    if compiler and version and row.compiler and row.compiler_version:
         major = _MSVC_YEARS.get(version[0], "") if compiler.family == "msvc" else str(version[0])
         if compiler.family != row.compiler or not starts_with(row.compiler_version, major):
             used = f"{compiler.family} {major or compiler.version}"

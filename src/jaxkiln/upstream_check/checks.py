@@ -108,10 +108,12 @@ def expanded(configs: dict[str, list[str]], options: Sequence[str]) -> Iterator[
 
 def check_table(row: Release, commit: str, checkout: Checkout) -> Iterator[Problem]:
     """Check a row of jax-releases.toml against the tag's commit and tree."""
-    if row.commit != commit:
+    if row.commit not in (None, commit):
         yield Problem("table", f"jax-releases.toml has this tag at {row.commit}, not {commit}")
         return
-    not_in_row = {"build_requires"}
+    not_in_row = {"build_requires", "unread"}
+    if unread := row.checkout.unread:
+        not_in_row |= {*unread.fields, "cuda_rules", "rocm_tag"}
     if row.checkout.cuda_rules == row.checkout.xla and checkout.cuda_rules is None:
         not_in_row.add("cuda_rules")  # XLA pins them, so neither the row nor the tree does
     for name in (field.name for field in fields(Checkout) if field.name not in not_in_row):

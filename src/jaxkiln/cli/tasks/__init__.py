@@ -5,11 +5,11 @@
 
 from invoke.collection import Collection
 
-from jaxkiln.cli.tasks import history, machine, patch, sources, upkeep, wheels
+from jaxkiln.cli.tasks import history, machine, patch, sources, tables, upkeep, wheels
 from jaxkiln.cli.usage import give_usage_errors_their_exit_code
 
 # Every task of those modules. The `jaxkiln` command and the tasks.py that `init` writes use this.
-namespace = Collection(Collection.from_module(patch))
+namespace = Collection(Collection.from_module(patch), Collection.from_module(tables))
 for _module in (machine, sources, wheels, history, upkeep):
     for _task in Collection.from_module(_module).tasks.values():
         namespace.add_task(_task)

@@ -1,0 +1,1 @@
+"""tables.update: adding new releases of JAX, TensorFlow, CUDA and cuDNN to configs/data/."""

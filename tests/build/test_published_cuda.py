@@ -2,7 +2,10 @@
 
 import pytest
 
+from jaxkiln.build import nvidia_packages
 from jaxkiln.build.published_cuda import Plugin, choose_release
+from jaxkiln.index.client import Index
+from jaxkiln.index.settings import IndexSettings
 from jaxkiln.model.versions import series_of
 from tests.support.cuda_plugins import RELEASE, publish_release
 from tests.support.project import findings
@@ -61,3 +64,13 @@ def test_a_typed_cuda_is_kept_without_its_yanked_packages(project, fork):
     assert {"older-than-built", "runtime-version-yanked"} <= findings(result).keys()
     pins = {"nvidia-cuda-cupti-cu12==12.4.127", "nvidia-cuda-runtime-cu12==12.4.99"}
     assert pins < set(result["cuda_runtime"])
+
+
+@pytest.mark.parametrize("port", ["closed_port", "silent_port"])
+def test_an_index_that_is_down_or_silent_costs_only_a_note(request, monkeypatch, port):
+    monkeypatch.setattr(nvidia_packages, "_SECONDS", 0.3)
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    url = f"http://127.0.0.1:{request.getfixturevalue(port)}/simple"
+    index = Index(IndexSettings(indexes=(url,), retries=0))
+    offers, (note,) = nvidia_packages._ask(index, ["nvidia-cublas"])
+    assert (offers, note.cause, note.severity) == ({}, "yanked-not-checked", "note")

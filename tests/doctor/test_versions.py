@@ -62,6 +62,10 @@ def test_the_recommendation_and_the_driver_suit_the_gpu(gpu, cuda, cudnn, driver
     assert not any(is_older(row.driver, any_driver) for row in found.combinations)
 
 
+def test_a_release_whose_tag_is_not_its_version_is_recommended_by_its_tag():
+    assert listing("GTX 680").recommended.flags[0].startswith("--ref=jaxlib-v")
+
+
 def test_the_recommendation_runs_on_the_hosts_driver(tmp_path):
     assert listing(ref="0.11.0", host=HOST).recommended.cuda == "12.9.1"
     a100 = [{"name": "A100", "capability": 80, "memory_mib": None}]

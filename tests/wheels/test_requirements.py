@@ -1,4 +1,5 @@
 import pytest
+from packaging.requirements import Requirement
 from packaging.version import Version
 
 from jaxkiln.config import tables
@@ -60,8 +61,10 @@ def test_a_yanked_version_is_replaced_by_the_nearest_good_one(offered, line):
 
 
 def test_the_yanked_nvcc_is_not_pinned_even_without_an_index():
-    lines, _ = runtime("13.5.1", None)
-    assert "nvidia-cuda-nvcc==13.5.79" not in lines and "nvidia-nvvm==13.5.79" in lines
+    lines, _ = runtime("13.5.1", None, offers={"nvidia-cuda-nvcc": {Version("13.0.48"): False}})
+    (nvcc,) = (Requirement(line).specifier for line in lines if "nvcc" in line)
+    assert list(nvcc.filter(["13.0.48", "13.5.79", "13.5.79.post1"])) == ["13.5.79.post1"]
+    assert "nvidia-nvvm==13.5.79" in lines
 
 
 def test_packages_have_the_names_that_the_wheels_give_them():

@@ -95,9 +95,9 @@ class _IndexUpTo(Index):
 
     newest: Version
 
-    def links(self, project: str, *, patient: bool = True) -> list[Link]:
+    def links(self, project: str, *, patient: bool = True, quiet: bool = False) -> list[Link]:
         kept = []
-        for link in super().links(project, patient=patient):
+        for link in super().links(project, patient=patient, quiet=quiet):
             with suppress(InvalidSdistFilename):
                 if parse_sdist_filename(link.name)[1] <= self.newest:
                     kept.append(link)

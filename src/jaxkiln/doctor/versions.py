@@ -17,7 +17,7 @@ from jaxkiln.host.probes import Probe, probe_for
 from jaxkiln.model.checkout import Checkout, CudaDefaults
 from jaxkiln.model.machine import Driver
 from jaxkiln.model.table_rows import JetPack
-from jaxkiln.model.versions import capability_number, dotted, numbers
+from jaxkiln.model.versions import TEGRA, capability_number, dotted, numbers
 from jaxkiln.source import pinning, revision
 from jaxkiln.util.errors import InputError
 
@@ -39,7 +39,7 @@ class Listing:
 
     @property
     def is_for_jetson(self) -> bool:
-        return any(module.capability in self.capabilities for module in tables.jetsons().modules)
+        return not TEGRA.isdisjoint(self.capabilities)
 
 
 def list_versions(
@@ -116,7 +116,8 @@ def _recommend(
     preferred = [CudaDefaults(None, request.gpu.cuda, request.gpu.cudnn)] if not ref else []
     if not found and listing.releases:
         (checkout, found), preferred = listing.releases[-1], []
-        ref = checkout.version
+        tag = next(r.tag for r in tables.releases() if r.tag and r.checkout == checkout)
+        ref = tag.removeprefix("jax-v")
     if not found:
         return None
     preferred += sorted(checkout.defaults, key=lambda d: numbers(d.cuda or ""), reverse=True)

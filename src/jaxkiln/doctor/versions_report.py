@@ -68,7 +68,7 @@ def _recommendation(listing: Listing) -> list[str]:
         if listing.is_for_jetson:
             advice = "JetPack decides: run `versions` alone on the Jetson, or give --host its file."
         else:
-            advice = "`versions` without --ref lists the releases that serve it."
+            advice = "Try another --ref, or --native=prebuilt --ref=latest for published wheels."
         return [f"Nothing to recommend for {whom}. {advice}", *hidden] if listing.gpus else hidden
 
     cudnn = f", cuDNN {best.cudnn}" if best.cudnn else ""

@@ -37,10 +37,11 @@ class _FileStatus(msgspec.Struct):
 class Index:
     settings: IndexSettings
 
-    def links(self, project: str, *, patient: bool = True) -> list[Link]:
+    def links(self, project: str, *, patient: bool = True, quiet: bool = False) -> list[Link]:
         """List the project's files, those of the preferred index first.
 
         Find-links may add files of other projects. `patient=False` retries less in an outage.
+        With `quiet`, there is no warning for an index that fails while another answers.
         """
         settings, links, failures = self.settings, [], []
         for place in settings.find_links:
@@ -62,7 +63,8 @@ class Index:
         if failures and not _has_project(project, links):
             raise failures[0]
         for failure in failures:
-            log.warning("%s Using your other indexes instead.", failure.message)
+            level = logging.DEBUG if quiet else logging.WARNING
+            log.log(level, "%s Using your other indexes instead.", failure.message)
         self._record_yanked(links)
         return links
 

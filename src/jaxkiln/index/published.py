@@ -62,7 +62,7 @@ def is_yanked(links: Iterable[Link]) -> bool:
 def yanked_states(index: Index, project: str) -> dict[Version, bool]:
     """Each version that has wheels, and whether all of them are yanked."""
     states: dict[Version, bool] = {}
-    for link in index.links(project, patient=False):
+    for link in index.links(project, patient=False, quiet=True):
         with suppress(InvalidWheelFilename):
             name, version, _, _ = parse_wheel_filename(link.name)
             if name == project:

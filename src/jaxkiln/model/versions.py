@@ -6,7 +6,7 @@ from functools import cache
 
 from jaxkiln.model.table_rows import NvidiaRelease
 
-_TEGRA = {32, 53, 62, 72, 87, 101, 110}
+TEGRA = {32, 53, 62, 72, 87, 101, 110}  # the capabilities of Jetsons
 
 
 @cache
@@ -100,7 +100,7 @@ def runs_on(target: str, gpu: int) -> bool:
     compatibility to, from or among Tegra GPUs.
     """
     number = capability_number(target)
-    if target.endswith("a") or (target.startswith("sm_") and {number, gpu} & _TEGRA):
+    if target.endswith("a") or (target.startswith("sm_") and {number, gpu} & TEGRA):
         return number == gpu
     crosses_majors = target.startswith("compute_") and not target.endswith("f")
     return number <= gpu and (crosses_majors or number // 10 == gpu // 10)

@@ -169,7 +169,8 @@ def _in_place_of(pin: str, limit: SpecifierSet, offered: Offers) -> str:
     if good:
         newer = [version for version in good if version > wanted]
         return f"=={min(newer) if newer else max(good)}"
-    return str(limit & f"!={pin}" if offered else limit & series)
+    is_all_yanked = any(series.filter(offered))
+    return str(limit & (f"!={pin}" if is_all_yanked else series))
 
 
 def _pins(cuda: Cuda, nvidia: Nvidia, declared: Iterable[str]) -> dict[str, str | None]:

@@ -9,7 +9,6 @@ from jaxkiln.config import paths
 from jaxkiln.config.loading import load_request
 from jaxkiln.patches import authoring, external, trees
 from jaxkiln.patches.folder import load_series
-from jaxkiln.source import clone
 from jaxkiln.upstream import repositories
 from jaxkiln.util.errors import InputError, KilnError
 from tests.support.project import FOUR, edit, new_file, replace_in
@@ -158,7 +157,6 @@ def test_a_snapshot_needs_nothing_outside_itself(gloo, tmp_path):
     texts = [(tree / name).read_text() for name in ("config.h", "include/config.h", "alias.cc")]
     assert texts == ["linked", "linked", "{\ntwo\n}\n"]
     assert external.remembered(GLOO, "") == external.Snapshot(commit, gloo.folder.name)
-    assert clone.clone_folder(GLOO) == clone.clone_folder("external/upb")
 
 
 def test_a_repository_that_names_the_scratch_folder_is_refused(gloo):
@@ -166,6 +164,23 @@ def test_a_repository_that_names_the_scratch_folder_is_refused(gloo):
     with pytest.raises(InputError, match=r"paths\.bzl"):
         gloo.patch(GLOO)
     assert external.remembered(GLOO, "") is None
+
+
+def test_one_patched_repository_may_not_hide_the_patches_to_another(gloo):
+    upb = Repository(gloo.folder.with_name("upb+"), gloo.project)
+    (upb.folder / "linked.cc").symlink_to(gloo.folder / "level.cc")
+    gloo.fetch = lambda *given, own=gloo.fetch: own(*given) | upb.fetch(0, 0, ["external/upb"])
+    gloo.project.add_patch("external/upb/a.patch", change("one", "two"))
+    patch = gloo.project.add_patch(f"{GLOO}/a.patch", new_file("a.h", "upb"))
+    assert gloo.patch().findings == ()
+    assert external.remembered("external/upb", "").copied == (f"{gloo.folder.name}/level.cc",)
+    patch.write_text(new_file("deps.bzl", 'UPB_COMMIT = "1"'))
+    assert [finding.cause for finding in gloo.patch().findings] == ["declaration-not-used"]
+    patch.write_text(change("one", "two"))
+    with pytest.raises(InputError, match="the patched upb has a copy"):
+        gloo.patch()
+    with pytest.raises(InputError, match="are one repository"):
+        trees.patch(upb.request(), upb.fetch, also=(), set_aside=False)
 
 
 def test_the_key_has_each_patch_and_its_repository(gloo):

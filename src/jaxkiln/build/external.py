@@ -13,7 +13,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from jaxkiln.bazel import queries, rehearsal
-from jaxkiln.bazel.leftovers import stopping_leftovers
+from jaxkiln.bazel.leftovers import stop_all, stopping_leftovers
 from jaxkiln.build import commands
 from jaxkiln.build.bazel_session import bazel_command, bazel_session, no_build_started, rehearse
 from jaxkiln.build.compilation import secrets_of
@@ -61,8 +61,9 @@ def fetch(
     plan, work = _plan(facts, probe, dry_run=False), facts.work
     if error := combined_error(plan.findings):
         raise error
-    log.info("Having Bazel fetch %s", ", ".join(map(repository_of, projects)))
     with _scratch_trees(facts, patched) as runner:
+        names = ", ".join(map(repository_of, projects))
+        log.info("Having Bazel fetch %s. Log: %s", names, runner.log_file)
         failure = _analyse(facts, plan, runner)
         folders = _find(projects, facts, failure)
         declarations = _declarations(facts, patched)
@@ -138,6 +139,8 @@ def _scratch_trees(facts: Facts, patched: Patched) -> Iterator[Runner]:
     work, own = facts.work, paths.make_workdir(facts.request)
     with locked(work.root, "a fetch of Bazel's repositories"):
         try:
+            if work.root.exists():  # an earlier fetch was killed
+                stop_all(work.root)
             remove(work.output_base)  # a new one holds exactly the repositories of this build
             empty_folder(work.root)
             work.stage.mkdir()
@@ -196,7 +199,6 @@ def _find(
         if xla and repositories.short_name(canonical) == xla.bazel_name:
             raise _wrong_folder(f"{name} is XLA itself.", "use patches/xla/ and `patch --xla`.")
         found[project] = fetched[canonical]
-    _refuse_shared_files(found)
     return found
 
 
@@ -208,19 +210,6 @@ def _fetched(work: Workdir) -> dict[str, Path]:
         if folder.is_dir()
         and (folder.is_symlink() or folder.with_name(f"@{folder.name}.marker").exists())
     }
-
-
-def _refuse_shared_files(folders: Mapping[Project, Path]) -> None:
-    """Refuse two names for one repository, or a repository that links into another patched one.
-
-    A snapshot holds copies of linked files, which would hide the other repository's patches.
-    """
-    for project, folder in folders.items() if len(folders) > 1 else ():
-        links = [path.resolve() for path in folder.rglob("*") if path.is_symlink()]
-        for other, place in ((p, f.resolve()) for p, f in folders.items() if p != project):
-            if any(path.is_relative_to(place) for path in (folder.resolve(), *links)):
-                problem = f"{project} and {other} share files, so only one can be patched."
-                raise _wrong_folder(problem, f"move the changes into patches/{other}/.")
 
 
 def _unknown_repository(name: str, names: Mapping[str, Sequence[str]]) -> InputError:

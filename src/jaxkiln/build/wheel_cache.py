@@ -44,7 +44,7 @@ def look_up(
         cached = Cached(native_store().get(key, facts.native_names) if key else None)
     elif not facts.is_cacheable:
         notice = "Wheel cache disabled: an option names a folder or a CPU that is not hashed."
-        remedy = "patches/xla/ and --toolkit=local do the same and keep the cache in use."
+        remedy = "use patches/xla/, patches/external/ or --toolkit=local, which keep it in use."
         cached = Cached(findings=(Finding("store-not-used", "note", notice, remedy),))
     elif is_usable and facts.request.may_compile:
         cached = _look_up_native(facts, offline=offline)

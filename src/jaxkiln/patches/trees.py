@@ -12,7 +12,7 @@ from jaxkiln.config.request import Request
 from jaxkiln.model.checkout import Checkout
 from jaxkiln.model.findings import Finding
 from jaxkiln.model.kinds import EXTERNAL, Project, repository_of
-from jaxkiln.model.patch import Patch, PatchResult, escape_controls
+from jaxkiln.model.patch import Patch, PatchResult, PatchState, escape_controls
 from jaxkiln.model.workdir import project_of_tree
 from jaxkiln.patches import external, xla
 from jaxkiln.patches.apply import ConflictError, apply_series
@@ -173,7 +173,9 @@ def with_external(
     keep_going: bool = False,
     quiet: bool = False,
 ) -> Patched:
-    """Apply the external patches to the snapshots of their repositories."""
+    """Apply the external patches to `snapshots`, which has all of their repositories or none."""
+    if not snapshots:
+        return patched
     trees, results, main = dict(patched.trees), list(patched.results), patched.main.record
     given = PatchContext(main.version, prebuilt=False, has_commit=lambda _: False)
     for project, snapshot in snapshots.items():
@@ -188,8 +190,15 @@ def with_external(
             results[i] = result
         if not quiet and project in patched.unfetched:
             report_states(done.results)
-    names = {**patched.canonical_names, **{p: s.canonical for p, s in snapshots.items()}}
-    return replace(patched, trees=trees, results=tuple(results), canonical_names=names)
+    pairs = zip(patched.series, results, strict=True)
+    applied = [patch for patch, result in pairs if result.state is PatchState.APPLIED]
+    return replace(
+        patched,
+        trees=trees,
+        results=tuple(results),
+        findings=(*patched.findings, *external.check_together(snapshots, applied)),
+        canonical_names={project: snapshot.canonical for project, snapshot in snapshots.items()},
+    )
 
 
 @contextmanager

@@ -50,20 +50,20 @@ def import_archive(clone: Git, file: Path, sha256: str, prefix: str | None = Non
     return clone.text("rev-parse", _ref(sha256))
 
 
-def import_folder(clone: Git, folder: Path, ref: str, subject: str) -> str:
+def import_folder(clone: Git, folder: Path, ref: str, message: str) -> str:
     """Import a folder as a commit. A link that leads out of it is replaced by what it leads to."""
-    with _importing(clone, ref, subject) as stream:
+    with _importing(clone, ref, message) as stream:
         _write_folder(stream, folder.resolve(), "", (folder.resolve(),))
     return clone.text("rev-parse", ref)
 
 
 @contextmanager
-def _importing(clone: Git, ref: str, subject: str) -> Iterator[IO[bytes]]:
-    """A `git fast-import` stream for one commit, whose id depends only on its files and subject."""
+def _importing(clone: Git, ref: str, message: str) -> Iterator[IO[bytes]]:
+    """A `git fast-import` stream for one commit, whose id depends only on its files and message."""
     with tempfile.TemporaryFile(dir=clone.folder) as stream:
-        message = f"{subject}\n".encode()
+        text = f"{message}\n".encode(errors="replace")
         stream.write(f"commit {ref}\ncommitter jaxkiln <> 0 +0000\n".encode())
-        stream.write(b"data %d\n%s" % (len(message), message))
+        stream.write(b"data %d\n%s" % (len(text), text))
         yield stream
         stream.seek(0)
         with clone.exclusive():

@@ -75,6 +75,8 @@ def evictable(home: Home, roots: Sequence[Path], stores: dict[str, FolderStore])
         parts = (work.stage, *bazel, work.packer, work.build_python)
         if present := tuple(part for part in parts if part.exists()):
             yield _item("build folders", present, (work.root,))
+        if work.fetching.exists():
+            yield _item("build folders", (work.fetching,), (work.fetching,))
     for file in home.bazel_actions.glob(f"*/*/{_HASH}"):
         yield _item("Bazel's actions", (file,), builds)
     for folder in home.bazel_downloads.glob("content_addressable/sha*/*"):

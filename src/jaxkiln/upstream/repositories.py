@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
+from jaxkiln.model.patch import Patch
 from jaxkiln.upstream import members
 from jaxkiln.upstream.xla_pin import calls_in
 
@@ -50,6 +51,13 @@ def is_only_compiled(path: str) -> bool:
     """
     is_source = path.endswith((*members.COMPILED, ".py")) and "third_party/" not in path
     return is_source and path.startswith(("jaxlib/", "jax_plugins/", "xla/", "tensorflow/"))
+
+
+def may_declare(patch: Patch, name: str) -> bool:
+    """Whether the patch changes a .bzl file or a patch, and mentions the repository `name`."""
+    changes = patch.only(lambda path: path.endswith((".bzl", ".patch"))).changes
+    word = name.removeprefix("com_google_").removesuffix("_archive").lower().encode()
+    return any(word in change.text.lower() for change in changes)
 
 
 def why_unread(changed: Iterable[str], entries: Mapping[str, str]) -> str | None:

@@ -21,7 +21,9 @@ PAGES = [
 COMMAND = re.compile(r"^\$ (?:.*\| )?(?:\./kiln |invoke |jaxkiln |(?=nox ))(.*)", re.MULTILINE)
 # These would change this machine, or take minutes. Other tests run them in full.
 AS_DRY_RUN = "^(install|purge|fetch)|--remote-executor|--rocm|--project=tensorflow|--toolkit=local"
-ONLY_PARSED = "^(test|bundle|nox -s (lint|speed|coverage))|--bundle|--against=pypi --only"
+ONLY_PARSED = (
+    "^(test|bundle|nox -s (lint|speed|coverage))|--bundle|--against=pypi --only|--external"
+)
 # How a command ends on a host with no GPU, if not with 0.
 FAILS = {
     "gpu_smoke|gpu_bench|--backend=gpu": 1,

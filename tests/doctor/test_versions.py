@@ -36,6 +36,8 @@ def test_versions_of_the_default_commit_and_of_every_release(project):
     assert {release["cuda"][0] for release in blackwell["releases"]} <= {"12.8.0", "13.0.0"}
     plan = project.invoke("build", "--dry-run", *blackwell["recommended"]["flags"])
     assert plan["cuda"]["compute"] == ["sm_120"]
+    (row,) = (r for r in tables.releases() if r.tag == f"jax-v{plan['version']}")
+    assert row.checkout.unread is None
     assert not [cause for cause in findings(plan) if "supported" in cause]
 
 

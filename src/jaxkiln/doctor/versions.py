@@ -115,7 +115,7 @@ def _recommend(
 
     preferred = [CudaDefaults(None, request.gpu.cuda, request.gpu.cudnn)] if not ref else []
     if not found and listing.releases:
-        (checkout, found), preferred = listing.releases[-1], []
+        (checkout, found), preferred = _best_first(listing.releases)[0], []
         tag = next(r.tag for r in tables.releases() if r.tag and r.checkout == checkout)
         ref = tag.removeprefix("jax-v")
     if not found:
@@ -135,6 +135,13 @@ def _recommend(
     )
 
 
+def _best_first(
+    releases: Sequence[tuple[Checkout, list[Combination]]],
+) -> list[tuple[Checkout, list[Combination]]]:
+    """The newest first, except that a release whose build files are only assumed comes last."""
+    return sorted(releases[::-1], key=lambda release: release[0].unread is not None)
+
+
 def _for_jetpack(
     request: Request, listing: Listing, jetpack: JetPack, flags: Sequence[str]
 ) -> Recommendation | None:
@@ -145,8 +152,10 @@ def _for_jetpack(
 
     ref, version = request.sources.ref, listing.known.checkout.version
     if not ref and request.project == "jax":
-        fitting = [checkout.version for checkout, found in listing.releases if fits(found)]
-        ref = jetpack.newest_jax or next(reversed(fitting), "")
+        fitting = [
+            checkout.version for checkout, found in _best_first(listing.releases) if fits(found)
+        ]
+        ref = jetpack.newest_jax or next(iter(fitting), "")
         version = ref.rpartition("v")[2]
         if not ref:
             return None

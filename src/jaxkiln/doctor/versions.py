@@ -139,7 +139,7 @@ def _best_first(
     releases: Sequence[tuple[Checkout, list[Combination]]],
 ) -> list[tuple[Checkout, list[Combination]]]:
     """The newest first, except that a release whose build files are only assumed comes last."""
-    return sorted(releases[::-1], key=lambda release: release[0].unread is not None)
+    return sorted(releases, key=lambda release: release[0].unread is None)[::-1]
 
 
 def _for_jetpack(

@@ -14,4 +14,4 @@ def test_the_running_python_is_chosen_unless_the_checkout_cannot_use_it():
         python, (warning,) = choose_python(None, Python(running), checkout(ref))
         assert python.version == chosen and chosen in warning.evidence
     _, (problem,) = choose_python(Python("3.11"), Python("3.13"), checkout("0.11.0"))
-    assert problem.severity == "error" and "--python=3.12" in problem.remedy
+    assert problem.severity == "error" and "needs Python 3.12" in problem.evidence

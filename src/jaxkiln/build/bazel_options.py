@@ -38,7 +38,12 @@ class BazelOptions:
 
 
 def choose_options(
-    request: Request, checkout: Checkout, host: Host, toolchain: Toolchain, work: Workdir
+    request: Request,
+    checkout: Checkout,
+    host: Host,
+    toolchain: Toolchain,
+    work: Workdir,
+    cures: Sequence[str] = (),
 ) -> BazelOptions:
     """Combine jaxkiln's options with the user's, and split off those that hold secrets."""
     version = numbers(checkout.bazel or "7")
@@ -75,7 +80,7 @@ def choose_options(
             for n, p in request.bundle.repositories.items()
         ]
     private = [f"build {option}" for option in options if _HEADER.match(option)]
-    options = [option for option in options if not _HEADER.match(option)]
+    options = [*(option for option in options if not _HEADER.match(option)), *cures]
     for option in request.tools.bazel_options:
         if not is_secret(option):
             options.append(option)

@@ -7,11 +7,13 @@ from functools import partial
 
 from jaxkiln.build import external, wheel_cache
 from jaxkiln.build.bases import facts_with_base
+from jaxkiln.build.facts import Facts
 from jaxkiln.build.gather import refuse_early, sources_of
 from jaxkiln.build.planning import make_plan
+from jaxkiln.build.remedies import published_wheels_fit
 from jaxkiln.config import tables
 from jaxkiln.config.request import Request
-from jaxkiln.host.probes import probe_for
+from jaxkiln.host.probes import Probe, probe_for
 from jaxkiln.model.checkout import Checkout, Feature, Sources
 from jaxkiln.model.findings import Finding
 from jaxkiln.model.kinds import Project
@@ -33,7 +35,7 @@ def dry_run(request: Request, original: Manifest | None = None) -> Plan:
     series = trees.series_of(request)
     asked = pinning.wanted(request)
     probe = probe_for(request, dry_run=True)
-    refuse_early(request, series, probe)
+    refuse_early(request, series, probe, dry_run=True)
     no_git = git_problem()
     patched = None
     if not no_git and (pinned := pinning.pinned_offline(request, asked)):
@@ -44,11 +46,11 @@ def dry_run(request: Request, original: Manifest | None = None) -> Plan:
         trees.report_states(patched.untried)
         sources = sources_of(request, patched, offline=True)
     else:
-        sources = _sources_from_tables(request, asked, series)
+        sources = _sources_from_tables(request, asked, series, probe)
 
     findings = [
         *sources.findings,
-        *_dry_run_notes(request, sources, series, patched.trees if patched else ()),
+        *_dry_run_notes(request, sources, patched.trees if patched else ()),
     ]
     if no_git:
         findings.insert(0, Finding.of(no_git))
@@ -58,6 +60,7 @@ def dry_run(request: Request, original: Manifest | None = None) -> Plan:
         findings.append(Finding("other-host", "note", notice, remedy))
     sources = replace(sources, findings=tuple(findings))
     facts = facts_with_base(request, sources, patched, probe, dry_run=True)
+    facts = facts.with_findings(_faster_ways(facts, series, probe))
     if sources.tree:
         facts = facts.with_findings(check_repeat(original, facts.key_inputs))
     cached = wheel_cache.look_up(facts, offline=True, this_host=probe.is_live)
@@ -69,7 +72,7 @@ def dry_run(request: Request, original: Manifest | None = None) -> Plan:
 
 
 def _sources_from_tables(
-    request: Request, asked: pinning.Wanted, series: Sequence[Patch]
+    request: Request, asked: pinning.Wanted, series: Sequence[Patch], probe: Probe
 ) -> Sources:
     """Describe sources that have not been fetched, from the table of known releases."""
     prebuilt, is_archive = request.native == "prebuilt", pinning.takes_archive(request, asked)
@@ -92,7 +95,8 @@ def _sources_from_tables(
         from_archive=is_archive,
         partial_would_do=is_release
         and fits_partial_build(series, checkout.version)
-        and not request.gpu.rocm,
+        and not request.gpu.rocm
+        and not (request.gpu.cuda and probe.system.jetson),
     )
     results = tuple(expected_state(patch, given) for patch in series)
     trees.report_states(results)
@@ -111,10 +115,9 @@ def _sources_from_tables(
 def _dry_run_notes(
     request: Request,
     sources: Sources,
-    series: Sequence[Patch],
     available_trees: Collection[Project],
 ) -> list[Finding]:
-    """Notes on what the dry run could not check, and on faster ways to build."""
+    """Notes on what the dry run could not check."""
     notes = []
     expected = native.applied(sources.patches)
     if untried := [patch.name for patch in expected if patch.project not in available_trees]:
@@ -123,24 +126,32 @@ def _dry_run_notes(
     if request.sources.repin and not request.sources.ref:
         notice = f"A real run pins {request.profile_ref.ref} again; this plan is for the last pin."
         notes.append(Finding("will-repin", "note", notice, ""))
-    version = releases.published_version(tables.releases(), sources.commit or "")
-    is_published = version and not (request.profile_host or request.as_given or request.gpu.rocm)
-    if request.native == "source" and is_published and not _needs_compiling(request, sources):
-        notice = f"No patch changes what the native wheels do, and {version} is a release."
-        remedy = f"the published wheels would do: --native=prebuilt --ref={version} takes seconds."
-        notes.append(Finding("prebuilt-would-do", "note", notice, remedy))
-    elif request.native == "source" and is_published and _suits_partial(request, sources, series):
-        notice = (
-            f"The patches change only some of the native libraries, and {version} is a release."
-        )
-        remedy = "--native=partial would compile only those, with the published wheels' CUDA."
-        notes.append(Finding("partial-would-do", "note", notice, remedy))
     if request.native == "partial":
         notice = (
             "The Bazel commands that follow build.py depend on which libraries the patches affect."
         )
         notes.append(Finding("targets-not-planned", "note", notice, ""))
     return notes
+
+
+def _faster_ways(facts: Facts, series: Sequence[Patch], probe: Probe) -> list[Finding]:
+    """Say that a prebuilt or a partial build would do, if it would also be accepted."""
+    request, sources = facts.request, facts.sources
+    version = releases.published_version(tables.releases(), sources.commit or "")
+    is_special = request.profile_host or request.as_given or request.gpu.rocm
+    if request.native != "source" or not version or is_special:
+        return []
+    if not published_wheels_fit(request, version, facts.checked.python, probe):
+        return []
+    if not _needs_compiling(request, sources):
+        notice = f"No patch changes what the native wheels do, and {version} is a release."
+        remedy = f"the published wheels would do: --native=prebuilt --ref={version} takes seconds."
+        return [Finding("prebuilt-would-do", "note", notice, remedy)]
+    if _suits_partial(request, sources, series):
+        notice = f"The patches change only some native libraries, and {version} is a release."
+        remedy = "--native=partial would compile only those, with the published wheels' CUDA."
+        return [Finding("partial-would-do", "note", notice, remedy)]
+    return []
 
 
 def _suits_partial(request: Request, sources: Sources, series: Sequence[Patch]) -> bool:

@@ -35,6 +35,7 @@ class Checked:
     has_nvidia_packages: bool  # whether NVIDIA's Python packages run on that platform
     nccl: bool
     problems: Problems
+    cures: tuple[str, ...] = ()  # the Bazel options that get round known conflicts
 
     @property
     def is_for_host(self) -> bool:
@@ -127,6 +128,8 @@ def key_inputs(
         cpu=checked.host.cpu,
         rocm=" ".join([rocm.version, *sorted(rocm.targets)]) if rocm else None,
         **given,
+        # An option about warnings changes no code.
+        cures=" ".join(option for option in checked.cures if "opt=-W" not in option),
         left_out=", ".join(name for name, is_built in parts.items() if not is_built),
     )
 

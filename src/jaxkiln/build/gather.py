@@ -6,10 +6,9 @@ from itertools import filterfalse
 from pathlib import Path
 
 from jaxkiln.build.facts import Facts, is_cacheable, is_tuned_to_cpu, key_inputs
-from jaxkiln.build.preflight import all_problems, context_for, platform_limits, preflight
+from jaxkiln.build.preflight import all_problems, apply_rules
 from jaxkiln.build.published_cuda import with_published_cuda
-from jaxkiln.compat.choose import choose_cuda
-from jaxkiln.compat.combinations import check_versions
+from jaxkiln.build.remedies import preflight, touched_by
 from jaxkiln.config import paths, tables
 from jaxkiln.config.request import Request
 from jaxkiln.host.probes import Probe, check_machine_kind
@@ -25,24 +24,28 @@ from jaxkiln.upstream.user_settings import UserSettings
 from jaxkiln.util.secrets import is_masked
 
 
-def refuse_early(request: Request, series: Sequence[Patch], probe: Probe) -> None:
+def refuse_early(request: Request, series: Sequence[Patch], probe: Probe, *, dry_run: bool) -> None:
     """Refuse a request that the data tables show to be invalid, before fetching the source."""
     Problems.in_host(*check_machine_kind(request, probe)).raise_errors()
     gpu, sources = request.gpu, request.sources
-    if not (gpu.cuda or gpu.rocm) or sources.xla_commit or revision.locate(request):
-        return
     if request.native == "partial":  # it takes its CUDA settings from the base
+        return
+    if not (request.may_compile or gpu.cuda or gpu.rocm):
+        return
+    if sources.xla_commit or revision.locate(request):
         return
     may_differ = (sources.repin and not sources.ref) or any(
         path in checkout.FILES for patch in series for path in patch.files
     )
     known = None if may_differ else revision.look_up(request, series)
     request, _ = with_published_cuda(request, known.checkout if known else None, probe)
-    context = context_for(request, known)
-    cuda, _ = choose_cuda(request, context)
-    limits = platform_limits(request, context.checkout, probe)
-    if errors(limits) or (cuda and errors(check_versions(cuda, context))):
-        all_problems(request, preflight(request, known, probe), probe).raise_errors(of_host=False)
+    touched = touched_by(series, known)
+    problems = apply_rules(request, known, probe, touched).problems
+    # The tree decides which tools a host needs, except that published wheels need none.
+    of_host = not (dry_run or request.may_compile)
+    if errors(problems.all if of_host else problems.of_request):
+        checked = preflight(request, known, probe, touched)
+        all_problems(request, checked, probe).raise_errors(of_host=of_host)
 
 
 def sources_of(request: Request, patched: Patched, *, offline: bool = False) -> Sources:
@@ -81,7 +84,8 @@ def gather_facts(
     if request.tools.target == probe.host.platform:
         request = replace(request, tools=replace(request.tools, target=None))
     known = revision.Revision(sources.commit, sources.checkout, sources.hermetic)
-    checked = preflight(request, known, probe)
+    touched = [path for patch in native.applied(sources.patches) for path in patch.files]
+    checked = preflight(request, known, probe, touched)
     if errors(checked.problems.all):
         all_problems(request, checked, probe).raise_errors(of_host=not dry_run)
 

@@ -125,7 +125,7 @@ def _compile_steps(facts: Facts, toolchain: Toolchain) -> Compile:
     if bundle := request.bundle:  # it has those repositories without the patches
         others = {n: path for n, path in bundle.repositories.items() if n not in external_trees}
         request = replace(request, bundle=replace(bundle, repositories=others))
-    options = choose_options(request, checkout, host, toolchain, work)
+    options = choose_options(request, checkout, host, toolchain, work, checked.cures)
     patches = native.native_patches(facts.sources.patches, checkout.version)
     build = NativeBuild(
         commit=facts.sources.commit,

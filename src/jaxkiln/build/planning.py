@@ -38,7 +38,7 @@ class Preparation:
     def __init__(self, request: Request) -> None:
         self._series = trees.series_of(request)
         self._probe = probe_for(request, dry_run=False)
-        refuse_early(request, self._series, self._probe)
+        refuse_early(request, self._series, self._probe, dry_run=False)
         require_disk(paths.home().root)
         self._pinned = pinning.resolve_and_lock(request)
         self._patched: Patched | None = None

@@ -4,7 +4,7 @@ Each step returns what it chose and the problems that it found. Problems are col
 raised, so that the user sees all of them at once.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
@@ -13,11 +13,11 @@ from packaging.version import Version
 
 from jaxkiln.build import toolkit as installed
 from jaxkiln.build.facts import Checked
+from jaxkiln.build.known_conflicts import with_known_conflicts
 from jaxkiln.build.recipes import RECIPES
 from jaxkiln.compat import driver_rules, host_rules, platform_rules
 from jaxkiln.compat.choose import as_installed, choose_cuda, choose_python
-from jaxkiln.compat.combinations import check_versions
-from jaxkiln.compat.rules import CompatContext
+from jaxkiln.compat.rules import CompatContext, check_cuda
 from jaxkiln.config import tables
 from jaxkiln.config.request import Request
 from jaxkiln.host import jetson
@@ -29,14 +29,19 @@ from jaxkiln.model.machine import Compiler, Cuda, Driver, LocalToolkit, Python, 
 from jaxkiln.model.table_rows import Tested
 from jaxkiln.source.revision import Revision
 from jaxkiln.upstream import tensorflow
-from jaxkiln.upstream.checkout import has_hermetic_cuda
+from jaxkiln.upstream.checkout import BUILD_PY, has_hermetic_cuda
 from jaxkiln.util.errors import HostError, InputError
 
 _T = TypeVar("_T")
 
 
-def preflight(request: Request, revision: Revision | None, probe: Probe) -> Checked:
-    """The checks that every build needs, even one whose wheels are in the store."""
+def apply_rules(
+    request: Request, revision: Revision | None, probe: Probe, touched: Collection[str] = ()
+) -> Checked:
+    """The checks that every build needs, even one whose wheels are in the store.
+
+    `remedies.preflight` adds the flags that would remove each finding.
+    """
     host = probe.host
     platform = request.tools.target or host.platform
     # This host's GPUs, driver and JetPack say nothing about another platform.
@@ -45,15 +50,13 @@ def preflight(request: Request, revision: Revision | None, probe: Probe) -> Chec
     checkout, tested = _with_tested_row(revision.checkout if revision else None, host.platform)
     driver = probe.driver if request.gpu.cuda and is_for_host else Driver()
     context = replace(
-        context_for(request, revision), checkout=checkout, has_jetpack_toolkit=is_jetson
+        context_for(request, revision, driver), checkout=checkout, has_jetpack_toolkit=is_jetson
     )
     limits = platform_limits(request, checkout, probe)
     problems = Problems.in_request(*limits) + Problems.in_host(*check_machine_kind(request, probe))
 
     cuda, toolkit, rocm = None, None, None
     if not errors(limits):
-        if not request.gpu.compute and driver.capabilities:
-            context = replace(context, gpus=driver.capabilities, gpus_from_host=True)
         cuda, toolkit, cuda_problems = _choose_cuda(request, context, driver, probe)
         rocm, rocm_problems = _choose_rocm(request, probe)
         problems += cuda_problems + rocm_problems
@@ -67,6 +70,7 @@ def preflight(request: Request, revision: Revision | None, probe: Probe) -> Chec
         problems += compiler_problems
         if compiler and has_compiler:
             problems += _check_compiler(compiler, checkout, cuda, context, probe)
+            problems += _check_gcc(request, compiler, checkout, touched)
 
     jetpack = jetson.jetpack_of(probe.system, tables.jetsons()) if is_jetson else None
     is_tegra = is_jetson and not (jetpack and jetpack.sbsa)
@@ -87,7 +91,12 @@ def preflight(request: Request, revision: Revision | None, probe: Probe) -> Chec
         nccl=not (cuda and is_tegra),
         problems=problems,
     )
-    return _check_revision(request, checked, checkout, tested) if checkout else checked
+    if not (revision and checkout):
+        return checked
+    checked = _check_revision(request, checked, checkout, tested)
+    if errors(limits):
+        return checked
+    return with_known_conflicts(request, checked, revision, probe, touched)
 
 
 def check_for_compiling(
@@ -126,11 +135,15 @@ def platform_limits(request: Request, checkout: Checkout | None, probe: Probe) -
     return platform_rules.check_limits(limits, target or probe.host.platform, request, checkout)
 
 
-def context_for(request: Request, revision: Revision | None) -> CompatContext:
+def context_for(
+    request: Request, revision: Revision | None, driver: Driver | None = None
+) -> CompatContext:
     """What the compatibility rules need to know about this request and revision."""
     # The a or f of sm_90a matters only to the compiler, so prebuilt wheels ignore it.
     gpus = tuple(gpu if request.may_compile else gpu.rstrip("af") for gpu in request.gpu.compute)
-    context = CompatContext(tables.nvidia(), tables.support(), gpus=gpus)
+    context = CompatContext(tables.nvidia(), tables.support(), tables.conflicts(), gpus=gpus)
+    if not gpus and driver and driver.capabilities:
+        context = replace(context, gpus=driver.capabilities, gpus_from_host=True)
     if revision is None:
         return context
     return replace(context, checkout=revision.checkout, lists=revision.lists)
@@ -164,7 +177,7 @@ def _choose_cuda(
     toolkit, toolkit_problems = None, Problems()
     if cuda.toolkit == "local":
         cuda, toolkit, toolkit_problems = _use_installed(request, cuda, context, probe)
-    version_problems = Problems.in_request(*check_versions(cuda, context))
+    version_problems = Problems.in_request(*check_cuda(cuda, context))
     driver_problems = Problems.in_host(
         *driver_rules.check_driver(cuda, context, driver),
         *driver_rules.check_gpus_served(cuda, driver),
@@ -181,20 +194,21 @@ def _use_installed(
     request: Request, cuda: Cuda, context: CompatContext, probe: Probe
 ) -> tuple[Cuda, LocalToolkit, Problems]:
     """Find the installed toolkit and cuDNN, and update `cuda` to their actual versions."""
-    try:
-        found = installed.choose_toolkit(request, cuda, probe)
-        cudnn = installed.choose_cudnn(request, cuda, found, probe)
-    except HostError as error:
-        default = Path(probe.host.os.cuda_place.format(series=cuda.series))
-        toolkit = LocalToolkit(request.gpu.cuda_path or default, request.gpu.cudnn_path)
-        return cuda, toolkit, Problems.in_host(Finding.of(error))
-    toolkit = LocalToolkit(found.path, cudnn.path if cudnn else None, found.nvcc)
-    cuda, notes = as_installed(cuda, found, cudnn, context.nvidia)
-    problems = Problems.in_host(*notes)
-    if cudnn is None:
-        cuda, cudnn_problems = _without_installed_cudnn(request, cuda, found.path, context)
+    found, problems = _find_on_host(lambda: installed.choose_toolkit(request, cuda, probe))
+    default = Path(probe.host.os.cuda_place.format(series=cuda.series))
+    folder = found.path if found else request.gpu.cuda_path or default
+    cudnn, lacking = _find_on_host(lambda: installed.choose_cudnn(request, cuda, folder, probe))
+    if found or "cudnn-runtime-mismatch" in (finding.cause for finding in lacking.all):
+        problems += lacking
+    if found is None:
+        return cuda, LocalToolkit(folder, request.gpu.cudnn_path), problems
+    toolkit = LocalToolkit(folder, cudnn.path if cudnn else request.gpu.cudnn_path, found.nvcc)
+    used, notes = as_installed(cuda, found, cudnn, context.nvidia)
+    problems += Problems.in_host(*notes)
+    if cudnn is None and not lacking.all:
+        used, cudnn_problems = _without_installed_cudnn(request, used, folder, context)
         problems += cudnn_problems
-    return cuda, toolkit, problems
+    return used, toolkit, problems
 
 
 def _without_installed_cudnn(
@@ -210,7 +224,7 @@ def _without_installed_cudnn(
     fetched = choose_cuda(hermetic, context)[0]
     if not (is_fetched and fetched):
         return cuda, problems
-    found = check_versions(fetched, context)
+    found = check_cuda(fetched, context)
     unsupported = (f for f in found if f.cause == "hermetic-cudnn-version-unsupported")
     return replace(cuda, cudnn=fetched.cudnn), problems + Problems.in_request(*unsupported)
 
@@ -295,16 +309,28 @@ def _check_compiler(
     problems = Problems()
     if compiler.family == "clang" and Feature.NEEDS_CLANGXX in checkout.features and probe.is_live:
         problems += _find_on_host(lambda: check_clangxx(compiler))[1]
-    takes_gcc = RECIPES[checkout.era].takes_gcc(checkout, with_cuda=bool(cuda))
-    if compiler.family == "gcc" and not takes_gcc:
-        problem = f"This build of {checkout.title} works only with clang."
-        remedy = "drop --compiler, or give it the path of a clang."
-        problems += Problems.in_request(Finding("clang-missing", "error", problem, remedy))
     problems += Problems.in_host(*host_rules.check_compiler(compiler, cuda, context))
     if cuda:
         glibc = probe.host.glibc
         problems += Problems.in_host(*host_rules.check_glibc(cuda, glibc, context.nvidia))
     return problems
+
+
+def _check_gcc(
+    request: Request, compiler: Compiler, checkout: Checkout, touched: Collection[str]
+) -> Problems:
+    """Refuse GCC where build.py sets up only clang, unless the user has replaced that set-up."""
+    assert checkout.era
+    takes_gcc = RECIPES[checkout.era].takes_gcc(checkout, with_cuda=bool(request.gpu.cuda))
+    if takes_gcc or compiler.family != "gcc":
+        return Problems()
+    has_toolchain = any(o.startswith("--crosstool_top") for o in request.tools.bazel_options)
+    problem = f"This build of {checkout.title} works only with clang."
+    if has_toolchain or BUILD_PY in touched:
+        notice = f"{problem} Your own toolchain or build.py may change that."
+        return Problems.in_request(Finding("clang-missing", "warning", notice, ""))
+    remedy = "give --compiler the path of any other clang."
+    return Problems.in_request(Finding("clang-missing", "error", problem, remedy))
 
 
 def _check_revision(

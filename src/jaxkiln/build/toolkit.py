@@ -50,7 +50,6 @@ def choose_toolkit(request: Request, cuda: Cuda, probe: Probe) -> InstalledCuda:
         others.append(toolkit)
     seen = "; ".join(f"{other.path} is CUDA {other.series}" for other in others)
     seen = seen or f"there is no bin/nvcc in {named or 'the usual places'}"
-    instead = f", or pass --cuda={others[0].series}" if others else ""
     how_to_install = f"run `install --cuda={cuda.version}` (with --method=redist it needs no root)"
     if probe.system.jetson:
         how_to_install = "install JetPack's with `apt install nvidia-jetpack`"
@@ -59,16 +58,16 @@ def choose_toolkit(request: Request, cuda: Cuda, probe: Probe) -> InstalledCuda:
     raise HostError(
         "cuda-files-not-found",
         f"This build needs an installed CUDA {cuda.series} toolkit, but {seen}.",
-        remedy=f"{how_to_install}, name its folder with --cuda-path{instead}.",
+        remedy=f"{how_to_install}, or name its folder with --cuda-path.",
     )
 
 
 def choose_cudnn(
-    request: Request, cuda: Cuda, toolkit: InstalledCuda, probe: Probe
+    request: Request, cuda: Cuda, toolkit: Path, probe: Probe
 ) -> InstalledCudnn | None:
     """Find the requested cuDNN, or a newer one of the same major. None if none is installed."""
     named, asked = request.gpu.cudnn_path, request.gpu.cudnn
-    copies = [copy for copy in probe.cudnns(named, [toolkit.path], cuda.major) if copy.has_headers]
+    copies = [copy for copy in probe.cudnns(named, [toolkit], cuda.major) if copy.has_headers]
     if named and not copies:
         raise HostError(
             "cuda-files-not-found",
@@ -85,8 +84,7 @@ def choose_cudnn(
             "cudnn-runtime-mismatch",
             f"cuDNN {wanted} or a later one of that major is needed, and {copies[0].path} has "
             f"{copies[0].version}.",
-            remedy=f"run `install --cudnn={cuda.cudnn}`, name another folder with --cudnn-path, "
-            f"or pass --cudnn={copies[0].version}.",
+            remedy=f"run `install --cudnn={cuda.cudnn}`, or name another folder with --cudnn-path.",
         )
     return (exact or compatible)[0]
 

@@ -21,7 +21,7 @@ from jaxkiln.upstream.checkout import has_hermetic_cuda
 
 
 def choose_cuda(request: Request, context: CompatContext) -> tuple[Cuda | None, list[Finding]]:
-    """Resolve the request's CUDA settings. `check_versions` decides whether they can be built."""
+    """Resolve the request's CUDA settings. `check_cuda` decides whether they can be built."""
     if request.gpu.cuda is None:
         return None, []
     nvidia, checkout, lists = context.nvidia, context.checkout, context.lists
@@ -108,8 +108,7 @@ def choose_python(
     problem = f"{checkout.title} needs Python {supported}, not {wanted.version}."
     nearest = min(choices, key=lambda python: abs(python.numbers[1] - wanted.numbers[1]))
     if asked:
-        remedy = f"pass --python={nearest.version}, or choose another --ref."
-        return asked, (Finding("python-version-unsupported", "error", problem, remedy),)
+        return asked, (Finding("python-version-unsupported", "error", problem, ""),)
     notice = f"{problem} The wheels will be for Python {nearest.version}."
     return nearest, (Finding("python-chosen", "warning", notice, "choose with --python."),)
 

@@ -3,14 +3,24 @@
 from dataclasses import dataclass, replace
 from functools import cache
 
-from jaxkiln.compat.rules import NAMES, CompatContext, Objection, Product, objections
+from jaxkiln.compat.conflicts import Setup, matching
+from jaxkiln.compat.remedies import SETTINGS, Changes, Remedies, Verdict, ladders
+from jaxkiln.compat.rules import (
+    NAMES,
+    CompatContext,
+    Product,
+    check_cuda,
+    check_product,
+    unsupported_cause,
+)
 from jaxkiln.config.gpu_names import as_capabilities
 from jaxkiln.config.values import compute
 from jaxkiln.model.findings import Finding
 from jaxkiln.model.kinds import ToolkitKind
+from jaxkiln.model.known_conflicts import KnownConflict
 from jaxkiln.model.machine import Cuda
 from jaxkiln.model.table_rows import Nvidia
-from jaxkiln.model.versions import nearest, numbers, release_or_same_series
+from jaxkiln.model.versions import numbers, release_or_same_series
 from jaxkiln.upstream.checkout import has_hermetic_cuda
 from jaxkiln.util.errors import InputError
 
@@ -25,12 +35,41 @@ class Combination:
 
 
 def check_versions(cuda: Cuda, context: CompatContext) -> list[Finding]:
-    """Check the CUDA and cuDNN versions. Each finding suggests the nearest valid ones."""
-    findings = _findings("cuda", cuda, context)
-    # If CUDA is wrong, check cuDNN against the suggested CUDA, so that cuDNN is not blamed too.
-    if any(finding.severity == "error" for finding in findings):
-        cuda = replace(cuda, version=next(iter(_suggested("cuda", cuda, context)), cuda.version))
-    return findings + _findings("cudnn", cuda, context) + _note_unchecked_lists(cuda, context)
+    """Check CUDA and cuDNN with no host in mind. Each remedy names the nearest that pass."""
+    values = {"cuda": cuda.version, "cudnn": cuda.cudnn or ""}
+
+    def judge(changes: Changes) -> Verdict:
+        now = {**values, **changes}
+        tried = replace(cuda, version=now["cuda"], cudnn=now["cudnn"] or None)
+        return Verdict(check_cuda(tried, context), now)
+
+    def candidates(name: str, _: Changes, verdict: Verdict) -> list[list[str]]:
+        products = (product for product in NAMES if product == name)
+        found = [version for each in products for version in choices(each, cuda.toolkit, context)]
+        return ladders(verdict.values.get(name, ""), found)
+
+    remedies = Remedies(judge, candidates, {})
+    return [
+        with_valid_choices(remedies.completed(finding), cuda, context)
+        for finding in check_cuda(cuda, context)
+    ]
+
+
+def with_valid_choices(finding: Finding, cuda: Cuda, context: CompatContext) -> Finding:
+    """If the finding says that a version is not available, add those that are."""
+    for product in NAMES:
+        if finding.cause == unsupported_cause(product) and (found := valid(product, cuda, context)):
+            return replace(finding, evidence=f"{finding.evidence} Valid: {', '.join(found)}.")
+    return finding
+
+
+def choices(product: Product, toolkit: ToolkitKind | None, context: CompatContext) -> list[str]:
+    """The versions of `product` that can be had with this kind of toolkit."""
+    releases = getattr(context.nvidia, product)
+    if toolkit != "hermetic":
+        return [release.version for release in releases]
+    listed = context.lists and getattr(context.lists, product)
+    return list(listed or (release.hermetic for release in releases if release.hermetic))
 
 
 def valid(
@@ -40,21 +79,22 @@ def valid(
 
     With `strictly`, they must cause no warning either.
     """
-    releases = getattr(context.nvidia, product)
-    if cuda.toolkit == "hermetic":
-        listed = context.lists and getattr(context.lists, product)
-        candidates = listed or [release.hermetic for release in releases if release.hermetic]
-    else:
-        candidates = [release.version for release in releases]
+    # A suffix such as the f of sm_100f is no version's fault.
+    context = replace(context, gpus=tuple(gpu.rstrip("af") for gpu in context.gpus))
+    stopping = ("error", "warning") if strictly else ("error",)
 
     def passes(version: str) -> bool:
         tried = (
             replace(cuda, version=version) if product == "cuda" else replace(cuda, cudnn=version)
         )
-        against = (o for o in objections(product, tried, context) if o.change)
-        return not any(strictly or objection.severity == "error" for objection in against)
+        found = (f for f in check_product(product, tried, context) if f.cause in SETTINGS)
+        rows = (r for r in _conflicts(tried, context) if getattr(r, product) is not None)
+        return not (
+            any(finding.severity in stopping for finding in found)
+            or any(strictly or row.confirmed for row in rows)
+        )
 
-    return sorted(filter(passes, candidates), key=numbers)
+    return sorted(filter(passes, choices(product, cuda.toolkit, context)), key=numbers)
 
 
 def combinations(context: CompatContext) -> list[Combination]:
@@ -87,51 +127,9 @@ def capabilities_of(gpu: str, nvidia: Nvidia) -> tuple[str, ...]:
         raise InputError("bad-setting", f"--gpu is {gpu!r}, but {error}.", remedy=remedy) from None
 
 
-def _findings(product: Product, cuda: Cuda, context: CompatContext) -> list[Finding]:
-    found = objections(product, cuda, context)
-    is_refused = any(objection.severity == "error" for objection in found)
-    return [
-        Finding(
-            o.cause,
-            o.severity,
-            o.text + _valid_choices_text(o, cuda, context),
-            _remedy(o, cuda, context),
-        )
-        for o in found
-        if not (o.cause == "version-unknown" and is_refused)
-    ]
-
-
-def _suggested(product: Product, cuda: Cuda, context: CompatContext) -> list[str]:
-    choices = valid(product, cuda, context, strictly=True) or valid(product, cuda, context)
-    return nearest(cuda.version if product == "cuda" else cuda.cudnn or "", choices)
-
-
-def _valid_choices_text(objection: Objection, cuda: Cuda, context: CompatContext) -> str:
-    choices = (
-        objection.change and objection.lists_choices and valid(objection.change, cuda, context)
-    )
-    return f" Valid: {', '.join(choices)}." if choices else ""
-
-
-def _remedy(objection: Objection, cuda: Cuda, context: CompatContext) -> str:
-    if (product := objection.change) is None:
-        return f"{objection.advice}."
-    if flags := [f"--{product}={choice}" for choice in _suggested(product, cuda, context)]:
-        action = f"pass {' or '.join(flags)}"
-    else:
-        action = (
-            f"no {NAMES[product]} is compatible with the other settings, so choose another --ref"
-        )
-    return f"{action}, {objection.advice}." if objection.advice else f"{action}."
-
-
-def _note_unchecked_lists(cuda: Cuda, context: CompatContext) -> list[Finding]:
-    checkout, lists = context.checkout, context.lists
-    if cuda.toolkit != "hermetic" or checkout is None or (lists and lists.exact):
+def _conflicts(cuda: Cuda, context: CompatContext) -> list[KnownConflict]:
+    """The conflicts that hold on every host, and that no flag cures."""
+    if context.checkout is None or context.checkout.project != "jax" or cuda.toolkit is None:
         return []
-    if (cuda.version, cuda.cudnn) in [(d.cuda, d.cudnn) for d in checkout.defaults]:
-        return []
-    notice = "This commit's lists of downloadable CUDA and cuDNN versions are not available."
-    remedy = "if Bazel rejects a version, it lists the valid ones."
-    return [Finding("hermetic-lists-not-checked", "note", notice, remedy)]
+    setup = Setup(jax=(context.checkout.jaxlib_version,), cuda=replace(cuda, compute=context.gpus))
+    return [row for row in matching(context.known.conflict, setup) if not row.flags]

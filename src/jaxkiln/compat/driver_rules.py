@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 
-from jaxkiln.compat.combinations import valid
 from jaxkiln.compat.rules import CompatContext
 from jaxkiln.model.findings import Finding
 from jaxkiln.model.kinds import Severity
@@ -12,7 +11,6 @@ from jaxkiln.model.versions import (
     capability_number,
     dotted,
     is_older,
-    nearest,
     numbers,
     release_or_same_series,
     runs_on,
@@ -55,19 +53,12 @@ def check_driver(cuda: Cuda, context: CompatContext, driver: Driver) -> Iterator
     can_use_compat = driver.gpus and all(gpu.is_data_centre for gpu in driver.gpus)
     or_compat = f" {compat_advice(cuda.series)}" if can_use_compat else ""
     if floor and is_older(version, floor):
-        runs = [
-            choice
-            for choice in valid("cuda", cuda, context)
-            if not is_older(version, cuda_floor(choice, nvidia) or floor)
-        ]
-        older = "".join(f", or pass --cuda={choice}" for choice in nearest(cuda.version, runs)[:1])
         needed = least_driver(cuda.version, context.capabilities, nvidia)
         yield Finding(
             "driver-too-old",
             severity,
             f"CUDA {cuda.version} needs driver {needed} or later, and this host has {has}.",
-            f"upgrade the driver{older}.{or_compat} For another machine, name its GPU with "
-            "--compute.",
+            f"upgrade the driver.{or_compat} For another machine, name its GPU with --compute.",
         )
     elif release and release.branch and numbers(version)[0] < release.branch:
         yield Finding(

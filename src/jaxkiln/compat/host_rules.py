@@ -27,7 +27,7 @@ def check_compiler(
     checkout = context.checkout
     is_cxx17 = checkout and numbers(checkout.version) >= _NEEDS_CXX17[checkout.project]
     if is_cxx17 and version[0] < _FIRST_WITH_CXX17[family]:
-        remedy = "install a newer one, and name it with --compiler."
+        remedy = "name any newer one with --compiler."
         yield Finding("compiler-too-old", "error", f"{name} lacks C++17.", remedy)
     release = cuda and release_or_same_series(context.nvidia.cuda, cuda.version)
     newest = release and (release.max_gcc if family == "gcc" else release.max_clang)
@@ -40,7 +40,7 @@ def check_compiler(
             "host-compiler-too-new",
             "warning" if may_pass or "max_gcc" in release.unconfirmed else "error",
             f"CUDA {cuda.version} supports {family} up to {newest}, and this is {name}.",
-            f"install {family} {newest} and pass --compiler={family}-{newest}, or a newer --cuda.",
+            f"name any other {family} up to {newest} with --compiler.",
         )
 
 
@@ -48,7 +48,7 @@ def check_glibc(cuda: Cuda, glibc: str | None, nvidia: Nvidia) -> Iterator[Findi
     for first, fixed in nvidia.glibc_clashes.items():
         if glibc and not is_older(glibc, first) and is_older(cuda.version, fixed):
             notice = f"The headers of CUDA {cuda.series} may clash with those of glibc {glibc}."
-            remedy = f"use CUDA {fixed} or later, or build in a container of an older system."
+            remedy = "build in a container of an older system."
             yield Finding("glibc-too-new", "warning", notice, remedy)
             return
 

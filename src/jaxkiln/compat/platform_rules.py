@@ -23,16 +23,16 @@ def check_limits(
 
     With no `checkout`, limits for a range of versions are skipped.
     """
-    for limit in limits:
-        is_in_range = not limit.versions or (
-            checkout
-            and SpecifierSet(limit.versions).contains(checkout.jaxlib_version, prereleases=True)
-        )
-        applies = limit.project in (None, request.project) and limit.gpu in (
+    for limit in (limit for limit in limits if fnmatchcase(platform, limit.platform)):
+        if limit.project not in (None, request.project) or limit.gpu not in (
             None,
             gpu_kind(request),
-        )
-        if applies and is_in_range and fnmatchcase(platform, limit.platform):
+        ):
+            continue
+        if not limit.versions or (
+            checkout
+            and SpecifierSet(limit.versions).contains(checkout.jaxlib_version, prereleases=True)
+        ):
             return [Finding("platform-unsupported", limit.severity, limit.evidence, limit.remedy)]
     return []
 

@@ -1,11 +1,13 @@
 """The compatibility rules for JAX revision, CUDA, cuDNN and compute capability."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from jaxkiln.model.checkout import Checkout, Era, Feature, HermeticLists
+from jaxkiln.model.findings import Finding, errors
 from jaxkiln.model.kinds import Severity
+from jaxkiln.model.known_conflicts import KnownConflicts, specifiers
 from jaxkiln.model.machine import Cuda
 from jaxkiln.model.table_rows import Nvidia, NvidiaRelease, Support
 from jaxkiln.model.versions import (
@@ -19,11 +21,11 @@ from jaxkiln.model.versions import (
 from jaxkiln.upstream.checkout import has_hermetic_cuda
 
 Product = Literal["cuda", "cudnn"]
-NAMES = {"cuda": "CUDA", "cudnn": "cuDNN"}
+NAMES: dict[Product, str] = {"cuda": "CUDA", "cudnn": "cuDNN"}
 _OLDEST_MAJOR = {"cuda": 7, "cudnn": 4}
 _TABLE_HAS_EVERY_SERIES_FROM = {"cuda": 8, "cudnn": 9}
 _FIRST_WITH_SUFFIX = 90
-_OR_LOCAL = "or build against an installed one with --toolkit=local"
+_MISMATCH = "cudnn-cuda-mismatch"
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,7 @@ class CompatContext:
 
     nvidia: Nvidia
     support: tuple[Support, ...] = ()
+    known: KnownConflicts = field(default_factory=KnownConflicts)
     checkout: Checkout | None = None
     lists: HermeticLists | None = None
     gpus: tuple[str, ...] = ()  # the capabilities that the wheels must run on
@@ -51,33 +54,29 @@ class CompatContext:
         return max(rows, key=lambda row: (row.major or 0, numbers(row.since)), default=None)
 
 
-@dataclass(frozen=True)
-class Objection:
-    """A broken rule. `change` is the product whose version to change; `advice` is another fix."""
-
-    cause: str
-    severity: Severity
-    text: str
-    change: Product | None
-    advice: str = ""
-    lists_choices: bool = False
+def check_cuda(cuda: Cuda, context: CompatContext) -> list[Finding]:
+    """Check CUDA and cuDNN. A remedy here holds no version, as compat/remedies.py finds those."""
+    found = check_product("cuda", cuda, context)
+    of_cudnn = check_product("cudnn", cuda, context)
+    if errors(found):  # do not blame cuDNN too for a wrong CUDA
+        of_cudnn = [finding for finding in of_cudnn if finding.cause != _MISMATCH]
+    return [*found, *of_cudnn, *_note_unchecked_lists(cuda, context)]
 
 
-def objections(product: Product, cuda: Cuda, context: CompatContext) -> list[Objection]:
+def check_product(product: Product, cuda: Cuda, context: CompatContext) -> list[Finding]:
     """Run the rules for `product`: first on its version alone, then with the other settings."""
     if product == "cudnn" and not cuda.cudnn:
         return []
-    found: list[Objection] = []
+    found: list[Finding] = []
     for rule in _VERSION_RULES[product]:
         found += rule(cuda, context)
-        if any(objection.severity == "error" for objection in found):
+        if errors(found):
             break  # later rules would only repeat the error
-    return found + [
-        objection for rule in _COMBINATION_RULES[product] for objection in rule(cuda, context)
-    ]
+    found += [finding for rule in _COMBINATION_RULES[product] for finding in rule(cuda, context)]
+    return [f for f in found if f.cause != "version-unknown"] if errors(found) else found
 
 
-def _unsupported_cause(product: Product) -> str:
+def unsupported_cause(product: Product) -> str:
     return f"hermetic-{product}-version-unsupported"
 
 
@@ -85,7 +84,7 @@ def _title(checkout: Checkout | None) -> str:
     return checkout.title if checkout else "This revision"
 
 
-def _exists(product: Product, version: str, table: Sequence[NvidiaRelease]) -> Iterator[Objection]:
+def _exists(product: Product, version: str, table: Sequence[NvidiaRelease]) -> Iterator[Finding]:
     parts, name = numbers(version), NAMES[product]
     is_sampled = parts[0] < _TABLE_HAS_EVERY_SERIES_FROM[product]
     if find_release(table, version) or (is_sampled and release_or_same_series(table, version)):
@@ -98,16 +97,16 @@ def _exists(product: Product, version: str, table: Sequence[NvidiaRelease]) -> I
     )
     if parts[0] < _OLDEST_MAJOR[product] or is_gap:
         text = f"There is no {name} {version}."
-        yield Objection(_unsupported_cause(product), "error", text, product, lists_choices=True)
+        yield Finding(unsupported_cause(product), "error", text, "")
     else:
         text = f"{name} {version} is not in jaxkiln's tables, so its limits were not checked."
-        advice = "if it is a real release, go on; a newer jaxkiln may know it"
-        yield Objection("version-unknown", "warning", text, None, advice)
+        advice = "if it is a real release, go on; `tables.update` may add it."
+        yield Finding("version-unknown", "warning", text, advice)
 
 
 def _listed(
     product: Product, version: str, cuda: Cuda, context: CompatContext
-) -> Iterator[Objection]:
+) -> Iterator[Finding]:
     if cuda.toolkit != "hermetic" or not context.checkout:
         return
     lists, name, jax = context.lists, NAMES[product], _title(context.checkout)
@@ -115,14 +114,14 @@ def _listed(
         verb = "cannot" if lists.exact else "probably cannot"
         text = f"This commit of {jax} {verb} download {name} {version}."
         severity: Severity = "error" if lists.exact else "warning"
-        yield Objection(_unsupported_cause(product), severity, text, product, _OR_LOCAL, True)
+        yield Finding(unsupported_cause(product), severity, text, "")
 
 
-def _cuda_exists(cuda: Cuda, context: CompatContext) -> Iterator[Objection]:
+def _cuda_exists(cuda: Cuda, context: CompatContext) -> Iterator[Finding]:
     return _exists("cuda", cuda.version, context.nvidia.cuda)
 
 
-def _cuda_major(cuda: Cuda, context: CompatContext) -> Iterator[Objection]:
+def _cuda_major(cuda: Cuda, context: CompatContext) -> Iterator[Finding]:
     checkout, floor = context.checkout, context.floor()
     if checkout is None or checkout.project != "jax":
         return
@@ -134,54 +133,77 @@ def _cuda_major(cuda: Cuda, context: CompatContext) -> Iterator[Objection]:
         lowest = max(lowest, 12)
     if highest and cuda.major > highest:
         text = f"{_title(checkout)} builds with CUDA up to {highest}, not {cuda.major}."
-        advice = "or choose JAX 0.7.2 or later with --ref"
-        yield Objection(_unsupported_cause("cuda"), "error", text, "cuda", advice, True)
+        yield Finding(unsupported_cause("cuda"), "error", text, "")
+    elif (
+        note := floor
+        and is_older(cuda.version, floor.cuda)
+        and _known_to_work("cuda", cuda, context)
+    ):
+        yield note
     elif cuda.major < lowest:
         text = f"{_title(checkout)} needs CUDA {lowest} or later, not {cuda.major}."
-        yield Objection(
-            _unsupported_cause("cuda"), "error", text, "cuda", "or choose an older --ref"
-        )
+        yield Finding(unsupported_cause("cuda"), "error", text, "")
     elif floor and is_older(cuda.version, floor.cuda):
         text = f"{_title(checkout)} supports CUDA from {floor.cuda}; {cuda.version} may not work."
-        yield Objection("older-than-supported", "warning", text, "cuda")
+        yield Finding("older-than-supported", "warning", text, "")
 
 
-def _cuda_listed(cuda: Cuda, context: CompatContext) -> Iterator[Objection]:
+def _cuda_listed(cuda: Cuda, context: CompatContext) -> Iterator[Finding]:
     return _listed("cuda", cuda.version, cuda, context)
 
 
-def _cudnn_exists(cuda: Cuda, context: CompatContext) -> Iterator[Objection]:
+def _cudnn_exists(cuda: Cuda, context: CompatContext) -> Iterator[Finding]:
     return _exists("cudnn", cuda.cudnn or "", context.nvidia.cudnn)
 
 
-def _cudnn_listed(cuda: Cuda, context: CompatContext) -> Iterator[Objection]:
+def _cudnn_listed(cuda: Cuda, context: CompatContext) -> Iterator[Finding]:
     return _listed("cudnn", cuda.cudnn or "", cuda, context)
 
 
-def _cudnn_supported(cuda: Cuda, context: CompatContext) -> Iterator[Objection]:
+def _cudnn_supported(cuda: Cuda, context: CompatContext) -> Iterator[Finding]:
     floor, jax = context.floor(cuda.major), _title(context.checkout)
     if not floor or not cuda.cudnn:
         return
     if is_older(cuda.cudnn, floor.cudnn):
         text = f"{jax} supports cuDNN from {floor.cudnn}; {cuda.cudnn} may not work."
-        yield Objection("older-than-supported", "warning", text, "cudnn")
+        warning = Finding("older-than-supported", "warning", text, "")
+        yield _known_to_work("cudnn", cuda, context) or warning
     elif numbers(floor.cudnn)[0] < 9 <= numbers(cuda.cudnn)[0]:
         text = f"{jax} is from before cuDNN 9, and may not compile against {cuda.cudnn}."
-        yield Objection("newer-than-supported", "warning", text, "cudnn")
+        yield Finding("newer-than-supported", "warning", text, "")
 
 
-def _toolkit_kind(cuda: Cuda, context: CompatContext) -> Iterator[Objection]:
+def _known_to_work(product: Product, cuda: Cuda, context: CompatContext) -> Finding | None:
+    """A note if a packager compiles this JAX against this version, which upstream does not."""
+    version = cuda.version if product == "cuda" else cuda.cudnn
+    if not (cuda.toolkit and version and (checkout := context.checkout)):
+        return None
+    for row in context.known.works:
+        versions = getattr(row, product)
+        if (
+            versions
+            and checkout.jaxlib_version in specifiers(row.jax)
+            and version in specifiers(versions)
+        ):
+            text = (
+                f"{NAMES[product]} {version} is older than upstream supports, but {row.packager} "
+                f"builds {checkout.title} with one as old."
+            )
+            return Finding("known-to-work", "note", text, "")
+    return None
+
+
+def _toolkit_kind(cuda: Cuda, context: CompatContext) -> Iterator[Finding]:
     if (
         cuda.toolkit == "hermetic"
         and context.checkout
         and not has_hermetic_cuda(context.checkout.era)
     ):
         text = f"{_title(context.checkout)} is from before hermetic CUDA."
-        advice = "run `install` and pass --toolkit=local, or choose a newer --ref"
-        yield Objection("bad-setting", "error", text, None, advice)
+        yield Finding("bad-setting", "error", text, "")
 
 
-def _targets(cuda: Cuda, context: CompatContext) -> Iterator[Objection]:
+def _targets(cuda: Cuda, context: CompatContext) -> Iterator[Finding]:
     cause, release = (
         "unsupported-gpu-architecture",
         release_or_same_series(context.nvidia.cuda, cuda.version),
@@ -193,10 +215,10 @@ def _targets(cuda: Cuda, context: CompatContext) -> Iterator[Objection]:
     whose = ", which is this host's GPU" if context.gpus_from_host else ""
     for number in (n for n in context.capabilities if n not in release.compute):
         text = f"CUDA {cuda.version} cannot compile for sm_{number}{whose}."
-        yield Objection(cause, severity, text, "cuda", f"or a --compute among {known}")
+        yield Finding(cause, severity, text, f"give --compute only some of {known}.")
 
 
-def _target_suffixes(cuda: Cuda, context: CompatContext) -> Iterator[Objection]:
+def _target_suffixes(cuda: Cuda, context: CompatContext) -> Iterator[Finding]:
     cause = "unsupported-gpu-architecture"
     for gpu in context.gpus:
         plain, suffix = gpu[:-1], gpu[-1]
@@ -205,28 +227,26 @@ def _target_suffixes(cuda: Cuda, context: CompatContext) -> Iterator[Objection]:
         instead = f"put {plain} in --compute instead"
         if capability_number(gpu) < _FIRST_WITH_SUFFIX:
             text = f"There is no {gpu}: suffixes start at sm_{_FIRST_WITH_SUFFIX}."
-            yield Objection(cause, "error", text, None, instead)
+            yield Finding(cause, "error", text, f"{instead}.")
         elif suffix == "f":
             text = f"Upstream's Bazel rules reject {gpu}: the only suffix that they take is `a`."
-            yield Objection(
-                cause, "error", text, None, f"{instead}, or {plain}a for that GPU alone"
-            )
+            yield Finding(cause, "error", text, f"{instead}, or {plain}a for that GPU alone.")
         elif is_older(cuda.version, "12.0"):
             text = f"{gpu} needs CUDA 12.0 or later."
-            yield Objection(cause, "error", text, "cuda", "or drop the final `a`")
+            yield Finding(cause, "error", text, f"{instead}.")
 
 
-def _cudnn_fits_cuda(cuda: Cuda, context: CompatContext) -> Iterator[Objection]:
+def _cudnn_fits_cuda(cuda: Cuda, context: CompatContext) -> Iterator[Finding]:
     release = cuda.cudnn and release_or_same_series(context.nvidia.cudnn, cuda.cudnn)
     if not release or cuda.major in release.cuda_majors:
         return
     if any(cuda.major in other.cuda_majors for other in context.nvidia.cudnn):
         majors = " and ".join(map(str, release.cuda_majors))
         text = f"cuDNN {cuda.cudnn} is made for CUDA {majors}, not {cuda.major}."
-        yield Objection("cudnn-cuda-mismatch", "error", text, "cudnn")
+        yield Finding(_MISMATCH, "error", text, "")
 
 
-def _cudnn_fits_gpus(cuda: Cuda, context: CompatContext) -> Iterator[Objection]:
+def _cudnn_fits_gpus(cuda: Cuda, context: CompatContext) -> Iterator[Finding]:
     if not cuda.cudnn or not context.gpus:
         return
     cause, release = (
@@ -238,17 +258,26 @@ def _cudnn_fits_gpus(cuda: Cuda, context: CompatContext) -> Iterator[Objection]:
         needed, found = dotted(oldest), dotted(too_old[0])
         text = f"cuDNN {cuda.cudnn} needs compute capability {needed}, not {found}."
         # A list that also has newer GPUs still gives wheels that work on those.
-        yield Objection(
-            cause, "error" if too_old == context.capabilities else "warning", text, "cudnn"
-        )
+        yield Finding(cause, "error" if too_old == context.capabilities else "warning", text, "")
     for row in filter(None, map(context.nvidia.capabilities.get, context.capabilities)):
         if row.first_cudnn and is_older(cuda.cudnn, row.first_cudnn):
             text = f"{row.architecture} GPUs probably need cuDNN {row.first_cudnn} or later."
-            yield Objection(cause, "warning", text, "cudnn")
+            yield Finding(cause, "warning", text, "")
             return
 
 
-_Rule = Callable[[Cuda, CompatContext], Iterator[Objection]]
+def _note_unchecked_lists(cuda: Cuda, context: CompatContext) -> list[Finding]:
+    checkout, lists = context.checkout, context.lists
+    if cuda.toolkit != "hermetic" or checkout is None or (lists and lists.exact):
+        return []
+    if (cuda.version, cuda.cudnn) in [(d.cuda, d.cudnn) for d in checkout.defaults]:
+        return []
+    notice = "This commit's lists of downloadable CUDA and cuDNN versions are not available."
+    remedy = "if Bazel rejects a version, it lists the valid ones."
+    return [Finding("hermetic-lists-not-checked", "note", notice, remedy)]
+
+
+_Rule = Callable[[Cuda, CompatContext], Iterator[Finding]]
 
 _VERSION_RULES: dict[Product, tuple[_Rule, ...]] = {
     "cuda": (_cuda_exists, _cuda_major, _cuda_listed),

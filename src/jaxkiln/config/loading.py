@@ -51,6 +51,11 @@ def load_request(
     merged = {key: SETTINGS[key].default_value for key in ("native", "out")}
     for layer in (profile, from_variables, from_flags):
         _overlay(merged, {key: value for key, value in layer.items() if value is not None})
+    origins = {
+        key: SETTINGS[key].variable if from_variables.get(key) else f"The profile {name}"
+        for key in ("ref", *merged)
+        if from_flags.get(key) is None and (key in ("ref", *profile) or from_variables.get(key))
+    }
     pythons = merged.pop("python", ())
     request = Request(
         profile=name,
@@ -67,6 +72,7 @@ def load_request(
         pythons=pythons if len(pythons) > 1 else (),
         host=value_of("host", flags),
         profile_host=profile.get("host"),
+        origins=origins,
     )
     if project == "tensorflow" and (request.native != "source" or request.sources.xla_commit):
         raise InputError(

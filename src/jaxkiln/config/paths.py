@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 import platformdirs
@@ -95,6 +96,7 @@ def timestamped_path(folder: Path, name: str) -> Path:
     return folder / f"{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}-{name}"
 
 
+@cache
 def own_repository() -> Path | None:
     """jaxkiln's own repository, if we run from one and not from an installed wheel."""
     root = _PACKAGE.parents[1]

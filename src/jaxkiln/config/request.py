@@ -1,6 +1,6 @@
 """A build request: flags, variables and a profile, merged and checked."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Literal
@@ -71,6 +71,8 @@ class Request:
     profile_host: str | None = None  # the host file that the profile names
     native_release: str | None = None  # the published wheels to take, in place of the newest
     bundle: UnpackedBundle | None = None
+    # Where each setting comes from, if not from a flag: "The profile NAME" or a variable's name.
+    origins: Mapping[str, str] = field(default_factory=dict, compare=False)
 
     @property
     def may_compile(self) -> bool:
@@ -80,6 +82,14 @@ class Request:
     def backend(self) -> Literal["cpu", "gpu"]:
         """The backend on which the wheels are tested by default."""
         return "gpu" if self.gpu.cuda or self.gpu.rocm else "cpu"
+
+    def where_set(self, names: Iterable[str]) -> str:
+        """Say which of these settings come from the profile or a variable, if any do."""
+        by_origin: dict[str, list[str]] = {}
+        for name in dict.fromkeys(names):
+            if name in self.origins:
+                by_origin.setdefault(self.origins[name], []).append(f"`{name}`")
+        return " ".join(f"{o} sets {' and '.join(found)}." for o, found in by_origin.items())
 
     def for_each_python(self) -> "list[Request]":
         """One request for each Python that was asked for."""

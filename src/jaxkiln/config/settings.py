@@ -163,6 +163,9 @@ class ToolSettings:
     bazel_startup_options: tuple[str, ...] = _setting(
         values.bazel_options, "A startup option for Bazel; give the flag once for each.",
         default=(), form="repeated", effect=Effect.LOCAL)
+    allow_conflicts: tuple[str, ...] = _setting(
+        values.names, "Known conflicts to build in spite of: their ids, with commas between them.",
+        default=())
     jobs: int | None = _setting(
         values.count, "How many compilers run at once.", otherwise="what cores and memory allow")
     output_root: Path | None = _setting(

@@ -13,6 +13,7 @@ from msgspec import ValidationError, convert
 
 from jaxkiln.config import paths, table_merge
 from jaxkiln.model.checkout import Checkout, HermeticLists, Unread, XlaArchive, XlaPin
+from jaxkiln.model.known_conflicts import KnownConflicts
 from jaxkiln.model.table_rows import (
     Installers,
     Jetsons,
@@ -105,6 +106,11 @@ def hermetic_lists() -> Mapping[str, HermeticLists]:
     return {pin: convert(row, HermeticLists) for row in rows for pin in row["pins"]}
 
 
+@made_from("conflicts")
+def conflicts() -> KnownConflicts:
+    return convert(load("conflicts"), KnownConflicts)
+
+
 @made_from("installers")
 def installers() -> Installers:
     table = load("installers")
@@ -126,7 +132,7 @@ def manylinux() -> tuple[Manylinux, ...]:
 def platforms() -> Platforms:
     table = load("platforms")
     parts = {"systems": table["os"], "limits": table["limit"], "checks": table["check"]}
-    return convert(parts, Platforms)
+    return convert({**parts, "published": table["published"]}, Platforms)
 
 
 @made_from("jetson")

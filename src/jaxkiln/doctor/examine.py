@@ -5,8 +5,9 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from jaxkiln.build.facts import Checked
-from jaxkiln.build.preflight import check_for_compiling, preflight
+from jaxkiln.build.preflight import check_for_compiling
 from jaxkiln.build.published_cuda import with_published_cuda
+from jaxkiln.build.remedies import preflight, touched_by
 from jaxkiln.compat import driver_rules, host_rules
 from jaxkiln.config import tables
 from jaxkiln.config.request import Request
@@ -36,14 +37,18 @@ class Report:
 def examine(request: Request) -> Report:
     """Run every host check for the request, and collect the findings."""
     probe = probe_for(request, dry_run=False)
-    known = revision.look_up(request, trees.series_of(request))
+    series = trees.series_of(request)
+    known = revision.look_up(request, series)
     request, notes = with_published_cuda(request, known.checkout if known else None, probe)
-    build = preflight(request, known, probe)
+    touched = touched_by(series, known)
+    build = preflight(request, known, probe, touched)
     bazel, compile_problems = check_for_compiling(request, build, probe, offline=True)
     problems = build.problems + compile_problems
     for other in request.for_each_python():
         if other != request:
-            problems = (problems + preflight(other, known, probe).problems).without_repeats()
+            problems = (
+                problems + preflight(other, known, probe, touched).problems
+            ).without_repeats()
     host = HostFile(_software(request, build, bazel, probe), probe.system, probe.resources())
     of_host = [*problems.of_host, *health.check_toolkits(host.software.toolkits)]
     if probe.is_live and (problem := git_problem()):
@@ -158,6 +163,10 @@ def _software(request: Request, build: Checked, bazel: Path | None, probe: Probe
         rocm=probe.rocm(request.gpu.rocm, request.gpu.rocm_path),
         compiler=build.compiler if build.has_compiler else None,
         compilers=tuple(compilers),
+        compiler_parts={
+            found.path.as_posix(): dict(probe.compiler_parts(found))
+            for found in dict.fromkeys([*compilers, *filter(None, [build.compiler])])
+        },
         bazel=bazel,
         bazel_version=build.checkout.bazel if build.checkout and bazel else None,
         bazelrc=user_settings.shown,

@@ -53,7 +53,7 @@ def list_versions(
     probe = probe_for(request, dry_run=True)
     driver = None if gpu else probe.driver
     gpus = capabilities_of(gpu, tables.nvidia()) if gpu else probe.driver.capabilities
-    context = CompatContext(tables.nvidia(), tables.support(), gpus=gpus)
+    context = CompatContext(tables.nvidia(), tables.support(), tables.conflicts(), gpus=gpus)
     from_source = replace(request, native="source")
     known = None if of_published else revision.look_up(from_source)
 

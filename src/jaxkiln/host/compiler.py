@@ -66,6 +66,18 @@ def check_clangxx(clang: Compiler) -> None:
         )
 
 
+def parts_of(compiler: Compiler) -> dict[str, str | None]:
+    """The versions of the C++ headers and of the GNU assembler that the compiler uses."""
+    if compiler.family == "msvc":
+        return {}
+    # A compiler that is not installed yet will use the headers of the system's GCC.
+    path = shutil.which(compiler.path) or "gcc"
+    macros = process.output_of(path, "-dM", "-E", "-x", "c++", "-include", "cstddef", os.devnull)
+    headers = re.search(r"_GLIBCXX_RELEASE (\d+)", macros or "")
+    assembler = re.match(r"GNU assembler.*? (\d+\.\d+)", process.output_of("as", "--version") or "")
+    return {"libstdcxx": headers and headers[1], "binutils": assembler and assembler[1]}
+
+
 def _inspect(name: str) -> Compiler | None:
     found = shutil.which(name)
     macros = found and process.output_of(found, "-dM", "-E", "-x", "c", os.devnull)

@@ -44,6 +44,8 @@ class Software:
     rocm: InstalledRocm | None = None
     compiler: Compiler | None = None
     compilers: tuple[Compiler, ...] = ()
+    # The versions of libstdc++ and binutils, by the path of the compiler that uses them.
+    compiler_parts: dict[str, dict[str, str | None]] = field(default_factory=dict)
     bazel: Path | None = None
     bazel_version: str | None = None
     bazelrc: tuple[str, ...] = ()  # only informational when `key_inputs` is set

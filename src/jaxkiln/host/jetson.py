@@ -34,30 +34,26 @@ def check_build(
     jetpack: JetPack, checkout: Checkout, cuda: Cuda, *, prebuilt: bool
 ) -> Iterator[Finding]:
     """Check the build's JAX and CUDA versions against what the JetPack supports."""
-    name, version_flags = (
-        f"JetPack {jetpack.version}",
-        f"--cuda={jetpack.cuda} --cudnn={jetpack.cudnn}",
-    )
-    newest = (
-        f"--ref={jetpack.newest_jax} " if jetpack.newest_jax and checkout.project == "jax" else ""
-    )
-    remedy = f"pass {newest}{version_flags}."
+    name = f"JetPack {jetpack.version}"
     if prebuilt and not jetpack.sbsa:
         problem = "The published aarch64 wheels are for ARM servers, and fail on a Jetson's GPU."
-        yield Finding("no-kernel-image", "error", problem, "build with --native=source.")
+        yield Finding("no-kernel-image", "error", problem, "")
     if jetpack.newest_cuda and is_older(jetpack.newest_cuda, cuda.version):
         problem = f"{name} runs CUDA up to {jetpack.newest_cuda}, not {cuda.series}."
-        yield Finding("jetpack-cuda-mismatch", "error", problem, remedy)
+        yield Finding("jetpack-cuda-mismatch", "error", problem, "upgrade JetPack.")
     elif cuda.series != jetpack.cuda:
-        notice = f"{name} comes with CUDA {jetpack.cuda}; {cuda.series} needs a separate install."
+        notice = f"{name} comes with CUDA {jetpack.cuda}, and this build is for {cuda.series}."
+        remedy = f"install NVIDIA's CUDA {cuda.series} upgrade package for Jetson."
         yield Finding("jetpack-cuda-mismatch", "warning", notice, remedy)
-    elif newest and is_older(jetpack.newest_jaxlib or "", checkout.jaxlib_version):
+    elif checkout.project == "jax" and is_older(
+        jetpack.newest_jaxlib or "", checkout.jaxlib_version
+    ):
         notice = f"{checkout.title} asks for a newer CUDA or cuDNN than {name} has."
-        yield Finding("jetpack-too-old", "warning", notice, remedy)
+        yield Finding("jetpack-too-old", "warning", notice, "upgrade JetPack.")
 
 
 def describe(system: System, jetpack: JetPack | None) -> Finding:
-    """A note that names the Jetson, its JetPack, and the newest JAX that it can build."""
+    """A note that names the Jetson, its JetPack, and the newest JAX for its CUDA and cuDNN."""
     name = system.model or "Jetson"
     if jetpack is None:
         notice = f"This is a {name}, with L4T {system.l4t or 'of an unknown version'}."
@@ -66,7 +62,7 @@ def describe(system: System, jetpack: JetPack | None) -> Finding:
         f"This is a {name} with JetPack {jetpack.version}: CUDA {jetpack.cuda}, "
         f"cuDNN {jetpack.cudnn} and its own driver."
     )
-    newest = f"the newest JAX that it can build is --ref={jetpack.newest_jax}."
+    newest = f"the newest JAX that supports those is {jetpack.newest_jax}."
     return Finding(
         "jetson", "note", notice, newest if jetpack.newest_jax else "any current JAX will do."
     )

@@ -22,7 +22,7 @@ from jaxkiln.util.files import existing_parent
 
 _GIB = 2**30
 _BUILD_TOOLS = ("ar", "as", "bash", "g++", "gcc", "ld", "ld.lld")  # run by compilers and actions
-_REPOSITORY_TOOLS = ("git", "patch")  # run by repository rules, as is python3
+_REPOSITORY_TOOLS = ("git", "patch", "xxd")  # run by upstream's rules, as is python3
 _CPU_FIELDS = re.compile(
     r"^(?:vendor_id|cpu family|model|flags|Features|CPU (?:implementer|part)|cpu|isa)\s*:.*",
     re.MULTILINE,

@@ -1,7 +1,8 @@
 """Probes describe the machine that a plan is for: this one, or one from a host file."""
 
 import os
-from collections.abc import Iterable, Sequence
+import shutil
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -28,6 +29,7 @@ from jaxkiln.model.machine import (
     Resources,
     System,
 )
+from jaxkiln.model.versions import numbers
 from jaxkiln.upstream import native
 from jaxkiln.upstream.bazelrc import rc_options
 from jaxkiln.upstream.user_settings import INPUT_NAMES, UserSettings, read_user_settings
@@ -52,6 +54,7 @@ class Probe(Protocol):
     ) -> list[InstalledCudnn]: ...
     def rocm(self, version: str | None, named: Path | None) -> InstalledRocm | None: ...
     def compiler(self, family: CompilerFamily, named: str | None) -> Compiler: ...
+    def compiler_parts(self, found: Compiler) -> Mapping[str, str | None]: ...
     def python(self, setting: str) -> Python: ...
     def interpreter(self, wanted: Python) -> Path: ...
     def bazel(self, version: str | None, request: Request, *, offline: bool) -> Path | None: ...
@@ -72,7 +75,9 @@ class Live:
         return gpu.read_jetson_driver(self.system) if self.system.jetson else gpu.read_driver()
 
     def traits(self) -> Traits:
-        return read_traits()
+        tools = {row.missing_tool for row in tables.conflicts().conflict if row.missing_tool}
+        missing = sorted(tool for tool in tools if not shutil.which(tool))
+        return {**read_traits(), "missing_tools": " ".join(missing)}
 
     def resources(self) -> Resources:
         return machine.resources(self.home)
@@ -96,6 +101,9 @@ class Live:
         if named:
             return compiler.named_compiler(named)
         return compiler.find_compiler(family, self.host.os)
+
+    def compiler_parts(self, found: Compiler) -> Mapping[str, str | None]:
+        return compiler.parts_of(found)
 
     def python(self, setting: str) -> Python:
         return python.identify(setting)
@@ -166,6 +174,14 @@ class Recorded:
             if named in (str(found.path), found.path.name) if named else found.family == family:
                 return found
         raise compiler.missing(named or family)
+
+    def compiler_parts(self, found: Compiler) -> Mapping[str, str | None]:
+        if parts := self._software.compiler_parts.get(found.path.as_posix()):
+            return parts
+        # On Linux, clang takes its C++ headers from the newest GCC.
+        gccs = [c for c in (found, *self._software.compilers) if c.family == "gcc"]
+        newest = max(gccs, key=lambda gcc: (gcc == found, numbers(gcc.version)), default=None)
+        return {"libstdcxx": newest.version.partition(".")[0] if newest else None}
 
     def python(self, setting: str) -> Python:
         if not Path(setting).is_absolute():

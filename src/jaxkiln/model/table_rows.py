@@ -34,10 +34,18 @@ class TraitCheck:
 
 
 @dataclass(frozen=True)
+class Published:
+    platforms: tuple[str, ...]
+    versions: str
+    cuda: int | None = None
+
+
+@dataclass(frozen=True)
 class Platforms:
     systems: Mapping[str, Os]
     limits: tuple[Limit, ...]
     checks: tuple[TraitCheck, ...]
+    published: tuple[Published, ...] = ()
 
     def os(self, platform: str) -> Os:
         """The operating system of a platform such as linux-x86_64."""

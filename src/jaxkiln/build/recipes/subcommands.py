@@ -81,7 +81,8 @@ class SubcommandRun(BuildPy):
             return []
         if compiler.family == "clang":
             return [f"--clang_path={compiler.path}"]
-        return ["--use_clang=false", f"--gcc_path={compiler.path}"]
+        path = [f"--gcc_path={compiler.path}"] if build.has(Feature.GCC_FLAG) else []
+        return ["--use_clang=false", *path]
 
     def _version_options(self, build: NativeBuild) -> list[str]:
         return []

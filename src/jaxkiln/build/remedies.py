@@ -204,7 +204,8 @@ def _releases_from(known: Revision) -> list[list[str]]:
     """The refs of the older releases and of the newer ones, each list with the nearest first."""
     older, newer = list[str](), list[str]()
     for row in tables.releases():
-        if row.tag and row.checkout.era and row.commit != known.commit:
+        is_read = row.checkout.era and not row.checkout.unread
+        if row.tag and is_read and row.commit != known.commit:
             is_older = numbers(row.checkout.version) < numbers(known.checkout.version)
             (older if is_older else newer).append(release_number(row.tag) or row.tag)
     return [older[::-1], newer]

@@ -91,6 +91,8 @@ def project(tmp_path):
 def mini(project, upstream):
     """A project whose source is the miniature upstream."""
     project.env["JAXKILN_SOURCE"] = str(upstream.path)
+    # Real JAX cannot build with the default profile's CUDA and cuDNN in every era. This one can.
+    project.env["JAXKILN_ALLOW_CONFLICTS"] = "cuda-before-12.6.2-from-0.7.2,cudnn-9-before-0.4.24"
     return project
 
 

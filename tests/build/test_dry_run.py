@@ -53,7 +53,8 @@ def test_each_shipped_profile_has_a_plan(project):
 def test_every_known_release_has_a_plan(release, project, monkeypatch):
     monkeypatch.chdir(project.root)
     monkeypatch.setenv("PATH", str(project.folder))
-    planned = dry_run(load_request({"ref": release.tag or release.commit}))
+    flags = {"ref": release.tag or release.commit, "profile": "cpu"}
+    planned = dry_run(load_request(flags))
     assert (planned.commit, planned.checkout.era) == (release.commit, release.checkout.era)
     needs_fix = release.tag in ("jax-v0.4.34", "jax-v0.4.35")
     assert (planned.patches[0].state == "applied") == needs_fix

@@ -264,7 +264,7 @@ def test_a_jetson_gets_jetpacks_toolkit_and_is_told_the_newest_jax(project):
     result = project.invoke("doctor", "--host=jetson-xavier", code=3)
     assert result["cuda"]["toolkit"] == "local" and result["cuda"]["compute"] == ["sm_72"]
     remedy = findings(result)["jetpack-cuda-mismatch"]["remedy"]
-    assert "--ref=jaxlib-v0.1.71 --cuda=10.2 --cudnn=8.2.1" in remedy
+    assert "--ref=jaxlib-v0.1.71 --cuda=10.2.89 --cudnn=8.2.1" in remedy
     assert "zram" in findings(result)["jetson-swap"]["evidence"]
     newer = findings(plan(project, "--profile=jetson-orin", "--ref=0.7.0", "--python=3.11"))
     assert "--ref=0.5.3" in newer["jetpack-too-old"]["remedy"] and "cross-compile" in newer

@@ -24,8 +24,8 @@ def with_known_conflicts(
 ) -> Checked:
     """Add the conflicts' findings, and the options that cure some. `touched` has patched paths."""
     known, allowed = tables.conflicts().conflict, request.tools.allow_conflicts
-    if unknown := next((name for name in allowed if all(row.id != name for row in known)), None):
-        ids = [row.id for row in known]
+    ids = [row.id for row in known]
+    if unknown := min(set(allowed).difference(ids), default=None):
         problem = f"There is no known conflict {unknown!r}.{did_you_mean(unknown, ids)}"
         remedy = "give --allow-conflicts the id that the refusal names, or drop it."
         raise InputError("bad-setting", problem, remedy=remedy)
@@ -49,9 +49,11 @@ def with_known_conflicts(
 
 
 def _setup(request: Request, checked: Checked, revision: Revision, probe: Probe) -> conflicts.Setup:
+    rocm = checked.rocm.version if checked.rocm else None
     versions = {
         "python": checked.python.version.removesuffix("-ft"),
-        "rocm": checked.rocm.version if checked.rocm else None,
+        # A major alone is a ROCm that is not installed yet, so take its newest.
+        "rocm": rocm and (rocm if "." in rocm else f"{rocm}.99"),
     }
     # Bazel's own clang brings its own headers, C library and assembler.
     compiler = checked.compiler if checked.has_compiler else None

@@ -139,7 +139,10 @@ class Remedies:
             return [whole] if is_reached and is_gone else []
         shares = [self._share(whole, k) for k in refusals]
         is_complete = {name for share in shares for name in share.changes} == whole.changes.keys()
-        return [shares[refusals.index(key)] if is_complete or key != refusals[0] else whole]
+        share = shares[refusals.index(key)] if is_complete or key != refusals[0] else whole
+        # The user may prefer to remove the other errors in another way, as with a new driver.
+        alone = self._search(frozenset([key]))[:1] if len(share.changes) > 1 else []
+        return [share, *(fix for fix in alone if not fix.changes.items() <= share.changes.items())]
 
     def completed(self, finding: Finding) -> Finding:
         """The finding with its fixes in front of the rule's own advice."""

@@ -10,7 +10,7 @@ from pathlib import Path
 from jaxkiln.build.gather import gather_facts
 from jaxkiln.build.plan import plan_build
 from jaxkiln.build.tools import provide_tools
-from jaxkiln.config import paths
+from jaxkiln.config import paths, tables
 from jaxkiln.config.request import ProfileRef, Request
 from jaxkiln.config.settings import GpuSettings, ToolSettings
 from jaxkiln.host.host_file import read_host_file
@@ -184,12 +184,14 @@ def _check_plans(checked: CheckedRef, sources: Sources, tree: Tree) -> None:
 
 def _request(commit: str, build: _Build, compiler: str | None = None) -> Request:
     """A request that uses no profile or variables, so the result is the same for everyone."""
+    # The plans must suit build.py even where a conflict would need a patch.
+    refusing = tuple(row.id for row in tables.conflicts().conflict if not row.flags)
     return Request(
         profile="upstream",
         profile_ref=ProfileRef(commit, ""),
         out=Path("dist"),
         gpu=build.gpu,
-        tools=ToolSettings(compiler=compiler, target=build.target),
+        tools=ToolSettings(compiler=compiler, target=build.target, allow_conflicts=refusing),
         host=build.host,
     )
 

@@ -11,7 +11,7 @@ from tests.support.project import edit, write_script
 
 CUDA_LISTED, CUDNN_LISTED = (f"hermetic-{name}-version-unsupported" for name in ("cuda", "cudnn"))
 RULES_COMMIT = "b2" * 20
-LISTS = 'CUDA_REDIST_JSON_DICT = {"12.6.0": []}\nCUDNN_REDIST_JSON_DICT = {"9.8.0": []}\n'
+LISTS = 'CUDA_REDIST_JSON_DICT = {"12.6.2": []}\nCUDNN_REDIST_JSON_DICT = {"9.8.0": []}\n'
 
 
 def test_a_wrong_version_is_refused_before_the_source_is_asked(project, server):
@@ -74,7 +74,7 @@ def test_the_lists_are_read_once_from_the_rules_that_the_tree_pins(mini, fork, s
     mini.env |= {"JAXKILN_SOURCE": str(fork.path), "JAXKILN_REF": "main"}
     assert "hermetic-lists-not-checked" in str(mini.invoke("build", "--dry-run")["findings"])
     assert server.requests == []
-    assert "Valid: 12.6.0." in mini.refused(2, CUDA_LISTED, "build")
+    assert "Valid: 12.6.2." in mini.refused(2, CUDA_LISTED, "build")
     assert mini.invoke("versions")["cudnn"] == ["9.8.0"] and len(server.requests) == 1
 
 

@@ -71,7 +71,9 @@ def test_patched_files_are_compiled_first_and_an_error_is_never_retried(forked, 
     forked.env["JAXKILN_REF"] = version
     forked.add_patch("xla/level.patch", XLA_LEVEL.replace("return 3", "return nope"))
     error = forked.invoke("build", code=1)
-    assert "nope" in error["error"]["message"] and error["findings"][0]["cause"] == "unknown"
+    assert (
+        "nope" in error["error"]["message"] and error["findings"][0]["cause"] == "undeclared-name"
+    )
     assert Path(error["log"]).read_text().count("Build did NOT complete") == 1
     assert "Compiling jaxlib" not in forked.said and "trying again" not in forked.said
 

@@ -13,6 +13,8 @@ TYPO = "a.cc:1:16: error: 'nope' was not declared in this scope\n"
 FULL = "ERROR: write (No space left on device)\n"
 SUCCESS = "INFO: Build completed successfully, 9 total actions\n"
 NO_DEVICE = "E cuda_driver.cc:268] failed call to cuInit: CUDA_ERROR_NO_DEVICE\n"
+FALLBACK = "An NVIDIA GPU may be present, but a CUDA-enabled jaxlib is not installed.\n"
+NO_CUDNN = "W dso_loader.cc:64] Could not load dynamic library 'libcudnn.so.8'\n"
 MISMATCH = "Failed to initialize NVML: Driver/library version mismatch\n"
 
 
@@ -33,15 +35,15 @@ def test_a_cause_replaces_its_symptom(log):
 @pytest.mark.parametrize(
     ("log", "order"),
     [
-        (KILLED + TYPO, ["compiler-oom-killed", "unknown"]),
-        (TYPO + KILLED, ["unknown", "compiler-oom-killed"]),
+        (KILLED + TYPO, ["compiler-oom-killed", "undeclared-name"]),
+        (TYPO + KILLED, ["undeclared-name", "compiler-oom-killed"]),
         (
             KILLED + "a.cc:1:1: error: need 'typename'\n",
             ["compiler-oom-killed", "missing-typename"],
         ),
         (
             KILLED + "a.cc:(.text+0x5): undefined reference to `f'\n",
-            ["compiler-oom-killed", "unknown"],
+            ["compiler-oom-killed", "missing-symbol"],
         ),
     ],
 )
@@ -63,12 +65,12 @@ def test_a_build_that_succeeds_turns_earlier_errors_into_warnings():
 def test_an_unreachable_cache_is_not_blamed_for_a_compile_error():
     log = "ERROR: Failed to query remote execution capabilities: UNAVAILABLE\n" + TYPO
     assert causes(log + "INFO: 4 processes: 4 internal.\n") == [
-        ("unknown", "error"),
+        ("undeclared-name", "error"),
         ("remote-cache-unreachable", "warning"),
     ]
 
 
-def test_an_unknown_error_is_the_compilers_own_line_with_its_context():
+def test_a_compile_error_is_the_compilers_own_line_with_its_context():
     log = (
         "WARNING: Download from https://mirror/a failed: GET returned 404 Not Found\n"
         "INFO: Found 1 target...\n"
@@ -83,7 +85,7 @@ def test_an_unknown_error_is_the_compilers_own_line_with_its_context():
     )
     (finding,) = diagnosed(log).findings
     lines = log.splitlines()
-    assert finding.cause == "unknown"
+    assert finding.cause == "undeclared-name"
     assert finding.evidence.splitlines() == [lines[2], *lines[6:10]]
 
 
@@ -120,7 +122,8 @@ def test_a_known_cause_replaces_the_callers(tmp_path):
     assert error.cause == "disk-full" and "JAXKILN_HOME" in error.remedy
     assert error.message == f"It failed.\n  {FULL}The whole log: {tmp_path / 'log'}"
     finding = {"cause": "disk-full", "severity": "error", "evidence": FULL.strip()}
-    findings = [{**finding, "remedy": error.remedy}]
+    blank = {"missing": None, "file": None, "owner": None, "repository": None, "patches": ()}
+    findings = [{**finding, "remedy": error.remedy, **blank}]
     assert error.details == {"log": str(tmp_path / "log"), "findings": findings}
 
 
@@ -128,7 +131,7 @@ def test_a_known_cause_replaces_the_callers(tmp_path):
 @pytest.mark.parametrize(
     ("log", "options", "quote"),
     [
-        (TYPO, {}, "nope"),
+        (TYPO, {"use_rules": False}, "nope"),
         (FULL, {"use_rules": False}, "No space"),
         (FULL + "KeyError: 'x'\n", {"start": len(FULL)}, "KeyError"),
         (KILLED + SUCCESS + "\n" * 3 + "it just stops\n", {}, "it just stops"),
@@ -140,6 +143,57 @@ def test_the_callers_cause_is_used_if_no_rule_matches(tmp_path, log, options, qu
     assert (quote in error.message) is guess
     first = error.details["findings"][0]
     assert first["cause"] == "unknown" and quote in first["evidence"]
+
+
+def test_a_general_kind_gives_its_remedy_and_keeps_the_callers_cause(tmp_path):
+    error = explained(tmp_path, TYPO)
+    assert error.cause == "ours" and error.remedy.endswith("The missing symbol is nope.")
+    assert error.details["findings"][0]["cause"] == "undeclared-name"
+
+
+@pytest.mark.parametrize("survived", [NO_DEVICE, FALLBACK, NO_CUDNN])
+@pytest.mark.parametrize(
+    ("fatal", "cause"),
+    [
+        ("ValueError: shapes (2,) and (3,) differ\n", "unknown"),
+        ("AttributeError: module 'jax' has no attribute 'devices2'\n", "missing-python-attribute"),
+        (TYPO, "undeclared-name"),
+    ],
+)
+def test_a_fatal_error_outranks_what_the_program_survived(survived, fatal, cause):
+    first, second = diagnosed(survived + fatal).findings
+    assert (first.cause, first.severity, second.severity) == (cause, "error", "warning")
+    assert fatal.strip() in first.evidence
+
+
+def test_a_crash_outranks_a_fall_back_to_the_cpu():
+    assert causes(NO_DEVICE + "Illegal instruction (core dumped)\n") == [
+        ("illegal-instruction", "error"),
+        ("cuinit-failed", "warning"),
+    ]
+
+
+def test_a_fatal_cause_comes_before_a_logged_one():
+    assert causes(NO_DEVICE + FULL) == [("disk-full", "error"), ("cuinit-failed", "error")]
+
+
+@pytest.mark.parametrize(
+    ("root", "cause"),
+    [
+        (NO_CUDNN, "cuda-library-not-loadable"),
+        ("E0101 00:00:00.0 1 cuda_dnn.cc:1] Something new went wrong\n", "cudnn-init-failed"),
+    ],
+)
+def test_look_at_the_errors_above_is_followed(root, cause):
+    end = "XlaRuntimeError: DNN library initialization failed. Look at the errors above."
+    (finding,) = diagnosed(root + "frame\n" * 30 + end).findings
+    assert finding.cause == cause and root.strip() in finding.evidence and end in finding.evidence
+
+
+def test_both_ends_of_a_chain_of_unknown_exceptions_are_shown():
+    log = "KeyError: 'first'\n" + "frame\n" * 30 + "ValueError: last\n"
+    (finding,) = diagnosed(log).findings
+    assert "first" in finding.evidence and "last" in finding.evidence
 
 
 def test_a_log_is_read_from_a_file_or_from_standard_input(monkeypatch):

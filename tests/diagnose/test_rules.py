@@ -2,6 +2,7 @@ import re
 
 import pytest
 
+from jaxkiln.cli.reference import causes_page
 from jaxkiln.config import paths
 from jaxkiln.diagnose.matching import Matcher, blocks
 from jaxkiln.diagnose.rules import ANY_CAUSE, Phrases, fold, load_rules, parse_rules
@@ -15,7 +16,8 @@ def test_the_root_cause_comes_first(case):
     diagnosis = diagnosed(case.log)
     first = diagnosis.findings[0]
     assert (first.cause, first.severity, diagnosis.retry) == (case.cause, case.severity, case.retry)
-    assert first.evidence
+    assert first.evidence and case.key in first.evidence
+    assert case.missing in (None, first.missing)
 
 
 def test_a_sample_gives_one_error_at_most_and_needs_no_note():
@@ -54,7 +56,7 @@ def test_symptoms_name_known_causes_and_form_no_cycle():
 
 def test_remedies_follow_to_fix_as_a_sentence():
     for rule in load_rules():
-        assert re.fullmatch(r"([a-z]|JAX).*\.", rule.remedy), rule.cause
+        assert re.fullmatch(r"([a-z]|JAX|XLA|NVIDIA).*\.", rule.remedy), rule.cause
 
 
 def test_remedies_name_jaxkilns_own_flag_for_the_jvm():
@@ -63,7 +65,8 @@ def test_remedies_name_jaxkilns_own_flag_for_the_jvm():
 
 
 def test_the_manual_lists_every_cause():
-    manual = (paths.own_repository() / "docs/diagnose.md").read_text("utf-8")
+    manual = (paths.own_repository() / "docs/causes.md").read_text("utf-8")
+    assert manual == causes_page(), "run `./kiln nox -s reference`"
     assert {cause for cause in CAUSES if f"`{cause}`" not in manual} == set()
 
 
@@ -86,6 +89,8 @@ def test_a_phrase_keeps_its_order_and_ignores_case_quotes_and_slashes(line, foun
         'match = ["a"]\nunles = ["b"]',
         'match = ["a"]\nseverity = "fatal"',
         'match = ["a"]\nretry = "harder"',
+        'match = ["a"]\nrank = "high"',
+        'match = ["a"]\nlacks = "luck"',
         'match = ["{a|b"]',
         'match = ["{a|}*"]',
     ],

@@ -17,6 +17,8 @@ class Case:
     cause: str
     severity: str
     retry: str | None
+    key: str
+    missing: str | None
 
 
 def cases(table):
@@ -28,6 +30,8 @@ def cases(table):
             row["cause"],
             row.get("severity", "error"),
             row.get("retry"),
+            row.get("key", ""),
+            row.get("missing"),
         )
         for number, row in enumerate(rows)
     ]
@@ -38,4 +42,4 @@ def diagnosed(log):
 
 
 SAMPLES = cases("samples")
-ALL = [*SAMPLES, *cases("reports"), *cases("wordings"), *cases("field-cases")]
+ALL = [*SAMPLES, *cases("reports"), *cases("wordings"), *cases("field-cases"), *cases("kinds")]

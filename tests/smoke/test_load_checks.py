@@ -257,11 +257,11 @@ def test_nvidias_libraries_must_be_the_sets_own_and_are_copied_once(kiln, gpu):
         ("memory-held-by-another-job", 700, 3, "gpu-out-of-memory"),
         ("memory-held-by-another-job", 70000, 1, "gpu-out-of-memory"),
         ("cusolver-missing", 700, 3, "gpu-out-of-memory"),
-        ("cusolver-missing", 70000, 1, "cuda-library-not-loadable"),
+        ("cusolver-missing", 70000, 1, "cusolver-init-failed"),
     ],
 )
 def test_a_gpu_that_other_jobs_have_filled_is_the_hosts_fault(kiln, gpu, log, free, code, cause):
-    said = (FOLDER / f"real/gpu-{log}.log").read_text()
+    said = (FOLDER / f"gpu/{log}.log").read_text()
     failing = f"def fail(*_):\n    print({said!r})\n    raise RuntimeError('INTERNAL')\n"
     gpu(failing + "jax.numpy.linalg.solve = fail\n", free)
     message = kiln.refused(code, cause, "verify", "--backend=gpu")

@@ -187,7 +187,7 @@ def locked_work_trees(request: Request, patched: Patched, task: str) -> Iterator
         log_file.parent.mkdir(exist_ok=True)
         log_file.touch()
         log.info("Log: %s", log_file)
-        yield Runner(request, work.root, log_file)
+        yield Runner(request, work.root, log_file, patches=patched.results)
 
 
 def build_jax_wheel(plan: Plan, source: Tree, work: Workdir, runner: Runner) -> Path:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, TypeVar
 from jaxkiln.bazel.leftovers import marked
 from jaxkiln.config.request import Request
 from jaxkiln.index.settings import index_settings
+from jaxkiln.model.patch import PatchResult
 from jaxkiln.util import process
 from jaxkiln.util.command import Command
 from jaxkiln.util.errors import InterruptError, StepError
@@ -26,9 +27,11 @@ _T = TypeVar("_T")
 class CommandFailedError(Exception):
     """A command failed. Its output begins at byte `start` of the log."""
 
-    def __init__(self, what: str, code: int, log_file: Path, start: int) -> None:
+    def __init__(
+        self, what: str, code: int, log_file: Path, start: int, patches: Sequence[PatchResult] = ()
+    ) -> None:
         super().__init__(f"{what} failed with {process.describe_exit(code)}.")
-        self.log_file, self.start = log_file, start
+        self.log_file, self.start, self.patches = log_file, start, patches
 
     def diagnosis(self) -> "Diagnosis":
         # Slow to import, and a successful build does not need it.
@@ -37,16 +40,18 @@ class CommandFailedError(Exception):
         return examine.examine(self.log_file, self.start)
 
     def explained(self) -> StepError:
-        return explain_log(self.log_file, self.start, str(self))
+        return explain_log(self.log_file, self.start, str(self), self.patches)
 
 
-def explain_log(log_file: Path, start: int, summary: str) -> StepError:
+def explain_log(
+    log_file: Path, start: int, summary: str, patches: Sequence[PatchResult] = ()
+) -> StepError:
     """Diagnose the log from byte `start` on, and return the error to show the user."""
     from jaxkiln.diagnose import examine
 
     remedy = "correct what the log reports, then build again; finished work is kept."
     return examine.explain(
-        log_file, start=start, summary=summary, cause="build-failed", remedy=remedy
+        log_file, start=start, summary=summary, cause="build-failed", remedy=remedy, patches=patches
     )
 
 
@@ -57,6 +62,7 @@ class Runner:
     log_file: Path
     secrets: Sequence[str] = ()
     cancelled: Event = field(default_factory=Event)  # for a runner in another thread
+    patches: Sequence[PatchResult] = ()  # to say which of them changes a file that fails
 
     def run(
         self,
@@ -87,7 +93,7 @@ class Runner:
             secrets=self.secrets,
         )
         if result.code:
-            raise CommandFailedError(what, result.code, self.log_file, start)
+            raise CommandFailedError(what, result.code, self.log_file, start, self.patches)
 
     @contextmanager
     def in_background(self, work: Callable[["Runner"], _T], name: str) -> Iterator[Future[_T]]:

@@ -1,11 +1,13 @@
-"""docs/settings.md, made from the table of settings. `./kiln nox -s reference` writes it."""
+"""The manual's generated pages, of settings and causes. `./kiln nox -s reference` writes them."""
 
 import inspect
+import re
 from collections.abc import Iterable
 
 from jaxkiln.cli.task import Task
 from jaxkiln.cli.tasks import namespace
 from jaxkiln.config.settings import GENERAL, OF_TASKS, PARTS, Effect, Setting
+from jaxkiln.diagnose.rules import load_rules
 
 _INTRODUCTION = """\
 # Settings
@@ -18,6 +20,26 @@ Relative paths start at the current folder. A setting that changes the wheels is
 [the native key](caches.md#the-native-key), or decides what is.
 """
 _COLUMNS = ("Setting", "Meaning", "Default", "Given by", "Changes the wheels", "Tasks")
+_CAUSES_INTRODUCTION = """\
+# Causes
+
+<!-- Made from configs/data/causes/ by `./kiln nox -s reference`. Edit those files. -->
+
+These are the causes that [`diagnose`](diagnose.md) names. Some have further remedies for particular
+messages. A cause marked *general* names only the kind of failure, and gives way to a specific one.
+Rules and remedies are model-labelled.
+"""
+
+
+def causes_page() -> str:
+    topics: dict[str, list[str]] = {}
+    for rule in {rule.cause: rule for rule in load_rules()}.values():  # variants come first
+        mark = "" if rule.rank == "cause" else " (general)"
+        remedy = re.sub(r"[<*|]", r"\\\g<0>", rule.remedy[0].upper() + rule.remedy[1:])
+        topics.setdefault(rule.topic, []).append(f"| `{rule.cause}`{mark} | {remedy} |\n")
+    head = "| Cause | Remedy |\n| --- | --- |\n"
+    tables = (f"## {topic}\n\n{head}{''.join(rows)}" for topic, rows in topics.items())
+    return "\n".join([_CAUSES_INTRODUCTION, *tables])
 
 
 def settings_page() -> str:

@@ -1,19 +1,34 @@
 """Finding the first line of a log on which each rule matches, one block at a time."""
 
+import re
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
-from itertools import accumulate, chain
+from itertools import accumulate, chain, filterfalse, islice, takewhile
 from string import ascii_lowercase
 
-from jaxkiln.diagnose.reading import is_echo, quoted, without_prefix
-from jaxkiln.diagnose.rules import Pattern, Phrases, Rule, fold
+from jaxkiln.diagnose.reading import is_echo, log_level, quoted, without_prefix
+from jaxkiln.diagnose.rules import NONE, Pattern, Phrases, Rule, fold
 
-MARGIN = 12
+MARGIN = 40  # enough to look past the environment that Bazel prints for a failed action
 _LETTERS_ONLY = bytes(byte if chr(byte) in ascii_lowercase else 32 for byte in range(256))
 _NEAR_LINES = 8
 _BETWEEN_PATHS = bytes.maketrans(b";,=()[]", b" " * 7)
+CONTEXT = 3
+# Bazel's status lines, which mark the end of an action's output.
+_STATUS = re.compile(
+    r"INFO: |Loading:|Analyzing:|\[[\d,]+ / |Target //|Starting local Bazel|FAILED:|ERROR: Build "
+)
+# The command of a failed action, with its environment: long, and may contain secrets.
+_COMMAND = re.compile(
+    r"\s*(?:$|Use --|[$#] |\(cd |exec env |cd /d |SET \w+=|\w+=.* \\$|.* -o bazel-out/)"
+)
+# A frame of a traceback, as Python, IPython and pytest print it.
+_FRAME = re.compile(r'\s*(?:File "?|\[)?([^\s"]{1,400}\.py)(?:", line |:\d+|\]\(| in )')
+_PACKAGE = re.compile(r"(?:site|dist)-packages/(\w+)")
+
+Quotes = dict[int, str]  # lines of evidence, by their numbers
 
 
 class Block:
@@ -69,6 +84,29 @@ class Block:
         following = self.around(number + 1, 0, 0)
         return is_echo(self.printed(number), self.printed(number + 1) if following else "")
 
+    def without_commands(self, lines: range) -> Iterator[int]:
+        return filterfalse(lambda number: _COMMAND.match(self.printed(number)), lines)
+
+    def context(self, number: int) -> Quotes:
+        """A few lines on each side of this one, from the output of the same program."""
+        lines = self.around(number, MARGIN, MARGIN)
+        shown: list[int] = []
+        for outward in (range(number - 1, lines.start - 1, -1), range(number + 1, lines.stop)):
+            output = self.without_commands(outward)
+            shown += islice(
+                takewhile(lambda n: not _STATUS.match(self.printed(n)), output), CONTEXT
+            )
+        return {other: quoted(self.printed(other)) for other in shown}
+
+    def raising_file(self, number: int) -> str:
+        """The Python file that raised the exception on this line, or "" if no frame is near."""
+        for above in reversed(self.around(number, _NEAR_LINES, -1)):
+            frame = _FRAME.match(self.printed(above).replace("\\", "/"))
+            # JAX raises from there on behalf of the code that uses a removed name.
+            if frame and not frame[1].endswith("/deprecations.py"):
+                return frame[1]
+        return ""
+
     def _may_contain(self, pattern: Pattern) -> bool:
         return all(map(self._has_word, pattern.words)) and all(map(self._count, pattern.pieces))
 
@@ -83,11 +121,14 @@ class Block:
 
 @dataclass(frozen=True)
 class Hit:
-    """The first line on which a rule matched."""
+    """The first line on which a rule matched. `text` is that line, in full."""
 
     rule: Rule
     line: int
-    evidence: str
+    text: str
+    quotes: Quotes
+    context: Quotes
+    raising_file: str
 
 
 class Matcher:
@@ -95,15 +136,16 @@ class Matcher:
 
     def __init__(self, rules: Sequence[Rule]) -> None:
         self._rules = rules
+        self._harmless = [rule for rule in rules if rule.cause == NONE]
         self._hits: dict[Rule, Hit] = {}
         self._unseen = {phrases for rule in rules for phrases in (*rule.required, rule.forbidden)}
 
     def read(self, block: Block, lines: range) -> None:
         for rule in self._rules:
             if rule not in self._hits and (rule.near is None or block.may_contain(rule.near)):
-                number = block.first(rule.match, lines, partial(_applies_at, rule, block))
+                number = block.first(rule.match, lines, partial(self._applies_at, rule, block))
                 if number is not None:
-                    self._hits[rule] = Hit(rule, number, _evidence(rule, block, number))
+                    self._hits[rule] = _hit(rule, block, number)
         self._unseen = {
             phrases
             for phrases in self._unseen
@@ -125,6 +167,26 @@ class Matcher:
             and rule.forbidden in self._unseen
         ]
         return sorted(hits, key=lambda hit: hit.line)
+
+    def _applies_at(self, rule: Rule, block: Block, number: int) -> bool:
+        folded = block.folded(number)
+        if _is_excepted(rule, folded) or block.is_echo(number):
+            return False
+        # The general rules would match much that programs report and then recover from.
+        if rule.rank != "cause" and (
+            log_level(block.printed(number)) in ("D", "I", "W")
+            or any(matches_line(harmless, folded) for harmless in self._harmless)
+        ):
+            return False
+        if rule.raised_in and package_of(block.raising_file(number)) not in ("", *rule.raised_in):
+            return False
+        return rule.near is None or _nearby(rule.near, block, number) is not None
+
+
+def package_of(file: str) -> str:
+    """The installed Python package that holds the file, or ""."""
+    found = _PACKAGE.search(file)
+    return found[1] if found else ""
 
 
 def blocks(runs: Iterable[bytes]) -> Iterator[Block]:
@@ -157,13 +219,7 @@ def _is_excepted(rule: Rule, line: bytes) -> bool:
         paths = line.replace(b"//", b"/").translate(_BETWEEN_PATHS).split()
         if all(len(path) < rule.path_length for path in paths):
             return True
-    return rule.unless.are_in(line)
-
-
-def _applies_at(rule: Rule, block: Block, number: int) -> bool:
-    if _is_excepted(rule, block.folded(number)) or block.is_echo(number):
-        return False
-    return rule.near is None or _nearby(rule.near, block, number) is not None
+    return bool(rule.regex and not rule.regex.search(line)) or rule.unless.are_in(line)
 
 
 def _nearby(phrases: Phrases, block: Block, number: int) -> int | None:
@@ -176,11 +232,13 @@ def _occur_outside_commands(phrases: Phrases, block: Block, lines: range) -> boo
     return block.first(phrases, lines, lambda n: not block.printed(n).startswith("$ ")) is not None
 
 
-def _evidence(rule: Rule, block: Block, number: int) -> str:
+def _hit(rule: Rule, block: Block, number: int) -> Hit:
     shown = {number: rule.match}
     if rule.near and (other := _nearby(rule.near, block, number)) is not None:
         shown[other] = rule.near
-    return "\n".join(_quoted(block, line, shown[line]) for line in sorted(shown))
+    quotes = {line: _quoted(block, line, phrases) for line, phrases in shown.items()}
+    text = block.printed(number)
+    return Hit(rule, number, text, quotes, block.context(number), block.raising_file(number))
 
 
 def _quoted(block: Block, number: int, phrases: Phrases) -> str:

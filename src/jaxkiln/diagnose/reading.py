@@ -20,8 +20,13 @@ _PREFIX = re.compile(
     rf"""(?:
         (?: \[?(?:\d{{4}}-\d\d-\d\d[T ])?{_CLOCK}(?:Z|[+-]\d\d:?\d\d)?\]?:?  # a time
             (?:\ \d\d[OE]\+?)?                                               # GitLab's stream
+          | -\ INFO\ -                                                       # JAX's build.py
+          | :(?:info|debug):build                                            # MacPorts
+          | I\d{{4}}\ {_CLOCK}\ +\d+\ \w+\.py:\d+\]                          # relayed by absl
+            (?=\ +(?:[\w.]{{0,200}}Error:|[EFW]\d{{4}}\ |\d{{4}}-|File\ ))
           | \({_CLOCK}\)                                                     # Bazel
           | \#\d{{1,4}}(?:\ \d{{1,6}}\.\d{{1,3}})?                           # Docker
+          | \d{{1,6}}\.\d{{1,3}}                                             # Docker's summary
           | \[\ {{0,6}}\d{{1,6}}(?:\.\d{{1,6}})?s?\]                         # seconds
           | \ {{0,2}}\| | \ {{0,12}}>                                        # Yocto, Nix
           | [\w.-]{{1,60}}>                                                  # Nix, MSBuild
@@ -37,6 +42,12 @@ _ECHO = re.compile(
     r"\$ | +\d+ \| |\s*(?:-+> \d+ +)?(?:raise \w|warnings\.warn\(|fail\()|\s*(?:SUBCOMMAND|\+ echo)"
 )
 _COMPILER_REMARK = re.compile(r"[\d)]: (?:warning|note|remark)\b")
+# A level at the start of a line, as absl, Python's logging, pip and Bazel write it.
+_LEVEL = re.compile(
+    r"\s*(?:\[\w{1,12}\]:? ?)?"
+    r"(?:([IWE])(?:\d{4} | \S+:\d+\] )|(INFO|DEBUG|WARNING|W): ?|(E)RROR:\S)"
+    r"|\S{1,300}:\d+: \w{0,30}(W)arning: "
+)
 _CARETS = re.compile(r"[ \t~]*+\^[ ~^]*+")
 _USERINFO = re.compile(r"(://)[^/\s:@]{0,200}:[^\s@]{1,500}@(?<!/@)")
 _SECRET_VALUE = re.compile(
@@ -70,6 +81,12 @@ def is_echo(line: str, following: str) -> bool:
     if "error:" in line[: remark.start() if remark else None].lower():
         return bool(_ECHO.match(line))
     return bool(remark or _ECHO.match(line) or _CARETS.fullmatch(following))
+
+
+def log_level(line: str) -> str:
+    """D, I, W or E for a log entry after which its program goes on, and "" for any other line."""
+    level = _LEVEL.match(line)
+    return next(filter(None, level.groups()))[0] if level else ""
 
 
 def without_secrets(text: str) -> str:

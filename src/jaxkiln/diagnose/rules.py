@@ -1,6 +1,6 @@
 """Loading the rules in configs/data/causes/. docs/diagnose.md describes the format.
 
-Rules use phrases instead of regular expressions, so matching always takes linear time.
+Rules find their lines by phrases, in linear time. A regular expression only confirms such a line.
 """
 
 import re
@@ -16,10 +16,16 @@ from jaxkiln.config import paths
 from jaxkiln.model.kinds import Severity
 
 Retry = Literal["fewer-jobs", "more-heap", "less-heap", "again"]
+Rank = Literal["cause", "kind", "summary"]
+Lack = Literal[
+    "header", "symbol", "library", "command", "module", "attribute", "target", "package", "file"
+]
 
 ANY_CAUSE = "*"
-_CONDITIONS = {"match", "unless", "near", "with", "without", "path_length"}
-_RULE_KEYS = _CONDITIONS | {"severity", "retry", "remedy"}
+NONE = "none"
+_CONDITIONS = {"match", "unless", "regex", "near", "with", "without", "path_length", "raised_in"}
+_RULE_KEYS = _CONDITIONS | {"severity", "retry", "remedy", "lacks", "rank", "blame", "survivable"}
+_OF_THE_CAUSE = ("remedy", "lacks", "rank", "blame", "survivable")  # variants inherit these
 _FOLDED = bytes.maketrans(f"{ascii_uppercase}\\\t".encode(), f"{ascii_lowercase}/ ".encode())
 _DROPPED = b"'\"`" + bytes(range(128, 256))
 
@@ -69,7 +75,14 @@ class Rule:
     near: Phrases | None
     required: tuple[Phrases, ...]
     forbidden: Phrases
-    path_length: int = 0
+    path_length: int
+    regex: re.Pattern[bytes] | None
+    raised_in: tuple[str, ...]
+    rank: Rank
+    lacks: Lack | None
+    blame: bool
+    survivable: bool
+    topic: str
 
 
 def fold(text: bytes) -> bytes:
@@ -86,27 +99,31 @@ def load_rules() -> tuple[Rule, ...]:
 def parse_rules(text: str) -> tuple[Rule, ...]:
     """Parse one file. A cause's variants come first, since on one line the earlier rule wins."""
     table = tomllib.loads(text)
-    file_unless = table.get("unless", [])
+    defaults = {key: table[key] for key in _OF_THE_CAUSE if key in table}
     rules = []
-    for row in table["cause"]:
+    for given in table["cause"]:
+        row = defaults | given
         cause, variants = row.pop("id"), row.pop("variant", ())
         symptom_of = frozenset(row.pop("symptom_of", ()))
         for variant in variants:
-            shared = ("remedy",) if "match" in variant else ("remedy", "match", "unless")
+            shared = _OF_THE_CAUSE + (() if "match" in variant else ("match", "unless"))
             inherited = {key: row[key] for key in shared if key in row}
-            rules.append(_rule(cause, symptom_of, file_unless, inherited | variant))
-        rules.append(_rule(cause, symptom_of, file_unless, row))
+            rules.append(_rule(cause, symptom_of, table, inherited | variant))
+        rules.append(_rule(cause, symptom_of, table, row))
     return tuple(rules)
 
 
 def _rule(
-    cause: str, symptom_of: frozenset[str], file_unless: list[str], row: dict[str, Any]
+    cause: str, symptom_of: frozenset[str], file: dict[str, Any], row: dict[str, Any]
 ) -> Rule:
     severity, retry = row.get("severity", "error"), row.get("retry")
+    rank, lacks = row.get("rank", "cause"), row.get("lacks")
     wrong = [
         *(row.keys() - _RULE_KEYS),
         *({severity} - {*get_args(Severity)}),
         *({retry} - {None, *get_args(Retry)}),
+        *({rank} - {*get_args(Rank)}),
+        *({lacks} - {None, *get_args(Lack)}),
     ]
     if wrong:
         raise ValueError(f"The cause {cause} has an unknown key or value: {wrong[0]}")
@@ -117,11 +134,18 @@ def _rule(
         retry=retry,
         symptom_of=symptom_of,
         match=Phrases.of(*row["match"]),
-        unless=Phrases.of(*file_unless, *row.get("unless", ())),
+        unless=Phrases.of(*file.get("unless", ()), *row.get("unless", ())),
         near=Phrases.of(*row["near"]) if "near" in row else None,
         required=tuple(Phrases.of(phrase) for phrase in row.get("with", ())),
         forbidden=Phrases.of(*row.get("without", ())),
         path_length=row.get("path_length", 0),
+        regex=re.compile(row["regex"].encode()) if "regex" in row else None,
+        raised_in=tuple(row.get("raised_in", ())),
+        rank=rank,
+        lacks=lacks,
+        blame=row.get("blame", False),
+        survivable=row.get("survivable", False),
+        topic=file.get("topic", ""),
     )
 
 

@@ -36,6 +36,7 @@ _TOO_LITTLE_MIB = 1024  # and fail with less than this
 _SYMPTOMS = (
     *("smoke-failed", "smoke-crashed", "cpu-fallback"),
     *("cuinit-failed", "cuda-library-not-loadable"),
+    *("cudnn-init-failed", "cublas-init-failed", "cusolver-init-failed"),
 )
 
 
@@ -134,7 +135,9 @@ def _check_installed(verdict: Verdict, manifest: Manifest, python: Path, log_fil
             found = "; ".join(system_fallbacks(results, request.venv, manifest.cuda_runtime))
             checks += (Check("nvidia_libraries", "failed" if found else "passed", message=found),)
 
-    error: KilnError | None = _failure(request, checks, log_file, start, has_broken_library)
+    error: KilnError | None = _failure(
+        request, manifest, checks, log_file, start, has_broken_library
+    )
     if error and uses_cuda and not has_broken_library:
         error = _gpu_memory_error(error, results.checks, free_before) or error
     return replace(verdict, checks=checks, error=error, details=details)
@@ -142,6 +145,7 @@ def _check_installed(verdict: Verdict, manifest: Manifest, python: Path, log_fil
 
 def _failure(
     request: SmokeRequest,
+    manifest: Manifest,
     checks: tuple[Check, ...],
     log_file: Path,
     start: int,
@@ -184,6 +188,7 @@ def _failure(
         remedy=remedy,
         guess=False,
         use_rules=use_rules,
+        patches=manifest.patches,
     )
 
 

@@ -4,30 +4,40 @@ import logging
 import sys
 from dataclasses import asdict
 from pathlib import Path
+from typing import get_args
 
 from invoke.context import Context
 
 from jaxkiln.cli.runner import Outcome
 from jaxkiln.cli.task import task
 from jaxkiln.config.settings import BUILD_FLAGS, INIT_PROFILE, TEST_FILTER, Flags
+from jaxkiln.model.kinds import MainProject
 from jaxkiln.util.errors import InputError, StepError
 
 _log = logging.getLogger(__name__)
 
 
 @task()
-def diagnose(c: Context, *, log: str | None) -> Outcome:
+def diagnose(c: Context, *, log: str | None, patches: Path | None) -> Outcome:
     """Name the cause of a failure in a log.
 
     Example: jaxkiln diagnose --log=build.log
     """
+    from jaxkiln.config import paths
     from jaxkiln.diagnose.examine import diagnose_log
     from jaxkiln.model.findings import finding_text
+    from jaxkiln.patches.folder import load_series
 
     if log is None:
         remedy = "add --log=FILE, or --log=- for stdin."
         raise InputError("usage", "No log was named.", remedy=remedy)
-    findings = diagnose_log(log)
+    try:
+        folder = patches or paths.find("patches")
+        series = {p.path: p for main in get_args(MainProject) for p in load_series(folder, main)}
+    except InputError as error:
+        _log.warning("No patch can be named as a cause. %s", error.message)
+        series = {}
+    findings = diagnose_log(log, list(series.values()))
     data = {"findings": [asdict(finding) for finding in findings]}
     return Outcome(data, "\n".join(map(finding_text, findings)))
 

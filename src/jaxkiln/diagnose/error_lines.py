@@ -1,17 +1,15 @@
-"""Finding the first line that looks like an error, for failures that no rule matches."""
+"""Finding the lines that look like errors, whether or not a rule matches them."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import partial
-from itertools import filterfalse, islice, takewhile
 
-from jaxkiln.diagnose.matching import MARGIN, Block, matches_line
+from jaxkiln.diagnose.matching import CONTEXT, MARGIN, Block, Quotes, matches_line
 from jaxkiln.diagnose.reading import quoted
 from jaxkiln.diagnose.rules import Phrases, Rule
 
-_CONTEXT = 3
 _ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
 _GLOG = ".{cc|h|py}:*] "
 
@@ -38,7 +36,10 @@ _STATED = re.compile(
     r"|^(?:E +)?(?:[\w.]{0,200}(?:Error|Exception)|KeyboardInterrupt)(?::|$)|^E: |^\u00d7 "
     r"|^(?:nvcc|ptxas|nvlink|fatbinary)\b.{0,300}(?:fatal|error) +:|^(?:LLVM ERROR|Fatal Python)"
     r"|^F\d{4} |^F \S+:\d+\] |^terminate called|internal compiler error|: command not found$"
-    r"|^build-runfiles error:"
+    r"|^build-runfiles error:|: F \S+:\d+\] |^\[\w{1,12}\]: [\w.]{0,200}Error: |^CMake Error"
+    r"|^(?![IW]\d{4} |[IW] |INFO|WARN|DEBUG).{0,80}?\b[A-Z]\w{1,60}Error: |^dyld(?:\[\d+\])?: "
+    r"|^(?:\(\d\) )?(?:INTERNAL|UNKNOWN|INVALID_ARGUMENT|FAILED_PRECONDITION|NOT_FOUND): "
+    r"|^[\w.]{0,200}(?:NotFound|Timeout|Failure|Exit|Abort)\w{0,30}: "
     r"|^Exception in thread|error while loading shared libraries|symbol lookup error"
     r"|^[\w.]{0,200}(?:UnfilteredStackTrace|StackTraceBeforeTransformation): "
     r"|(?:^|\d )(?:Segmentation fault|Illegal instruction|Bus error|Aborted|Killed)"
@@ -62,7 +63,8 @@ _FORMS = {
             "{segmentation fault|illegal instruction|bus error|aborted|killed|command not found}",
             "e: {sub-process|unable|could|failed|the |invalid|package|malformed|there }",
             "e: {unsupported|write|read |type |problem|internal|some |command line|cannot|can't}",
-            "{no solution found|failed to }",
+            "{no solution found|failed to |notfound|timeout: |failure: |exit: |cmake error}",
+            "{dyld|internal: |unknown: |invalid_argument: |failed_precondition: |not_found: }",
             _GLOG,
         ),
         _STATED,
@@ -73,26 +75,26 @@ _FORMS = {
         re.compile(r"^E\d{4} |^E \S+:\d+\] |^ERROR:\S"),
     ),
 }
-# Bazel's status lines, which mark the end of an action's output.
-_STATUS = re.compile(
-    r"INFO: |Loading:|Analyzing:|\[[\d,]+ / |Target //|Starting local Bazel|FAILED:|ERROR: Build "
-)
-# The command of a failed action, with its environment: long, and may contain secrets.
-_COMMAND = re.compile(r"\s*(?:$|Use --|[$#] |\(cd |exec env |cd /d |SET \w+=|\w+=.* \\$)")
+_EXCEPTION_CUES = Phrases.of("{error|exception}: ")
+_EXCEPTION = re.compile(r"\s*(?:E +|\[\w{1,12}\]: )?[\w.]{1,200}(?:Error|Exception): ")
 
 
 @dataclass(frozen=True)
 class Error:
     line: int
+    text: str
     folded: bytes
-    evidence: str
+    quotes: Quotes
+    context: Quotes
+    raising_file: str
 
 
 class ErrorFinder:
-    """Collects the first error of each kind in one section of a log."""
+    """Collects the first error of each kind in one section of a log, and its last exception."""
 
     def __init__(self, rules: Sequence[Rule]) -> None:
         self.found: dict[Kind, Error] = {}
+        self.last_exception: Error | None = None
         self._harmless = [rule for rule in rules if rule.severity != "error"]
         self._transient = [rule for rule in rules if rule.retry]
 
@@ -101,9 +103,12 @@ class ErrorFinder:
             if kind not in self.found:
                 number = block.first(cues, lines, partial(self._is_error, kind, block, set()))
                 if number is not None:
-                    self.found[kind] = Error(number, block.folded(number), _context(block, number))
-            if kind in self.found:
-                return  # a less informative error would not be shown
+                    self.found[kind] = _error(block, number)
+        cued = {n for cue in _EXCEPTION_CUES.patterns for n in block.lines_with(cue, lines)}
+        for number in sorted(cued, reverse=True):
+            if _EXCEPTION.match(block.printed(number)) and not block.is_echo(number):
+                self.last_exception = _error(block, number)
+                break
 
     def _is_error(self, kind: Kind, block: Block, not_errors: set[bytes], number: int) -> bool:
         """Whether the line is an error of this kind.
@@ -131,21 +136,11 @@ def _has_form(kind: Kind, line: str) -> bool:
 
 def last_lines(block: Block) -> str:
     """The block's last few lines as evidence, without echoed commands."""
-    lines = _without_commands(block, block.around(block.own_lines.stop, MARGIN, 0))
-    return "\n".join(map(quoted, list(lines)[-_CONTEXT:]))
+    lines = block.without_commands(block.around(block.own_lines.stop, MARGIN, 0))
+    return "\n".join(quoted(block.printed(number)) for number in list(lines)[-CONTEXT:])
 
 
-def _context(block: Block, number: int) -> str:
-    lines = block.around(number, MARGIN, MARGIN)
-    before = _neighbours(block, range(number - 1, lines.start - 1, -1))
-    after = _neighbours(block, range(number + 1, lines.stop))
-    return "\n".join([*reversed(before), quoted(block.printed(number), "error: "), *after])
-
-
-def _neighbours(block: Block, outward: range) -> list[str]:
-    lines = takewhile(lambda line: not _STATUS.match(line), _without_commands(block, outward))
-    return [quoted(line) for line in islice(lines, _CONTEXT)]
-
-
-def _without_commands(block: Block, lines: range) -> Iterator[str]:
-    return filterfalse(_COMMAND.match, map(block.printed, lines))
+def _error(block: Block, number: int) -> Error:
+    text = block.printed(number)
+    quotes, context = {number: quoted(text, "error: ")}, block.context(number)
+    return Error(number, text, block.folded(number), quotes, context, block.raising_file(number))

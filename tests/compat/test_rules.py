@@ -282,3 +282,15 @@ def test_computed_version_lists_are_treated_as_unknown():
     assert read_lists([cudnn + 'CUDA_REDIST_JSON_DICT = {"12.4.0": []}']).cuda == ("12.4.0",)
     assert read_lists([cudnn + 'CUDA_REDIST_JSON_DICT = {"12.4.0": []} | MORE']) is None
     assert read_lists(["not Starlark"]) is None
+
+
+def test_a_value_that_was_not_read_never_refuses_or_drops_a_capability():
+    context = context_of("0.11.0", ["sm_61"])
+    nvidia = context.nvidia
+    cudnn = replace(nvidia.cudnn[-1], version="9.99.0", min_compute=None, unread=("min_compute",))
+    cuda = replace(nvidia.cuda[-1], version="13.9.0", compute=(75, 80), unread=("compute",))
+    nvidia = replace(nvidia, cuda=(*nvidia.cuda, cuda), cudnn=(*nvidia.cudnn, cudnn))
+    findings = check_versions(Cuda("12.9.1", "9.99.0"), replace(context, nvidia=nvidia))
+    assert [(f.cause, f.severity) for f in findings] == [("cudnn-gpu-unsupported", "warning")]
+    request = replace(BASE, gpu=replace(BASE.gpu, cuda="13.9.0"))
+    assert choose_cuda(request, replace(context, nvidia=nvidia, gpus=()))[0].compute_is_default

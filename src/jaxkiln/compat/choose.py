@@ -55,9 +55,8 @@ def choose_cuda(request: Request, context: CompatContext) -> tuple[Cuda | None, 
         return Cuda(version, cudnn), findings
 
     release = release_or_same_series(nvidia.cuda, version)
-    compute = context.gpus or _supported_capabilities(
-        defaults.compute, release.compute if release else ()
-    )
+    targets = release.compute if release and "compute" not in release.unread else ()
+    compute = context.gpus or _supported_capabilities(defaults.compute, targets)
     is_default = compute == defaults.compute and not context.gpus
     return Cuda(version, cudnn, compute, is_default, toolkit), findings
 

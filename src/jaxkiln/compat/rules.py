@@ -254,11 +254,15 @@ def _cudnn_fits_gpus(cuda: Cuda, context: CompatContext) -> Iterator[Finding]:
         release_or_same_series(context.nvidia.cudnn, cuda.cudnn),
     )
     oldest = (release and release.min_compute) or 0
+    if is_inherited := release and "min_compute" in release.unread:  # support is never restored
+        earlier = (r for r in context.nvidia.cudnn if is_older(r.version, cuda.cudnn))
+        oldest = max((r.min_compute or 0 for r in earlier), default=0)
     if too_old := [number for number in context.capabilities if number < oldest]:
         needed, found = dotted(oldest), dotted(too_old[0])
         text = f"cuDNN {cuda.cudnn} needs compute capability {needed}, not {found}."
         # A list that also has newer GPUs still gives wheels that work on those.
-        yield Finding(cause, "error" if too_old == context.capabilities else "warning", text, "")
+        is_certain = too_old == context.capabilities and not is_inherited
+        yield Finding(cause, "error" if is_certain else "warning", text, "")
     for row in filter(None, map(context.nvidia.capabilities.get, context.capabilities)):
         if row.first_cudnn and is_older(cuda.cudnn, row.first_cudnn):
             text = f"{row.architecture} GPUs probably need cuDNN {row.first_cudnn} or later."

@@ -186,3 +186,19 @@ def test_the_headers_and_the_assembler_of_a_real_compiler(tools):
 def test_prebuilt_wheels_are_suggested_only_where_they_would_be_accepted(project, flags, suggested):
     findings = project.invoke("build", "--dry-run", *flags)["findings"]
     assert ("prebuilt-would-do" in [finding["cause"] for finding in findings]) == suggested
+
+
+@pytest.mark.parametrize("file", ["02.json", "08.json"])
+def test_what_versions_recommends_has_no_conflict_on_that_host(project, file):
+    on_host = f"--host={HERE / 'setups' / file}"
+    flags = project.invoke("versions", on_host)["recommended"]["flags"]
+    findings = project.invoke("build", "--dry-run", on_host, *flags)["findings"]
+    assert [f for f in findings if f["severity"] == "error" or f["cause"] == "known-conflict"] == []
+
+
+def test_a_conflict_that_depends_on_where_the_wheels_run_only_warns():
+    flags = {"ref": "0.11.0", "cuda": "12.9.1", "cudnn": "9.8.0", "python": "3.12"}
+    (warning,) = (f for f in check(flags, host()) if f.cause == "known-conflict")
+    assert warning.severity == "warning" and "several GPUs" in warning.evidence
+    assert fixes_in(warning.remedy)[0] == ([], {"cudnn": "9.10.1"})
+    assert outcomes(check({"profile": "cuda-current"}, host())) == {}

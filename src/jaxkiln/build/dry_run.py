@@ -105,6 +105,12 @@ def _sources_from_tables(
         "The source is not fetched, so this plan comes from our tables; its key is provisional."
     )
     finding = Finding("planned-from-tables", "note", notice, "run `patch` first for an exact plan.")
+    if request.may_compile and (unread := checkout.unread):
+        notice = (
+            f"The tables lack the build files of {checkout.title}, so this plan assumes that it "
+            f"builds like {unread.stand_in}; its key is provisional."
+        )
+        finding = replace(finding, severity="warning", evidence=notice)
     commit = known.commit if known else asked.locked and asked.locked.commit
     touched = [path for patch in native.applied(results) for path in patch.files]
     lists = revision.hermetic_lists_for(request, checkout, touched=touched)

@@ -20,6 +20,7 @@ from jaxkiln.config.request import Request
 from jaxkiln.host.probes import Probe
 from jaxkiln.model.findings import Finding, Problems, errors
 from jaxkiln.model.kinds import CompilerFamily
+from jaxkiln.model.known_conflicts import CAUSE
 from jaxkiln.model.machine import Compiler, Python
 from jaxkiln.model.patch import Patch
 from jaxkiln.model.versions import numbers
@@ -39,9 +40,7 @@ def preflight(
 ) -> Checked:
     """Check a request against the rules and a host. `touched` has the paths that patches change."""
     checked = apply_rules(request, known, probe, touched)
-    trials = _Trials(request, known, probe, touched)
-    by_conflict = {row.id: conflicts.settings_of(row) for row in tables.conflicts().conflict}
-    remedies = Remedies(trials.judge, trials.candidates, by_conflict)
+    remedies = _Trials(request, known, probe, touched).remedies()
 
     def completed(finding: Finding) -> Finding:
         if not (settings := remedies.settings_of(finding)):
@@ -59,6 +58,18 @@ def preflight(
     of_request, of_host = checked.problems.of_request, checked.problems.of_host
     problems = Problems(tuple(map(completed, of_request)), tuple(map(completed, of_host)))
     return replace(checked, problems=problems)
+
+
+def without_conflicts(request: Request, changes: Changes, probe: Probe) -> Changes | None:
+    """The changes to the request, with those that avoid this host's known conflicts, if any do."""
+    request, known = _Trials(request, revision.look_up(request), probe, ()).changed(changes)
+    trials = _Trials(request, known, probe, ())
+    found = [finding for finding in trials.judge({}).findings if finding.cause == CAUSE]
+    if not (refusals := errors(found)):
+        return changes
+    fixes = [trials.remedies().fixes(finding)[:1] for finding in refusals]
+    more = {name: value for fix in fixes for each in fix for name, value in each.changes.items()}
+    return {**changes, **more} if all(fixes) else None
 
 
 def touched_by(series: Sequence[Patch], known: Revision | None) -> list[str]:
@@ -93,8 +104,12 @@ class _Trials:
         self._probe = cast(Probe, self._host)
         self._revision = cache(self._revision_at)
 
+    def remedies(self) -> Remedies:
+        by_conflict = {row.id: conflicts.settings_of(row) for row in tables.conflicts().conflict}
+        return Remedies(self.judge, self.candidates, by_conflict)
+
     def judge(self, changes: Changes) -> Verdict:
-        request, known = self._changed(changes)
+        request, known = self.changed(changes)
         touched = () if "ref" in changes else self._touched  # a patch may not fit another JAX
         checked = apply_rules(request, known, self._probe, touched)
         cuda, compiler, findings = checked.cuda, checked.compiler, list(checked.problems.all)
@@ -129,7 +144,7 @@ class _Trials:
         return Verdict(findings, values, to_install)
 
     def candidates(self, name: str, changes: Changes, verdict: Verdict) -> Iterable[Sequence[str]]:
-        request, known = self._changed(changes)
+        request, known = self.changed(changes)
         gpu, current = request.gpu, verdict.values.get(name)
         if not current:
             return []
@@ -152,7 +167,7 @@ class _Trials:
         is_jax_source = request.project == "jax" and request.native == "source"
         return _releases_from(known) if known and is_jax_source else []
 
-    def _changed(self, changes: Changes) -> tuple[Request, Revision | None]:
+    def changed(self, changes: Changes) -> tuple[Request, Revision | None]:
         def among(*names: str) -> dict[str, Any]:
             return {name: changes[name] for name in names if name in changes}
 

@@ -17,7 +17,7 @@ from jaxkiln.config.gpu_names import as_capabilities
 from jaxkiln.config.values import compute
 from jaxkiln.model.findings import Finding
 from jaxkiln.model.kinds import ToolkitKind
-from jaxkiln.model.known_conflicts import KnownConflict
+from jaxkiln.model.known_conflicts import KnownConflict, KnownConflicts
 from jaxkiln.model.machine import Cuda
 from jaxkiln.model.table_rows import Nvidia
 from jaxkiln.model.versions import numbers, release_or_same_series
@@ -91,7 +91,7 @@ def valid(
         rows = (r for r in _conflicts(tried, context) if getattr(r, product) is not None)
         return not (
             any(finding.severity in stopping for finding in found)
-            or any(strictly or row.confirmed for row in rows)
+            or any(strictly or row.refuses for row in rows)
         )
 
     return sorted(filter(passes, choices(product, cuda.toolkit, context)), key=numbers)
@@ -105,12 +105,15 @@ def combinations(context: CompatContext) -> list[Combination]:
     for_major = cache(
         lambda x: valid("cudnn", replace(blank, version=str(x)), context, strictly=True)
     )
+    rows = tuple(row for row in context.known.conflict if row.cuda and row.cudnn)
+    pairs = replace(context, known=KnownConflicts(rows))
     for version in valid("cuda", blank, context, strictly=True):
         cuda, release = (
             replace(blank, version=version),
             release_or_same_series(context.nvidia.cuda, version),
         )
-        if cudnn := for_major(cuda.major):
+        cudnn = [v for v in for_major(cuda.major) if not _conflicts(replace(cuda, cudnn=v), pairs)]
+        if cudnn:
             branch = str(release.branch) if release else None
             driver = context.nvidia.driver_floors.get(cuda.major, branch)
             targets = release.compute if release else ()

@@ -77,6 +77,8 @@ def _outcome(
     doubt = None
     if not row.confirmed:
         doubt = "This is not confirmed."
+    elif row.only_if:
+        doubt = f"That happens only {row.only_if}."
     elif not all(_within(version, row.jax) for version in setup.jax):
         doubt = "This commit lies between a release that has the fault and one that does not."
     elif mitigations.is_partial:

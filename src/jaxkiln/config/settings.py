@@ -276,7 +276,7 @@ OF_TASKS = (
     Setting("from_manifest", values.path, "A manifest.json whose build is to be repeated."),
     Setting("good", values.ref, "An earlier tag, branch or commit of JAX that passes the test."),
     Setting("gpu", values.text,
-            "Only what serves this GPU: a capability such as 8.6, or a name such as H100."),
+            "The GPU to serve: a capability such as 8.6, or a name such as H100.", "this host's"),
     Setting("history", values.path, "The folder that keeps past runs.", "in JAXKILN_HOME"),
     Setting("index", values.index,
             "Where tested wheels go: the folder of a static index, or a package server's URL."),

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import date
 
+from jaxkiln.build.remedies import without_conflicts
 from jaxkiln.compat import driver_rules
 from jaxkiln.compat.choose import choose_python
 from jaxkiln.compat.combinations import Combination, capabilities_of, combinations
@@ -82,7 +83,27 @@ def list_versions(
         is_published=is_published,
         tables_updated=tables.updated(),
     )
-    return replace(listing, recommended=_recommend(request, listing, probe, given))
+    recommended = _recommend(request, listing, probe, given)
+    if recommended and driver and not is_published and request.project == "jax":
+        recommended = _fitted_to_host(recommended, from_source, listing, probe)
+    return replace(listing, recommended=recommended)
+
+
+def _fitted_to_host(
+    recommended: Recommendation, request: Request, listing: Listing, probe: Probe
+) -> Recommendation | None:
+    """Avoid the conflicts with this host's platform and compiler, which the list leaves out."""
+    flags = dict(flag.removeprefix("--").split("=", 1) for flag in recommended.flags)
+    if (fitted := without_conflicts(request, flags, probe)) is None:
+        return None
+    cuda, nvidia = fitted["cuda"], tables.nvidia()
+    return Recommendation(
+        jax=recommended.jax if fitted.get("ref") == flags.get("ref") else fitted["ref"],
+        cuda=cuda,
+        cudnn=fitted["cudnn"],
+        driver=recommended.driver and driver_rules.least_driver(cuda, listing.capabilities, nvidia),
+        flags=tuple(f"--{name}={value}" for name, value in fitted.items()),
+    )
 
 
 def _releases(request: Request, context: CompatContext) -> list[tuple[Checkout, list[Combination]]]:

@@ -37,6 +37,7 @@ class KnownConflict:
     platform: tuple[str, ...] = ()
     capability: str | None = None
     missing_tool: str | None = None
+    only_if: str | None = None
     flags: tuple[str, ...] = ()
     repository: str | None = None
     files: tuple[str, ...] = ()
@@ -48,6 +49,10 @@ class KnownConflict:
             specifiers(versions or "")
         if not self.source:
             raise ValueError(f"the conflict {self.id} has no source")
+
+    @property
+    def refuses(self) -> bool:
+        return self.confirmed and not (self.flags or self.only_if)
 
     @cached_property
     def ranges(self) -> list[tuple[str, str]]:

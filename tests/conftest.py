@@ -61,14 +61,12 @@ def own_home(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="session")
 def tools():
-    if absent := rig.missing(*rig.TOOLS):
-        pytest.skip(f"left out for want of {', '.join(absent)}; `./kiln test --rig` installs them")
+    rig.require(rig.TOOLS)
 
 
 @pytest.fixture(scope="session")
 def servers(tools):
-    if absent := rig.missing(*rig.SERVERS):
-        pytest.skip(f"left out for want of {', '.join(absent)}; `./kiln test --rig` installs them")
+    rig.require(rig.SERVERS)
 
 
 @pytest.fixture(scope="session")

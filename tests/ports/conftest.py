@@ -6,14 +6,9 @@ from tests import rig
 from tests.ports.foreign import Machine, Windows, Wine
 
 
-def require(tools):
-    if absent := rig.missing(*tools):
-        pytest.skip(f"left out for want of {', '.join(absent)}; `./kiln test --rig` installs them")
-
-
 @pytest.fixture(scope="session")
 def wine(tmp_path_factory):
-    require(rig.WINDOWS)
+    rig.require(rig.WINDOWS)
     with Wine(tmp_path_factory.mktemp("wine")) as running:
         yield running
 
@@ -25,6 +20,6 @@ def windows(wine, tmp_path):
 
 @pytest.fixture
 def aarch64(tmp_path):
-    require(rig.AARCH64)
+    rig.require(rig.AARCH64)
     env = {k: v for k, v in os.environ.items() if not k.startswith(("PYTHON", "CC", "CUDA"))}
     return Machine((rig.AARCH64_PYTHON,), tmp_path, env)

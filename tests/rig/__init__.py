@@ -65,6 +65,14 @@ def missing(*names):
     return [name for name in names if not _is_installed(name)]
 
 
+def require(names):
+    """Leave the running test out unless these are installed."""
+    import pytest  # which the installer's venv lacks
+
+    if absent := missing(*names):
+        pytest.skip(f"left out for want of {', '.join(absent)}; `./kiln test --rig` installs them")
+
+
 def mark_installed(name):
     _stamp(name).write_text(_recipe(name), "utf-8")
 

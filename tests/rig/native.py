@@ -48,13 +48,12 @@ async def bazel(folder, packages):
     for file in (folder / "share/bazel/install").rglob("*"):
         if file.is_file():
             os.utime(file, (future, future))
-    if not folder.name.startswith("bazel-6"):  # its Java 11 cannot
-        await _archive_classes(folder)
+    await _archive_classes(folder)
 
 
 async def _archive_classes(folder):
-    """Save the classes that a small build loads. With them, a server starts 40% sooner."""
-    workspace = folder / "workspace"
+    """Save the classes that a small build loads, ready parsed for each later server."""
+    workspace, loaded = folder / "workspace", folder / "classes.txt"
     shutil.copytree(Path(__file__).parents[1] / "miniature/files/third_party/stub", workspace / "s")
     stubs = ("bazel_skylib", "rules_cc", "rules_java", "rules_python")
     lines = [f'local_repository(name = "{name}", path = "s")\n' for name in stubs]
@@ -63,13 +62,19 @@ async def _archive_classes(folder):
     start = (
         *(folder / "bin/bazel-real", "--ignore_all_rc_files", *_BRIEF_JVM.split()),
         *(f"--output_user_root={folder}/share/bazel", f"--output_base={folder}/output"),
-        f"--host_jvm_args=-XX:ArchiveClassesAtExit={folder / _CLASSES}",
+        f"--host_jvm_args=-XX:DumpLoadedClassList={loaded}",
     )
     offline = ("--noenable_bzlmod", "--experimental_repository_disable_download")
     try:
         await run(*start, "build", *offline, ":g", cwd=workspace, JAVA_HOME=f"{folder}/lib/jvm")
     finally:
         await run(*start, "shutdown", cwd=workspace, JAVA_HOME=f"{folder}/lib/jvm")
+    # From a list, because Bazel 6's Java 11 cannot save them as it exits.
+    (server,) = folder.glob("share/bazel/install/*/A-server.jar")
+    await run(
+        *(folder / "lib/jvm/bin/java", "-Xshare:dump", "-XX:TieredStopAtLevel=1", "-cp", server),
+        *(f"-XX:SharedClassListFile={loaded}", f"-XX:SharedArchiveFile={folder / _CLASSES}"),
+    )
 
 
 def write_bazel_launcher(name):

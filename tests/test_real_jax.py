@@ -63,6 +63,12 @@ def quick(project, shared_home):
     return project
 
 
+def use_old_venv(project):
+    """0.4.35 has its own, or its bytecode and the other release's would replace each other."""
+    project.env["JAXKILN_VENV"] = f"{project.env['JAXKILN_HOME']}/venvs/old"
+    return project.env["JAXKILN_VENV"]
+
+
 def append_to_jax(project, *lines, flags=()):
     """Drop a patch into patches/ that runs `lines` at the end of `import jax`."""
     (project.patches / "mine.patch").unlink(missing_ok=True)
@@ -88,6 +94,15 @@ def nox(project, session, *args):
     return report
 
 
+def evaluate(project, report, expression):
+    """In the session's venv, with the bytecode that the session has compiled."""
+    return project.evaluate(Path(report["venv"], "bin/python"), expression, bytecode(project))
+
+
+def bytecode(project):
+    return f"-Xpycache_prefix={project.env['JAXKILN_HOME']}/bytecode"
+
+
 def statuses(report):
     return {check["name"]: check["status"] for check in report["checks"]}
 
@@ -97,7 +112,9 @@ def statuses(report):
     ["quick", *(pytest.param(name, marks=pytest.mark.slow) for name in ("0.4.35", "newest"))],
 )
 def test_a_dropped_patch_is_in_the_venv_and_cpu_smoke_passes(quick, release, request):
-    flags = OLD if release == "0.4.35" else ()
+    flags, venv = (), quick.root / ".nox/cpu_smoke"
+    if release == "0.4.35":
+        flags, venv = OLD, use_old_venv(quick)
     if release == "newest":
         request.getfixturevalue("tools")
         flags = (f"--python={rig.PYTHON}",)
@@ -110,7 +127,8 @@ def test_a_dropped_patch_is_in_the_venv_and_cpu_smoke_passes(quick, release, req
     archive = next(Path(quick.env["JAXKILN_HOME"]).rglob(manifest["source_archive"]["file"]))
     assert hashlib.sha256(archive.read_bytes()).hexdigest() == manifest["source_archive"]["sha256"]
 
-    # Neither may be what gets imported.
+    # None of these may be what gets installed or imported.
+    (quick.dist / "jax-99.0-py3-none-any.whl").write_text("not in the manifest")
     for folder in (quick.root, quick.folder / "leak"):
         write_script(folder / "jax/__init__.py", "raise SystemExit('the wrong jax')")
     quick.env |= {"PYTHONPATH": str(quick.folder / "leak"), "JAX_PLATFORMS": "tpu"}
@@ -124,9 +142,8 @@ def test_a_dropped_patch_is_in_the_venv_and_cpu_smoke_passes(quick, release, req
         "tensorflow",
     )
 
-    seen = quick.evaluate(
-        quick.root / ".nox/cpu_smoke/bin/python", "[jax.KILN, jax.__version_info__]"
-    )
+    assert Path(report["venv"]).samefile(venv)
+    seen = evaluate(quick, report, "[jax.KILN, jax.__version_info__]")
     assert seen == ["patched", list(Version(manifest["version"]).release)]
 
     locked = tomllib.loads((quick.dist / "pylock.toml").read_text())["packages"]
@@ -317,11 +334,9 @@ def test_cached_bytecode_never_hides_a_patch(quick):
 
 
 @pytest.mark.slow
-def test_only_the_manifests_wheels_are_installed(quick):
+def test_a_set_that_differs_from_its_manifest_is_not_installed(quick):
     assert nox(quick, "cpu_smoke")["error"]["cause"] == "bad-manifest"
     jax, _ = (quick.dist / wheel["file"] for wheel in quick.invoke("build")["wheels"])
-    (quick.dist / "jax-99.0-py3-none-any.whl").write_text("not in the manifest")
-    assert nox(quick, "cpu_smoke")["passed"]
     quick.refused(2, "bad-setting", "verify", f"--venv={quick.patches}")
     assert (quick.patches / "README.md").exists()
 
@@ -338,6 +353,7 @@ def test_gpu_smoke_fails_on_a_cpu_set(quick):
 
 
 def test_a_cuda_set_resolves_and_never_passes_gpu_smoke_on_the_cpu(quick, tools):
+    use_old_venv(quick)
     manifest = quick.invoke("build", *OLD, "--cuda=12.4.0", "--cudnn=9.5.0")
     names = ["jax", "jaxlib", "jax-cuda12-plugin", "jax-cuda12-pjrt"]
     assert {w["name"]: w["version"] for w in manifest["wheels"]} == dict.fromkeys(names, "0.4.35")
@@ -374,9 +390,8 @@ def test_a_cuda_set_resolves_and_never_passes_gpu_smoke_on_the_cpu(quick, tools)
     # The GPU's own checks give the right values on the CPU, and lower to their libraries.
     del quick.env["LD_LIBRARY_PATH"]
     quick.env["JAX_PLATFORMS"] = "cpu"
-    bytecode = f"-Xpycache_prefix={quick.env['JAXKILN_HOME']}/bytecode"
     script = REPOSITORY / "tests/support/cuda_on_cpu.py"
-    done = quick.execute(Path(report["venv"], "bin/python"), "-I", bytecode, script)
+    done = quick.execute(Path(report["venv"], "bin/python"), "-I", bytecode(quick), script)
     assert done.returncode == 0, done.stderr
     taken = json.loads(done.stdout)
     assert list(taken["lacking"]) == ["hybrid_solver"] and taken["calls"] == {
@@ -408,5 +423,4 @@ def test_a_patch_to_jaxlibs_python_is_in_the_published_wheel_and_the_set_passes(
     jaxlib = quick.invoke("build")["wheels"][1]
     assert jaxlib["replaced"] == ["jaxlib/lapack.py"] and "+p" in jaxlib["version"]
     report = nox(quick, "cpu_smoke")
-    python = Path(report["venv"], "bin/python")
-    assert report["passed"] and quick.evaluate(python, "jax._src.lib.lapack.PATCHED") == 7
+    assert report["passed"] and evaluate(quick, report, "jax._src.lib.lapack.PATCHED") == 7

@@ -6,7 +6,6 @@ from dataclasses import replace
 from random import Random
 
 import pytest
-from scipy import stats
 
 from jaxkiln.bench import comparison
 from jaxkiln.bench.comparison import alpha_for, compare, judge_paired
@@ -106,6 +105,8 @@ def test_turns_that_do_not_pair_up_are_refused():
 
 
 def test_without_drift_separate_runs_get_welchs_interval():
+    from scipy import stats  # here, as every worker of both runs collects this file
+
     base, new = [1.0, 1.3, 0.9, 1.1], [1.4, 2.0, 1.5, 1.2, 1.9, 1.6]
     logs = ([math.log(time) for time in side] for side in (new, base))
     welch = stats.ttest_ind(*logs, equal_var=False).confidence_interval(0.99)

@@ -16,7 +16,7 @@ from tests import rig
 from tests.doctor.test_examine import lay_out
 from tests.miniature import git
 from tests.support.nvidia.files import cudnn_header, toolkit_archives
-from tests.support.project import XLA_LEVEL, replace_in, snapshot, write_script
+from tests.support.project import XLA_LEVEL, snapshot, write_script
 
 pytestmark = pytest.mark.usefixtures("tools")
 
@@ -200,13 +200,6 @@ def test_wheels_in_the_trees_dist_folder_stop_the_build(scripted):
     stray.parent.mkdir()
     stray.touch()
     project.refused(2, "wheels-in-work-tree", "build")
-
-
-def test_an_unknown_failure_shows_the_compilers_own_error(mini):
-    mini.env["JAXKILN_REF"] = "0.4.38"
-    replace_in(mini.tree() / "jaxlib/gpu/solver_kernels_ffi.cc", "Buffer s{out}", "Buffer s{nope}")
-    mini.invoke("patch.new", "--name=broken")
-    assert "undeclared identifier 'nope'" in mini.refused(1, "build-failed", "build", "--cpu")
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])

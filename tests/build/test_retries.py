@@ -2,6 +2,7 @@
 
 import re
 import signal
+import time
 from pathlib import Path
 
 import pytest
@@ -71,9 +72,10 @@ def test_patched_files_are_compiled_first_and_an_error_is_never_retried(forked, 
     forked.env["JAXKILN_REF"] = version
     forked.add_patch("xla/level.patch", XLA_LEVEL.replace("return 3", "return nope"))
     error = forked.invoke("build", code=1)
-    assert (
-        "nope" in error["error"]["message"] and error["findings"][0]["cause"] == "undeclared-name"
-    )
+    assert error["error"]["cause"] == "build-failed"
+    assert error["findings"][0]["cause"] == "undeclared-name"
+    assert re.search("undeclared identifier 'nope'|nope.* not declared", error["error"]["message"])
+    assert error["error"]["remedy"] in forked.said and len(error["error"]["remedy"]) > 10
     assert Path(error["log"]).read_text().count("Build did NOT complete") == 1
     assert "Compiling jaxlib" not in forked.said and "trying again" not in forked.said
 
@@ -132,6 +134,7 @@ def test_after_ctrl_c_or_sigkill_at_each_step_the_next_run_goes_on(forked, fork)
             hold.write_text("")
             while step is None and not hold.read_text():
                 assert build.poll() is None
+                time.sleep(0.02)
             build.send_signal(stop)
             assert build.wait() == (130 if stop == signal.SIGINT else -stop)
         assert snapshot(forked.dist) == earlier

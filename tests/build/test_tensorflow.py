@@ -130,7 +130,8 @@ def test_the_published_cpu_wheel_passes_on_the_cpu_and_never_on_a_gpu(project, t
     link_or_copy(wheel, project.dist / wheel.name)
     write_script(project.root / "tensorflow/__init__.py", "raise SystemExit('the source tree')")
     project.env["PYTHONPATH"] = str(project.root)
-    venv = project.folder / "venv"
+    # Where `bench` puts its own, so that TensorFlow's bytecode is compiled once for both.
+    venv = project.home / "venvs/cpu_bench-a"
     report = project.invoke("verify", "--project=tensorflow", f"--venv={venv}")
     assert {(c["status"], c["device"]) for c in report["checks"][1:]} == {("passed", "cpu")}
     assert "without CUDA" in project.refused(1, "cpu-only-install", "verify", "--backend=gpu")

@@ -136,8 +136,9 @@ class Project:
         assert done.returncode == 0, done.stderr
         return python
 
-    def evaluate(self, python, expression):
-        done = self.execute(python, "-Ic", f"import jax, json; print(json.dumps({expression}))")
+    def evaluate(self, python, expression, *options):
+        code = f"import jax, json; print(json.dumps({expression}))"
+        done = self.execute(python, *options, "-Ic", code)
         assert done.returncode == 0, done.stderr
         return json.loads(done.stdout)
 

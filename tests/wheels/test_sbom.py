@@ -3,7 +3,6 @@ from dataclasses import replace
 
 import pytest
 from cyclonedx.schema import SchemaVersion
-from cyclonedx.validation.json import JsonStrictValidator
 from packageurl import PackageURL
 
 from jaxkiln.model.machine import Cuda
@@ -40,6 +39,9 @@ MANIFESTS = {
 
 @pytest.fixture(scope="module")
 def validator():
+    # Imported here, as it takes seconds and every worker of both runs collects this file.
+    from cyclonedx.validation.json import JsonStrictValidator
+
     return JsonStrictValidator(SchemaVersion.V1_6)
 
 

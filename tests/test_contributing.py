@@ -14,6 +14,7 @@ def follow(project, walkthrough):
     """Make the project a checkout of jaxkiln with that change. Returns the changed files."""
     shutil.copytree(REPOSITORY / "src", project.root / "src")
     shutil.copytree(REPOSITORY / "benchmarks", project.root / "benchmarks")
+    shutil.copytree(REPOSITORY / "configs/data", project.root / "configs/data")
     shutil.copy(REPOSITORY / "kiln", project.root)
     project.env["PYTHONPATH"] = str(project.root / "src")
     project.prefix = ["env"]  # and so not through the fork server, which has the unchanged source

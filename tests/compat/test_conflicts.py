@@ -36,7 +36,6 @@ def test_each_row_is_about_a_known_release_and_has_its_own_id():
     for row in rows:
         assert any(specifiers(row.jax).filter(versions)), row.id
         assert all(url.startswith("https://") for url in row.source)
-        assert {name for name, _ in row.compilers} <= {"gcc", "clang", "apple-clang", "msvc"}
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["file"])
@@ -202,3 +201,20 @@ def test_a_conflict_that_depends_on_where_the_wheels_run_only_warns():
     assert warning.severity == "warning" and "several GPUs" in warning.evidence
     assert fixes_in(warning.remedy)[0] == ([], {"cudnn": "9.10.1"})
     assert outcomes(check({"profile": "cuda-current"}, host())) == {}
+
+
+@pytest.mark.parametrize(
+    ("line", "cause", "said"),
+    [
+        ('compiler = ["clang<15"]', "known-conflict", "Ours."),
+        ('cudaa = "<12"', "bad-table", "cudaa"),
+        ('compiler = ["gcc 12"]', "bad-table", "gcc<13"),
+        ('glibc = "2.36"', "bad-table", "2.36"),
+    ],
+)
+def test_a_repositorys_own_row(project, line, cause, said):
+    row = 'id = "own"\njax = ""\nproblem = "Ours."\nconfirmed = true\nsource = ["a log"]'
+    (project.root / "configs/data").mkdir()
+    (project.root / "configs/data/conflicts.toml").write_text(f"[[conflict]]\n{row}\n{line}\n")
+    plan = ("build", "--dry-run", "--host=debian-rtx3060", "--cpu")
+    assert said in project.refused(2, cause, *plan)

@@ -156,3 +156,10 @@ def test_a_compiler_that_the_host_lacks_is_to_be_installed():
     machine = with_software(host(), compilers=(Compiler("gcc", Path("/usr/bin/gcc"), "12.2.0"),))
     error = errors(check({"compiler": "gcc"}, machine))[0]
     assert fixes_in(error.remedy)[0] == (["clang-18"], {"compiler": "clang-18"})
+
+
+def test_fetch_says_which_value_is_the_profiles_and_keeps_the_cuda_major(project):
+    project.env["JAXKILN_CUDNN"] = "9.5.0"
+    error = project.invoke("fetch", "--dry-run", "--cuda=13.0.0", code=2)["error"]
+    assert error["message"].endswith("JAXKILN_CUDNN sets `cudnn`.")
+    assert fixes_in(error["remedy"])[0] == ([], {"cudnn": "9.12.0"})

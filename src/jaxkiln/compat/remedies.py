@@ -46,6 +46,7 @@ _COSTS = {
 }
 _COST_OF_INSTALLING = 1.8
 _COST_OF_WARNING = 3.0
+_COST_OF_OTHER_MAJOR = 0.6  # of CUDA, which needs other packages and maybe another driver
 _COST_OF_STEP = 0.01  # for each version between the one asked for and the one suggested
 _COST_OF_BLOCKER = 2.5  # a high guess at removing one more, so that the search goes deep first
 _ALTERNATIVES = 3
@@ -257,7 +258,10 @@ class Remedies:
                     if fewest is None or len(new) < fewest:
                         fewest = len(new)
                         distance += series_of(value) != series_of(original.get(name, value))
-                        yield base + distance * _COST_OF_STEP * _COSTS[name] ** 2, changed
+                        cost = base + distance * _COST_OF_STEP * _COSTS[name] ** 2
+                        if name == "cuda" and numbers(value)[0] != numbers(original[name])[0]:
+                            cost += _COST_OF_OTHER_MAJOR
+                        yield cost, changed
                     if not new:
                         break
 

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 from urllib.parse import urlsplit
@@ -97,7 +97,9 @@ def choose_items(
     for_major = [r.version for r in reversed(nvidia.cudnn) if major in r.cuda_majors]
     cudnn = typed and resolve(nvidia.cudnn, typed, for_major if "." not in typed else ())
     findings = resolved_notes(request.gpu.cuda if "cuda" in wanted else None, cuda, typed, cudnn)
-    findings += check_versions(Cuda(cuda, cudnn), CompatContext(nvidia))
+    origins = request.where_set(["cuda", "cudnn"] if cudnn else ["cuda"])
+    for finding in check_versions(Cuda(cuda, cudnn), CompatContext(nvidia)):
+        findings.append(replace(finding, evidence=f"{finding.evidence} {origins}".strip()))
     items = []
     if "cuda" in wanted:
         items.append(Item("cuda", cuda, major, find_release(nvidia.cuda, cuda)))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Literal
 
+from msgspec import Struct
 from packaging.specifiers import SpecifierSet
 
 from jaxkiln.model.findings import Finding
@@ -12,11 +13,11 @@ from jaxkiln.model.findings import Finding
 CAUSE = "known-conflict"
 # The conditions that are version ranges. An empty range matches any version.
 _RANGES = ("cuda", "cudnn", "rocm", "libstdcxx", "glibc", "binutils", "python")
+_COMPILERS = ("gcc", "clang", "apple-clang", "msvc")
 specifiers = cache(SpecifierSet)
 
 
-@dataclass(frozen=True, kw_only=True)
-class KnownConflict:
+class KnownConflict(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, dict=True):
     """A set-up in which jaxlib does not build. It applies if all its conditions hold."""
 
     id: str
@@ -47,6 +48,8 @@ class KnownConflict:
         """Parse the ranges now, so that a mistake in a user's row is reported with its file."""
         for _, versions in (*self.ranges, *self.compilers, ("", self.jax), ("", self.capability)):
             specifiers(versions or "")
+        if unknown := [name for name, _ in self.compilers if name not in _COMPILERS]:
+            raise ValueError(f"{unknown[0]!r} is not one of {', '.join(_COMPILERS)}, as in gcc<13")
         if not self.source:
             raise ValueError(f"the conflict {self.id} has no source")
 

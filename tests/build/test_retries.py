@@ -76,6 +76,9 @@ def test_patched_files_are_compiled_first_and_an_error_is_never_retried(forked, 
     assert error["findings"][0]["cause"] == "undeclared-name"
     assert re.search("undeclared identifier 'nope'|nope.* not declared", error["error"]["message"])
     assert error["error"]["remedy"] in forked.said and len(error["error"]["remedy"]) > 10
+    root = error["findings"][0]
+    assert (root["owner"], root["repository"]) == ("patch", "xla")
+    assert "level.patch" in error["error"]["remedy"]
     assert Path(error["log"]).read_text().count("Build did NOT complete") == 1
     assert "Compiling jaxlib" not in forked.said and "trying again" not in forked.said
 

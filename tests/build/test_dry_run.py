@@ -1,3 +1,4 @@
+import shlex
 from pathlib import Path
 
 import pytest
@@ -121,3 +122,19 @@ def test_the_commands_that_compile_the_patched_files_first_are_shown(project):
     text = project.run_task("build", "--dry-run", "--ref=0.4.35").stdout
     assert text.index("recorder") < text.index("aquery") < text.rindex("build/build.py")
     assert project.invoke("build", "--dry-run", "--ref=0.4.38")["compile_first_commands"] == []
+
+
+@pytest.mark.parametrize(
+    "flags", ["--ref=0.4.35", "--ref=0.4.35 --native=partial --cpu", "--project=tensorflow"]
+)
+def test_the_text_has_every_command_and_wheel_and_each_variable_once(project, flags):
+    planned = project.invoke("build", "--dry-run", *flags.split())
+    text = project.run_task("build", "--dry-run", *flags.split()).stdout
+    body = text[text.index("\n# ") : text.index("Label and audit")].replace("\\\n", "")
+    lines = [shlex.split(line, comments=True) for line in body.splitlines()]
+    for command in (*planned["commands"], *planned["compile_first_commands"]):
+        assert command["argv"] in [line[-len(command["argv"]) :] for line in lines]
+        for name, value in command["env"].items():
+            assert sum(line.count(f"{name}={value}") for line in lines) == 1
+    for wheel in planned["wheels"]:
+        assert f" {wheel['name']} {wheel['version']}" in text

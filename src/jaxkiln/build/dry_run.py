@@ -101,14 +101,17 @@ def _sources_from_tables(
     results = tuple(expected_state(patch, given) for patch in series)
     trees.report_states(results)
     patches = native.series_digest(native.native_patches(results, checkout.version))
-    notice = (
-        "The source is not fetched, so this plan comes from our tables; its key is provisional."
+    notice = "The source is not fetched yet, so this plan comes from jaxkiln's table of releases."
+    finding = Finding(
+        "planned-from-tables",
+        "note",
+        notice,
+        "for the exact plan and native key, run the task `patch` first.",
     )
-    finding = Finding("planned-from-tables", "note", notice, "run `patch` first for an exact plan.")
     if request.may_compile and (unread := checkout.unread):
         notice = (
             f"The tables lack the build files of {checkout.title}, so this plan assumes that it "
-            f"builds like {unread.stand_in}; its key is provisional."
+            f"builds like {unread.stand_in}."
         )
         finding = replace(finding, severity="warning", evidence=notice)
     commit = known.commit if known else asked.locked and asked.locked.commit
@@ -128,7 +131,14 @@ def _dry_run_notes(
     expected = native.applied(sources.patches)
     if untried := [patch.name for patch in expected if patch.project not in available_trees]:
         notice = f"These patches could not be tried: {', '.join(untried)}."
-        notes.append(Finding("patches-not-checked", "note", notice, "run `patch` to try them."))
+        notes.append(
+            Finding(
+                "patches-not-checked",
+                "note",
+                notice,
+                "the task `patch` fetches their source and tries them.",
+            )
+        )
     if request.sources.repin and not request.sources.ref:
         notice = f"A real run pins {request.profile_ref.ref} again; this plan is for the last pin."
         notes.append(Finding("will-repin", "note", notice, ""))

@@ -118,7 +118,7 @@ def check_for_compiling(
     if bazel is None and not request.tools.bazel and offline:
         notice = f"Bazel {checkout.bazel} is not on this machine; a build downloads it."
         missing += Problems.in_host(
-            Finding("tool-missing", "warning", notice, "or put it on PATH.")
+            Finding("tool-missing", "warning", notice, "to skip the download, put it on PATH.")
         )
     return bazel, problems + missing
 

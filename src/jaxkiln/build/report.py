@@ -1,13 +1,15 @@
 """A plan and a finished wheel set, as text and as JSON."""
 
 import shlex
+from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 
-from jaxkiln.model.findings import finding_text
+from jaxkiln.model.findings import by_severity, finding_text
+from jaxkiln.model.machine import Compiler
 from jaxkiln.model.manifest import Manifest
-from jaxkiln.model.plan import Plan
-from jaxkiln.util.command import Command
+from jaxkiln.model.plan import Compile, Plan
+from jaxkiln.util.shell import Step, script
 from jaxkiln.util.text import labelled_rows
 from jaxkiln.wheels.install_hint import install_hint
 
@@ -40,20 +42,10 @@ def plan_data(plan: Plan) -> dict[str, object]:
 
 
 def plan_text(plan: Plan) -> str:
-    """The plan as a dry run prints it: summary, commands and findings."""
-    lines = []
-    if plan.fetch_commands:
-        lines.append("# In a scratch folder: fetch the external repositories, to patch them.")
-        lines += map(_shell_line, plan.fetch_commands)
-        lines.append("# Then, in the profile's folder:")
-    for command in plan.commands:
-        if plan.compile and command is plan.compile.build and plan.compile.first_commands:
-            lines.append("# First, to fail early: rehearse build.py, and try the patched sources.")
-            lines += map(_shell_line, plan.compile.first_commands)
-            lines.append("# Then the build itself.")
-        lines.append(_shell_line(command))
-    findings = "\n".join(map(finding_text, plan.findings))
-    return "\n\n".join(filter(None, (plan_summary(plan), "\n".join(lines), findings)))
+    """The plan as a dry run prints it: summary, wheels, steps and findings."""
+    findings = "\n".join(map(finding_text, by_severity(plan.findings)))
+    parts = (plan_summary(plan), _wheel_rows(plan), script(list(_steps(plan))), findings)
+    return "\n\n".join(filter(None, parts))
 
 
 def compared_with(original: Manifest, repeated: Manifest) -> tuple[bool, str]:
@@ -89,7 +81,7 @@ def plan_summary(plan: Plan) -> str:
         "compute": cuda and ",".join(cuda.compute),
         "rocm": plan.rocm and " ".join([plan.rocm.version, *plan.rocm.targets]),
         "bazel": steps and tools and f"{plan.checkout.bazel}, {tools.bazel}",
-        "compiler": compiler and f"{compiler.family} {compiler.version}, {compiler.path}",
+        "compiler": compiler and _compiler(compiler),
         "jobs": steps and tools and f"{tools.jobs.count}, {tools.jobs.reason}",
         "first": steps and ", ".join(path for _, path in steps.first),
     }
@@ -101,15 +93,52 @@ def _origin(plan: Plan) -> str:
     if origin == "built":
         return f"from source, {plan.checkout.era} era"
     if origin == "cached":
-        return "cached, from the store"
+        return "cached, from the wheel cache"
     if base is None:
         return origin
     if base.key:
-        return f"{origin}, on the stored set k{base.key[:10]}"
+        return f"{origin}, on the cached wheels k{base.key[:10]}"
     return f"{origin}, {'on ' if origin == 'partial' else ''}the published {base.release}"
 
 
-def _shell_line(command: Command) -> str:
-    variables = [f"{name}={shlex.quote(value)}" for name, value in command.env.items()]
-    line = " ".join([*variables, shlex.join(command.argv)])
-    return f"cd {shlex.quote(str(command.cwd))} && {line}"
+def _compiler(compiler: Compiler) -> str:
+    if compiler.version == "unknown":
+        return f"{compiler.path}, version unknown"
+    return f"{compiler.family} {compiler.version}, {compiler.path}"
+
+
+def _wheel_rows(plan: Plan) -> str:
+    names = [f"{w.name} {w.version}{w.label and '+'}{w.label}" for w in plan.wheels]
+    width = max(map(len, names))
+    rows = (f"{name:<{width}}  {w.origin}" for name, w in zip(names, plan.wheels, strict=True))
+    return labelled_rows({"wheels": f"\n{'':<11}".join(rows)})
+
+
+def _steps(plan: Plan) -> Iterator[Step]:
+    if plan.fetch_commands:
+        title = "In a scratch folder, fetch the external repositories that are patched"
+        yield Step(title, plan.fetch_commands)
+    if plan.build_jax:
+        yield Step("Make a venv with the tools that build the jax wheel", plan.build_jax[:-1])
+        yield Step("Build the jax wheel", plan.build_jax[-1:])
+    if plan.compile:
+        yield from (step for step in _compile_steps(plan.compile) if step.commands)
+    elif plan.native_wheels[0].origin == "cached" or (plan.base and plan.base.key):
+        yield Step("Take the native wheels from the wheel cache")
+    else:
+        yield Step("Download the published native wheels")
+    yield Step("Label and audit the wheels, and write them to the output folder")
+
+
+def _compile_steps(steps: Compile) -> Iterator[Step]:
+    yield Step("Make a venv for upstream's build scripts", steps.prepare)
+    yield Step("Configure the build", steps.configure)
+    title = "To fail early, record the build's Bazel options and try the patched code first"
+    yield Step(title, steps.first_commands)
+    if steps.is_partial:
+        title = "Record the build's Bazel options, then compile only the patched libraries"
+        yield Step(title, [steps.rehearsal], is_main=True)
+    else:
+        yield Step("Compile the native wheels", [steps.build], is_main=True)
+    yield Step("Package the native wheels", steps.package)
+    yield Step("Stop Bazel's server", [steps.shutdown])

@@ -8,6 +8,7 @@ from jaxkiln.install.fetch import Fetcher
 from jaxkiln.install.procedure import Procedure
 from jaxkiln.model.findings import finding_text
 from jaxkiln.util.secrets import without_credentials
+from jaxkiln.util.shell import quote, wrapped
 
 _HOW_VERIFIED = {
     "sha256": "matches the published sha256",
@@ -32,7 +33,7 @@ def plan(procedure: Procedure) -> str:
     for number, step in enumerate((*procedure.steps, *procedure.checks), 1):
         lines.append(f"{number:>2}. {step.what}")
         if step.argv:
-            lines.append(f"      {shlex.join(step.argv)}")
+            lines.append(wrapped(map(quote, step.argv), indent=" " * 6))
     lines += map(finding_text, procedure.findings)
     if licences := _licences(procedure):
         lines.append("This software is under NVIDIA's licences (EULA). Continuing accepts them:")

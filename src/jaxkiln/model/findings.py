@@ -86,6 +86,9 @@ def combined_error(
 
 
 def finding_text(finding: Finding) -> str:
-    remedy = f"\n  {finding.remedy[:1].upper()}{finding.remedy[1:]}" if finding.remedy else ""
     evidence = finding.evidence.replace("\n", "\n    ")
-    return f"{finding.severity} [{finding.cause}]: {evidence}{remedy}"
+    lines = [f"{finding.severity} [{finding.cause}]: {evidence}"]
+    if remedy := finding.remedy:
+        is_error = finding.severity == "error"
+        lines.append(f"  To fix: {remedy}" if is_error else f"  {remedy[0].upper()}{remedy[1:]}")
+    return "\n".join(lines)

@@ -9,8 +9,8 @@ repos:
         files: (\.py|^kiln|^pyproject\.toml)$
         pass_filenames: false
       - id: reference
-        name: docs/settings.md is current
+        name: the generated pages of docs/reference/ are current
         language: system
         entry: python3 kiln nox -s reference
-        files: ^src/jaxkiln/(config/settings\.py|cli/)
+        files: ^(src/jaxkiln/(config/settings\.py|cli/)|configs/data/causes/|noxfile\.py)
         pass_filenames: false

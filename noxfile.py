@@ -94,11 +94,11 @@ def lint(session: nox.Session) -> None:
 
 @nox.session(venv_backend="none")
 def reference(session: nox.Session) -> None:
-    """Write docs/settings.md and docs/causes.md from their tables."""
+    """Write docs/reference/settings.md and docs/reference/causes.md from their tables."""
     from jaxkiln.cli.reference import causes_page, settings_page
 
-    Path("docs/settings.md").write_text(settings_page(), "utf-8", newline="\n")
-    Path("docs/causes.md").write_text(causes_page(), "utf-8", newline="\n")
+    Path("docs/reference/settings.md").write_text(settings_page(), "utf-8", newline="\n")
+    Path("docs/reference/causes.md").write_text(causes_page(), "utf-8", newline="\n")
 
 
 @nox.session(venv_backend="none")

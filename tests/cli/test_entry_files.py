@@ -52,7 +52,7 @@ def test_each_task_is_a_typed_function_and_each_setting_has_a_use():
 
 
 def test_the_page_of_settings_is_current():
-    stored = (REPOSITORY / "docs/settings.md").read_text("utf-8")
+    stored = (REPOSITORY / "docs/reference/settings.md").read_text("utf-8")
     assert stored == settings_page(), "run `./kiln nox -s reference`"
 
 

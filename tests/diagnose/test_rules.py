@@ -65,7 +65,7 @@ def test_remedies_name_jaxkilns_own_flag_for_the_jvm():
 
 
 def test_the_manual_lists_every_cause():
-    manual = (paths.own_repository() / "docs/causes.md").read_text("utf-8")
+    manual = (paths.own_repository() / "docs/reference/causes.md").read_text("utf-8")
     assert manual == causes_page(), "run `./kiln nox -s reference`"
     assert {cause for cause in CAUSES if f"`{cause}`" not in manual} == set()
 

@@ -15,9 +15,9 @@ _INTRODUCTION = """\
 <!-- Made from src/jaxkiln/config/settings.py by `./kiln nox -s reference`. Edit that file. -->
 
 The setting `cuda_path` is the flag `--cuda-path`, the variable `JAXKILN_CUDA_PATH`, and the key
-`cuda_path` in a [profile](profiles.md). A flag outranks its variable, which outranks the profile.
-Relative paths start at the current folder. A setting that changes the wheels is part of
-[the native key](caches.md#the-native-key), or decides what is.
+`cuda_path` in a [profile](../how-to/build.md). A flag overrides its variable, which overrides the
+profile. Relative paths start at the current folder. A setting that changes the wheels goes into the
+[native key](builds.md).
 """
 _COLUMNS = ("Setting", "Meaning", "Default", "Given by", "Changes the wheels", "Tasks")
 _CAUSES_INTRODUCTION = """\
@@ -25,9 +25,9 @@ _CAUSES_INTRODUCTION = """\
 
 <!-- Made from configs/data/causes/ by `./kiln nox -s reference`. Edit those files. -->
 
-These are the causes that [`diagnose`](diagnose.md) names. Some have further remedies for particular
-messages. A cause marked *general* names only the kind of failure, and gives way to a specific one.
-Rules and remedies are model-labelled.
+[`diagnose`](../how-to/troubleshoot.md) reports these causes. Some have further remedies for
+particular messages. A cause marked *general* says only what kind of failure it was, and is reported
+when no specific cause is found. Rules and remedies are model-labelled.
 """
 
 

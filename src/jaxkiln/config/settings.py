@@ -1,8 +1,8 @@
 """The table of settings. Each is declared here, once.
 
 From it come the flags and their help, the JAXKILN_* variables, the keys of a profile,
-docs/settings.md, and the lists of what changes the wheels. `invoke --list` loads this module, so
-it imports little.
+docs/reference/settings.md, and the lists of what changes the wheels. `invoke --list` loads this
+module, so it imports little.
 """
 
 # ruff: noqa: RUF009 (_setting makes a dataclass field)

@@ -215,3 +215,24 @@ def test_a_log_that_cannot_be_read_is_bad_input(tmp_path, monkeypatch, source):
     with pytest.raises(InputError) as refusal:
         diagnose_log(source)
     assert refusal.value.cause == "bad-log" and "--log" in refusal.value.remedy
+
+
+@pytest.mark.parametrize(
+    ("log", "cause", "shown"),
+    [
+        ("x.sh: line 3: tput: command not found\nOddError: no\n", "unknown", "OddError"),
+        (
+            "x.sh: line 3: xxd: command not found\n"
+            "subprocess.CalledProcessError: Command 'x.sh' returned non-zero exit status 127.\n",
+            "missing-command",
+            "xxd",
+        ),
+        ("ERROR packer(139): the recipe is odd\n", "unknown", "recipe is odd"),
+        ("W0101 10:00:00.0 1 a.cc:9] Failed to open the odd device\n", "unknown", "odd device"),
+        ("12 passed, 0 failed.\n", "none", "no error"),
+        ("ERROR: one odd thing\n" + "text\n" * 20 + "ERROR: so we stop\n", "unknown", "so we stop"),
+    ],
+)
+def test_a_line_in_no_known_form_is_shown_and_no_cause_is_guessed(log, cause, shown):
+    first = diagnosed(log).findings[0]
+    assert first.cause == cause and shown in first.evidence

@@ -21,6 +21,7 @@ class Kind(Enum):
     STATED = auto()  # a program says what went wrong
     RELAYED = auto()  # a program says only that another one failed
     LOGGED = auto()  # a log entry at the level "error", after which the program continues
+    HINTED = auto()  # a line in no known form, with words of failure
 
 
 _RELAYED = re.compile(
@@ -74,8 +75,16 @@ _FORMS = {
         Phrases.of(_GLOG, "error:"),
         re.compile(r"^E\d{4} |^E \S+:\d+\] |^ERROR:\S"),
     ),
+    Kind.HINTED: (
+        Phrases.of("{error|fail|unable to|cannot |could not |not found}"),
+        re.compile(
+            r"(?:^|[\s\[])(?:ERROR|FAILURE)(?:[\s\]!]|$)|(?<!\b0) (?:failed|not found)(?:[.:!]|$)"
+            r"|(?:^|[:\]] )(?:Failed to|Unable to|Cannot|Could not) "
+        ),
+    ),
 }
 _EXCEPTION_CUES = Phrases.of("{error|exception}: ")
+_LAST_WORD = re.compile(r"(?:ERROR|error): ")
 _EXCEPTION = re.compile(r"\s*(?:E +|\[\w{1,12}\]: )?[\w.]{1,200}(?:Error|Exception): ")
 
 
@@ -95,6 +104,7 @@ class ErrorFinder:
     def __init__(self, rules: Sequence[Rule]) -> None:
         self.found: dict[Kind, Error] = {}
         self.last_exception: Error | None = None
+        self.last_stated: Error | None = None  # pip and others end with their conclusion
         self._harmless = [rule for rule in rules if rule.severity != "error"]
         self._transient = [rule for rule in rules if rule.retry]
 
@@ -108,6 +118,11 @@ class ErrorFinder:
         for number in sorted(cued, reverse=True):
             if _EXCEPTION.match(block.printed(number)) and not block.is_echo(number):
                 self.last_exception = _error(block, number)
+                break
+        is_stated = partial(self._is_error, Kind.STATED, block, set())
+        for number in sorted(cued, reverse=True):
+            if _LAST_WORD.match(block.printed(number)) and is_stated(number):
+                self.last_stated = _error(block, number)
                 break
 
     def _is_error(self, kind: Kind, block: Block, not_errors: set[bytes], number: int) -> bool:
@@ -127,6 +142,10 @@ class ErrorFinder:
             return not block.is_echo(number)
         not_errors.add(message)
         return False
+
+
+def is_relayed(error: Error) -> bool:
+    return _has_form(Kind.RELAYED, error.text)
 
 
 def _has_form(kind: Kind, line: str) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import get_args
 
 from jaxkiln.diagnose.culprit import Owner, PatchFiles, find_culprit, find_missing
-from jaxkiln.diagnose.error_lines import Error, ErrorFinder, Kind
+from jaxkiln.diagnose.error_lines import Error, ErrorFinder, Kind, is_relayed
 from jaxkiln.diagnose.matching import Hit, Quotes, matches_line
 from jaxkiln.diagnose.reading import log_level
 from jaxkiln.diagnose.rules import ANY_CAUSE, NONE, Rank, Retry, Rule, fold
@@ -55,7 +55,10 @@ def rank(
     if compile_error := errors.found.get(Kind.COMPILE):
         roots = _with_compile_error(causes, failures, compile_error)
     elif not roots:
-        roots += [errors.found[kind] for kind in Kind if kind in errors.found][:1]
+        # A hint counts only if the log shows nothing else, so that it is not called free of errors.
+        has_warning = any(hit.rule.severity == "warning" for hit in causes)
+        kinds = (kind for kind in Kind if not (kind is Kind.HINTED and has_warning))
+        roots += [errors.found[kind] for kind in kinds if kind in errors.found][:1]
 
     findings = []
     for root in roots:
@@ -94,6 +97,8 @@ def _was_survived(hit: Hit, hits: Sequence[Hit], errors: ErrorFinder) -> bool:
     crash = errors.found.get(Kind.STATED) if hit.rule.survivable else None
     fatal = errors.found.get(Kind.COMPILE) or last or crash
     if not (fatal and hit.line < fatal.line and _is_survivable(hit, last)):
+        return False
+    if is_relayed(fatal) and hit.rule.lacks:  # the program that lacked something has failed
         return False
     on_that_line = [other.rule for other in hits if other.line == fatal.line]
     if any(rule is hit.rule or hit.rule.cause in rule.symptom_of for rule in on_that_line):
@@ -157,7 +162,7 @@ def _trail(
 ) -> Quotes:
     """The other lines on the way from the root to the program's end."""
     lines: list[Hit | Error | None] = [*failures[:_MOST_SYMPTOMS_QUOTED], errors.last_exception]
-    lines.append(errors.found.get(Kind.STATED))
+    lines += [errors.found.get(Kind.STATED), errors.last_stated]
     if not isinstance(root, Hit) or _vagueness(root.rule) > (0, False):
         lines.append(errors.found.get(Kind.LOGGED))
     if errors.found.get(Kind.COMPILE):  # the compiler's later errors mostly follow from its first
@@ -181,7 +186,8 @@ def _finding(
     if rule:
         finding = LogFinding(rule.cause, rule.severity, evidence, rule.remedy)
     else:
-        severity: Severity = "warning" if found is errors.found.get(Kind.LOGGED) else "error"
+        is_weak = any(found is errors.found.get(kind) for kind in (Kind.LOGGED, Kind.HINTED))
+        severity: Severity = "warning" if is_weak else "error"
         finding = LogFinding(UNKNOWN, severity, evidence, UNKNOWN_REMEDY)
     if rule and rule.lacks and (name := find_missing(rule.lacks, found.text)):
         remedy = f"{finding.remedy} The missing {rule.lacks} is {name}."

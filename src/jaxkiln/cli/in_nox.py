@@ -9,6 +9,11 @@ from jaxkiln.cli.program import run
 from jaxkiln.cli.tasks import namespace
 from jaxkiln.cli.usage import run_before_hooks
 
+# Nox sets the root logger to DEBUG, which shows every library's debug lines. Keep that level for
+# Nox's own lines only. A noxfile imports this module, so this holds for all of its sessions.
+logging.getLogger("nox").setLevel(logging.getLogger("nox").getEffectiveLevel())
+logging.getLogger().setLevel(logging.WARNING)
+
 
 def run_task(session: nox.Session, task: str, *, backend: str) -> None:
     """Run `verify` or `bench` on that backend, with the flags that follow Nox's `--`."""
@@ -19,7 +24,6 @@ def run_task(session: nox.Session, task: str, *, backend: str) -> None:
     words = [task, f"--backend={backend}", *session.posargs]
     if task == "verify" and "--venv" not in named and not os.environ.get("JAXKILN_VENV"):
         words.insert(1, f"--venv={session.cache_dir.resolve().with_name(session.name)}")
-    logging.getLogger("invoke").setLevel(logging.WARNING)  # Nox shows every logger's debug lines
     # In this process, because Nox would leave a child running when it gets SIGTERM.
     if (code := run(words)) == 130:
         raise KeyboardInterrupt

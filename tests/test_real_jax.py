@@ -179,7 +179,7 @@ def test_pip_installs_a_patched_wheel_over_a_stock_one_and_back(quick):
 
 
 def example(language):
-    page = (REPOSITORY / "docs/using-a-set.md").read_text()
+    page = (REPOSITORY / "docs/how-to/publish.md").read_text()
     return re.search(rf"```{language}\n(.*?)```", page, re.DOTALL)[1]
 
 

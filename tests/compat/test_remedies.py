@@ -163,3 +163,8 @@ def test_fetch_says_which_value_is_the_profiles_and_keeps_the_cuda_major(project
     error = project.invoke("fetch", "--dry-run", "--cuda=13.0.0", code=2)["error"]
     assert error["message"].endswith("JAXKILN_CUDNN sets `cudnn`.")
     assert fixes_in(error["remedy"])[0] == ([], {"cudnn": "9.12.0"})
+
+
+def test_a_missing_compiler_is_not_answered_with_others_to_install():
+    (error,) = errors(check({}, with_software(host(), compilers=())))
+    assert error.remedy.startswith("install") and fixes_in(error.remedy) == []

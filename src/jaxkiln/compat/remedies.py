@@ -130,7 +130,9 @@ class Remedies:
         if len(refusals) > 1 and not self._search(frozenset(refusals)):
             refusals = [k for k in refusals if self._search(frozenset([k]))]
         if refusals in ([], [key]):
-            return self._search(frozenset([key]))
+            found = self._search(frozenset([key]))
+            # Installing something else is no better than installing what is missing.
+            return [fix for fix in found if not (fix.to_install and key in start.to_install)]
         if not (joint := self._search(frozenset(refusals))):
             return []  # the fixes of the single errors would contradict each other
         whole = joint[0]

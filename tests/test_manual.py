@@ -13,11 +13,11 @@ from tests.miniature.kernels import publish, set_version
 from tests.miniature.moving import add_workload, with_numerics, without_bazel
 from tests.support.project import BIN, REPOSITORY, Project
 
-PAGES = [
-    REPOSITORY / "README.md",
-    REPOSITORY / "CONTRIBUTING.md",
-    *sorted((REPOSITORY / "docs").glob("*.md")),
-]
+README = REPOSITORY / "README.md"
+DOCS = sorted((REPOSITORY / "docs").rglob("*.md"))
+PAGES = [*DOCS, *REPOSITORY.glob("*.md"), *(REPOSITORY / "patches").rglob("*.md")]
+# test_walkthroughs.py follows the other two.
+HOW_TOS = [REPOSITORY / "CONTRIBUTING.md", *(page for page in DOCS if page.stem != "tutorial")]
 COMMAND = re.compile(r"^\$ (?:.*\| )?(?:\./kiln |invoke |jaxkiln |(?=nox ))(.*)", re.MULTILINE)
 # These would change this machine, or take minutes. Other tests run them in full.
 AS_DRY_RUN = "^(install|purge|fetch)|--remote-executor|--rocm|--project=tensorflow|--toolkit=local"
@@ -33,7 +33,7 @@ FAILS = {
 
 
 def shown():
-    texts = [page.read_text("utf-8") for page in PAGES]
+    texts = [page.read_text("utf-8") for page in HOW_TOS]
     examples = (namespace[name].__doc__.partition("Example: ")[2] for name in namespace.task_names)
     texts += [f"$ {example}" for example in examples]
     return list(dict.fromkeys(c.split(" #")[0].strip() for t in texts for c in COMMAND.findall(t)))
@@ -57,6 +57,8 @@ def reader(forked, fork, closed_port):
         (root / f"configs/{name}.lock").unlink()
     add_workload(forked)
     forked.env |= {"JAXKILN_ONLY": "tanh", "JAXKILN_BUDGET": "1"}
+    # The examples' CUDA is for the default profile's JAX, and this source is numbered far later.
+    forked.env["JAXKILN_ALLOW_CONFLICTS"] = "cuda-before-12.6.2-from-0.7.2"
     forked.env["JAXKILN_MIRROR"] = f"http://127.0.0.1:{closed_port}"
     forked.env["PATH"] += f":{rig.PYTHON.parent}"
     forked.invoke("build")
@@ -132,7 +134,7 @@ def test_the_commands_run_as_shown(reader, tmp_path):
     assert not wrong, "\n".join(wrong)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(REPOSITORY)))
 def test_each_link_leads_somewhere(page):
     def anchors(file):
         headings = re.findall(r"^#+ (.*)", file.read_text("utf-8"), re.MULTILINE)
@@ -146,6 +148,5 @@ def test_each_link_leads_somewhere(page):
 
 
 def test_the_readme_lists_every_page():
-    assert [
-        page.name for page in PAGES[2:] if f"docs/{page.name}" not in PAGES[0].read_text()
-    ] == []
+    names = [page.relative_to(REPOSITORY).as_posix() for page in DOCS]
+    assert [name for name in names if f"({name})" not in README.read_text("utf-8")] == []

@@ -57,7 +57,9 @@ def follow(page, project, adapt):
                 assert found, f"$ {command}\ndoes not print {expected!r}:\n{output}"
                 rest, compared = rest[found.end() :], compared + 1
             shows_error = any(line.startswith("error [") for line in shown)
-            assert done.returncode in ((1, 2, 3) if shows_error else (code,)), f"$ {command}\n{output}"
+            assert done.returncode in ((1, 2, 3) if shows_error else (code,)), (
+                f"$ {command}\n{output}"
+            )
     assert compared > 10
 
 

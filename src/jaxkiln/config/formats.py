@@ -1,4 +1,4 @@
-"""The stored formats: locks and manifests. docs/formats.md describes them."""
+"""The stored formats: locks and manifests. docs/reference/formats.md describes them."""
 
 import json
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""Loading the rules in configs/data/causes/. docs/diagnose.md describes the format.
+"""Loading the rules in configs/data/causes/. docs/development/extending.md describes the format.
 
 Rules find their lines by phrases, in linear time. A regular expression only confirms such a line.
 """

@@ -1,4 +1,4 @@
-"""The manifest of a wheel set. docs/formats.md describes it."""
+"""The manifest of a wheel set. docs/reference/formats.md describes it."""
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""What a store records of each wheel set. docs/formats.md describes it."""
+"""What a store records of each wheel set. docs/reference/formats.md describes it."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

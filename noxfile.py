@@ -23,56 +23,56 @@ KEEP_BYTECODE = {"PYTHONDONTWRITEBYTECODE": None}
 
 @nox.session(venv_backend="none", default=False)
 def cpu_smoke(session: nox.Session) -> None:
-    """Smoke-test a wheel set on the CPU: -- --wheels=DIR."""
+    """Smoke-test a wheel set on the CPU. Example: -- --wheels=dist"""
     run_task(session, "verify", backend="cpu")
 
 
 @nox.session(venv_backend="none", default=False)
 def gpu_smoke(session: nox.Session) -> None:
-    """Smoke-test a wheel set on the GPU, and fail if there is none: -- --wheels=DIR."""
+    """Smoke-test a wheel set on the GPU, and fail if there is none. Example: -- --wheels=dist"""
     run_task(session, "verify", backend="gpu")
 
 
 @nox.session(venv_backend="none", default=False)
 def cpu_bench(session: nox.Session) -> None:
-    """Benchmark a wheel set on the CPU: -- --wheels=DIR --against=DIR|pypi."""
+    """Benchmark a wheel set on the CPU. Example: -- --against=pypi"""
     run_task(session, "bench", backend="cpu")
 
 
 @nox.session(venv_backend="none", default=False)
 def gpu_bench(session: nox.Session) -> None:
-    """Benchmark a wheel set on the GPU, and fail if there is none: -- --wheels=DIR."""
+    """Benchmark a wheel set on the GPU, and fail if there is none. Example: -- --wheels=dist"""
     run_task(session, "bench", backend="gpu")
 
 
 @nox.session
 def quick_tests(session: nox.Session) -> None:
-    """The unit tests and the path on real JAX. They need only the package index."""
+    """Run the unit tests and those on published JAX wheels. They need only the package index."""
     _pytest(session, "-m", "not rig")
 
 
 @nox.session
 def rig_tests(session: nox.Session) -> None:
-    """The other tests, after fetching Bazel, compilers and servers into .rig/."""
+    """Run the other tests, after fetching Bazel, compilers and servers into .rig/."""
     _pytest(session, "-m", "rig", needs_rig=True)
 
 
 @nox.session
 def rig(session: nox.Session) -> None:
-    """Only fetch those tools."""
+    """Fetch the tools that rig_tests needs, and run nothing."""
     session.install("-e", ".[rig]", "--constraint=kiln.lock")
     session.run("python", "-m", "tests.rig")
 
 
 @nox.session
 def tests(session: nox.Session) -> None:
-    """All of jaxkiln's tests in one run."""
+    """Run all of jaxkiln's tests."""
     _pytest(session, needs_rig=True)
 
 
 @nox.session
 def coverage(session: nox.Session) -> None:
-    """Run the quick tests, or with -- --rig all, and write reports/coverage/index.html."""
+    """Measure the coverage of the quick tests into reports/coverage/. -- --rig runs all."""
     if with_rig := "--rig" in session.posargs:
         session.posargs.remove("--rig")
     selection = () if with_rig else ("-m", "not rig")
@@ -82,7 +82,7 @@ def coverage(session: nox.Session) -> None:
 
 @nox.session
 def lint(session: nox.Session) -> None:
-    """ruff, mypy --strict and import-linter."""
+    """Run ruff, mypy --strict and import-linter."""
     session.install("-e", ".[lint]", "--constraint=kiln.lock")
     session.run("ruff", "check", ".")
     session.run("ruff", "format", "--check", ".")
@@ -94,11 +94,11 @@ def lint(session: nox.Session) -> None:
 
 @nox.session(venv_backend="none")
 def reference(session: nox.Session) -> None:
-    """Write docs/reference/settings.md and docs/reference/causes.md from their tables."""
-    from jaxkiln.cli.reference import causes_page, settings_page
+    """Generate the reference pages of tasks, settings and causes."""
+    from jaxkiln.cli.reference import pages
 
-    Path("docs/reference/settings.md").write_text(settings_page(), "utf-8", newline="\n")
-    Path("docs/reference/causes.md").write_text(causes_page(), "utf-8", newline="\n")
+    for file, text in pages(Path()).items():
+        file.write_text(text, "utf-8", newline="\n")
 
 
 @nox.session(venv_backend="none")
@@ -112,7 +112,7 @@ def lock(session: nox.Session) -> None:
 
 @nox.session(venv_backend="none")
 def speed(session: nox.Session) -> None:
-    """jaxkiln's own speed, against the same work by hand: all of it, or -- NAME."""
+    """Time jaxkiln against the same work done by hand. -- NAME runs one benchmark."""
     names = sorted(file.stem for file in Path("tests/speed").glob("[!_]*.py"))
     if unknown := set(session.posargs[:1]) - set(names):
         session.error(f"There is no benchmark {unknown.pop()}; choose among {', '.join(names)}.")

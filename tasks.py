@@ -28,11 +28,11 @@ namespace = Collection(
     # 3. Build the wheels.
     wheels.build,
     # 4. Test them.
-    wheels.audit,
     wheels.verify,
+    wheels.audit,
     wheels.bench,
     wheels.compare,
-    # 5. Hand them over.
+    # 5. Share them.
     wheels.publish,
     upkeep.bundle,
     # Follow upstream, and find what broke.

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import jaxkiln.cli
-from jaxkiln.cli.reference import settings_page
+from jaxkiln.cli.reference import pages
 from jaxkiln.cli.tasks import namespace
 from jaxkiln.config.settings import SETTINGS
 from tests.support.project import BIN, REPOSITORY
@@ -51,9 +51,16 @@ def test_each_task_is_a_typed_function_and_each_setting_has_a_use():
     assert taken == {name for name, row in SETTINGS.items() if row.form != "no flag"}
 
 
-def test_the_page_of_settings_is_current():
-    stored = (REPOSITORY / "docs/reference/settings.md").read_text("utf-8")
-    assert stored == settings_page(), "run `./kiln nox -s reference`"
+@pytest.mark.parametrize("name", ["tasks.md", "settings.md", "causes.md"])
+def test_a_generated_page_is_current(name):
+    file = REPOSITORY / "docs/reference" / name
+    assert file.read_text("utf-8") == pages(REPOSITORY)[file], "run `./kiln nox -s reference`"
+
+
+def test_the_generated_pages_explain_every_setting():
+    text = "".join(pages(REPOSITORY).values())
+    for row in SETTINGS.values():
+        assert f"| `{row.name}` |" in text or re.search(rf"\| `{row.flag}[=`[]", text), row.name
 
 
 @pytest.mark.parametrize("program", [KILN, (BIN / "invoke",)], ids=["kiln", "invoke"])

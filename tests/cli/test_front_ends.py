@@ -1,4 +1,3 @@
-import json
 import os
 import pty
 import re
@@ -9,15 +8,7 @@ import sys
 import pytest
 
 from tests.miniature import git
-from tests.support.project import BIN, REPOSITORY
-
-
-@pytest.mark.parametrize("program", ["invoke", "jaxkiln"])
-@pytest.mark.parametrize("words", [["build", "--cdua=12"], ["biuld"]])
-def test_a_usage_error_is_bad_input(project, program, words):
-    project.env["INVOKE_RUN_WARN"] = "1"
-    done = project.execute(BIN / program, *words, "--json")
-    assert (done.returncode, json.loads(done.stdout)["error"]["cause"]) == (2, "usage")
+from tests.support.project import REPOSITORY
 
 
 def test_invokes_own_dry_flag_builds_nothing(project):

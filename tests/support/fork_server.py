@@ -69,6 +69,7 @@ def become_task(
         for number, file in enumerate(streams, 1):
             os.dup2(os.open(file, os.O_WRONLY | os.O_CREAT | os.O_APPEND), number)
         os.chdir(cwd)
+        sys.argv = ["invoke", *arguments]
         os.environ.clear()
         os.environ.update(env)
         tempfile.tempdir = None

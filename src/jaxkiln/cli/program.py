@@ -12,14 +12,25 @@ from invoke.program import Program
 import jaxkiln
 from jaxkiln.cli.runner import drop_output, fail
 from jaxkiln.cli.tasks import namespace
+from jaxkiln.cli.usage import UsageExit, front_end
 from jaxkiln.util.errors import InputError
 
 
-def run(arguments: Sequence[str], tasks: Collection = namespace) -> int:
-    """Run a command line in this process, and return its exit code."""
-    program = Program(
-        namespace=tasks, version=jaxkiln.__version__, name="jaxkiln", binary="jaxkiln"
+class _Program(Program):
+    session: str | None = None  # usage.py words its errors for this Nox session
+
+
+def run(
+    arguments: Sequence[str], tasks: Collection = namespace, *, session: str | None = None
+) -> int:
+    """Run a command line in this process, and return its exit code.
+
+    In a Nox `session`, a mistyped flag ends Nox with 2, as one of Nox's own does.
+    """
+    program = _Program(
+        namespace=tasks, version=jaxkiln.__version__, name="jaxkiln", binary=front_end()
     )
+    program.session = session
     try:
         try:
             program.run(["jaxkiln", *arguments])
@@ -28,6 +39,8 @@ def run(arguments: Sequence[str], tasks: Collection = namespace) -> int:
     except BrokenPipeError:
         drop_output()
     except SystemExit as stop:
+        if session and isinstance(stop, UsageExit):
+            raise
         return stop.code if isinstance(stop.code, int) else int(bool(stop.code))
     return 0
 

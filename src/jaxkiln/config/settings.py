@@ -22,6 +22,29 @@ if TYPE_CHECKING:
 # The flags that were given, by their settings' names, and not yet parsed.
 Flags = Mapping[str, object]
 
+_PLACEHOLDERS: dict[Callable[[object], Any], str] = {
+    values.age: "AGE",
+    values.amdgpu_targets: "LIST",
+    values.bazel_options: "OPTION",
+    values.command: "COMMAND",
+    values.compute: "LIST",
+    values.count: "N",
+    values.index: "DIR|URL",
+    values.names: "LIST",
+    values.path: "PATH",
+    values.profile_name: "NAME",
+    values.program: "PROGRAM",
+    values.pull_request: "N",
+    values.pypi_or_path: "DIR|pypi",
+    values.ref: "REF",
+    values.server: "URL",
+    values.source: "DIR|URL",
+    values.store: "DIR|URL",
+    values.suites: "LIST",
+    values.switch: "on|off",
+    values.version: "VERSION",
+}
+
 
 class Effect(Enum):
     """Whether a setting changes the wheels, and how it then gets into the native key."""
@@ -54,6 +77,13 @@ class Setting(NamedTuple):
         return "--" + self.name.replace("_", "-")
 
     @property
+    def usage(self) -> str:
+        """The flag with a placeholder for its value, such as --cuda=VERSION."""
+        value = _PLACEHOLDERS.get(self.parse, self.name.rpartition("_")[2].upper())
+        endings = {"switch": "", "optional value": "[=NAME]"}
+        return self.flag + endings.get(self.form, f"={value}")
+
+    @property
     def variable(self) -> str:
         return f"JAXKILN_{self.name.upper()}"
 
@@ -84,21 +114,21 @@ def _setting(parse: Callable[[object], Any], help: str, *, default: Any = None, 
 # fmt: off
 @dataclass(frozen=True, repr=False)
 class SourceSettings:
-    """What to build. `ref` and `source` hold only what overrides the lock for this run."""
+    """Source. What to build: `ref` and `source` hold only what overrides the lock for this run."""
 
     ref: str | None = _setting(
-        values.ref, "A tag, branch, commit or release version of JAX. A profile must have one.",
-        otherwise="the profile's lock", effect=Effect.RESOLVED)
+        values.ref, "The release, tag, branch or commit of JAX, such as 0.4.35 or main.",
+        otherwise="the profile's pinned commit", effect=Effect.RESOLVED)
     source: str | None = _setting(
-        values.source, "A git URL or folder to take JAX from; it is only read.",
+        values.source, "The git URL or local clone to get JAX from. It is never changed.",
         otherwise="the project on GitHub")
     patches: Path | None = _setting(
         values.path, "The folder of patches.", otherwise="patches/", effect=Effect.LOCAL)
     xla_source: str | None = _setting(
-        values.source, "A git URL or folder to take XLA from, if there are patches for it.",
-        otherwise="the archive that JAX names")
+        values.source, "The git URL or local clone to get XLA from, if XLA is patched.",
+        otherwise="the archive that JAX pins")
     xla_commit: str | None = _setting(
-        values.commit, "The full id of an XLA commit to build with.",
+        values.commit, "The full hash of an XLA commit to build with.",
         otherwise="the one that JAX pins", effect=Effect.RESOLVED)
     repin: bool = _setting(
         values.switch, "Pin `ref` again on each run.",
@@ -107,7 +137,7 @@ class SourceSettings:
 
 @dataclass(frozen=True, repr=False)
 class GpuSettings:
-    """The GPUs to build for."""
+    """GPUs. The toolkit and the devices to build for."""
 
     cuda: str | None = _setting(
         values.version, "The CUDA version, such as 12.4.0 or 12.4.",
@@ -117,40 +147,40 @@ class GpuSettings:
         otherwise="the profile's, or upstream's", effect=Effect.RESOLVED, needs="cuda")
     compute: tuple[str, ...] = _setting(
         values.compute,
-        "Compute capabilities or GPUs, such as 8.6,9.0 or sm_86 or H100; compute_86 adds PTX.",
-        default=(), otherwise="in a build, this host's GPUs or else upstream's list",
+        "The GPUs to build for, such as 8.6,9.0 or sm_86 or H100. compute_86 adds PTX.",
+        default=(), otherwise="this machine's GPUs, or else upstream's list",
         effect=Effect.RESOLVED, needs="cuda")
     toolkit: ToolkitKind | None = _setting(
         values.one_of("hermetic", "local"),
         "hermetic to let Bazel download CUDA, or local to use an installed toolkit.",
-        otherwise="hermetic where the commit has it", effect=Effect.RESOLVED, needs="cuda")
+        otherwise="hermetic if the commit supports it", effect=Effect.RESOLVED, needs="cuda")
     cuda_path: Path | None = _setting(
         values.path, "The folder of an installed CUDA toolkit; it implies --toolkit=local.",
-        otherwise="searched for", effect=Effect.LOCAL, needs="cuda")
+        otherwise="found automatically", effect=Effect.LOCAL, needs="cuda")
     cudnn_path: Path | None = _setting(
         values.path, "The folder of an installed cuDNN; it implies --toolkit=local.",
-        otherwise="searched for", effect=Effect.LOCAL, needs="cuda")
+        otherwise="found automatically", effect=Effect.LOCAL, needs="cuda")
     rocm: str | None = _setting(
         values.version, "The installed ROCm to build against, such as 6.4, in place of CUDA.",
         effect=Effect.RESOLVED)
     rocm_path: Path | None = _setting(
         values.path, "The folder of that ROCm.",
-        otherwise="searched for", effect=Effect.LOCAL, needs="rocm")
+        otherwise="found automatically", effect=Effect.LOCAL, needs="rocm")
     amdgpu_targets: tuple[str, ...] = _setting(
         values.amdgpu_targets, "AMD GPUs to build for, such as gfx90a,gfx942.",
-        default=(), otherwise="this host's GPUs, or else upstream's list",
+        default=(), otherwise="this machine's GPUs, or else upstream's list",
         effect=Effect.RESOLVED, needs="rocm")
 
 
 @dataclass(frozen=True, repr=False)
 class ToolSettings:
-    """The tools that compile, and their options."""
+    """Build tools. The programs that compile, and their options."""
 
     # The field holds one Python. A list is in `Request.pythons`.
     python: str | None = _setting(
         values.pythons,
-        "The Python that the wheels are for: 3.12, 3.13-ft or an interpreter. build takes "
-        "several, with commas between them.",
+        "The Python to build for, such as 3.12, 3.13-ft or a path. `build` accepts a "
+        "comma-separated list.",
         otherwise="jaxkiln's own, or the nearest that this JAX supports", effect=Effect.LOCAL)
     compiler: str | None = _setting(
         values.program, "The clang or GCC to use.",
@@ -158,13 +188,13 @@ class ToolSettings:
     bazel: str | None = _setting(
         values.program, "The Bazel or Bazelisk to use.", otherwise="found or downloaded")
     bazel_options: tuple[str, ...] = _setting(
-        values.bazel_options, "An option for Bazel; give the flag once for each.",
+        values.bazel_options, "An extra option for Bazel. Repeat the flag for each.",
         default=(), form="repeated", effect=Effect.LOCAL)
     bazel_startup_options: tuple[str, ...] = _setting(
-        values.bazel_options, "A startup option for Bazel; give the flag once for each.",
+        values.bazel_options, "A startup option for Bazel. Repeat the flag for each.",
         default=(), form="repeated", effect=Effect.LOCAL)
     allow_conflicts: tuple[str, ...] = _setting(
-        values.names, "Known conflicts to build in spite of: their ids, with commas between them.",
+        values.names, "Build despite these known version conflicts (comma-separated ids).",
         default=())
     jobs: int | None = _setting(
         values.count, "How many compilers run at once.", otherwise="what cores and memory allow")
@@ -175,67 +205,70 @@ class ToolSettings:
         values.platform,
         "Build for another platform: linux-aarch64, darwin-arm64 or darwin-x86_64; with prebuilt "
         "wheels also linux-x86_64 or windows-amd64.",
-        otherwise="this host's platform", effect=Effect.AS_GIVEN)
+        otherwise="this machine's platform", effect=Effect.AS_GIVEN)
     enable_xla: bool = _setting(
-        values.switch, "on or off: whether TensorFlow is built with XLA.",
+        values.switch, "Whether TensorFlow is built with XLA: on or off.",
         default=True, otherwise="on", effect=Effect.RESOLVED)
 
 
 @dataclass(frozen=True, repr=False)
 class CacheSettings:
-    """Where finished work is looked for and kept."""
+    """Caches. Where finished work is looked for and kept."""
 
     rebuild: bool = _setting(
-        values.switch, "Compile even if the store has these wheels.", default=False, form="switch")
+        values.switch, "Compile even if the wheels are cached.", default=False, form="switch")
     store: str | None = _setting(
-        values.store, "A shared store of wheel sets: a folder or an HTTP URL.")
+        values.store, "A shared cache of native wheels: a folder or an HTTP URL.")
     store_read_only: bool = _setting(
-        values.switch, "Take sets from the shared store, and upload none.",
+        values.switch, "Download from the shared cache, but never upload to it.",
         default=False, form="switch")
     remote_cache: str | None = _setting(
         values.endpoint("http", "https", "grpc", "grpcs"),
-        "A cache of Bazel's actions: an http(s):// or grpc(s):// URL.")
+        "Bazel's remote cache: an http(s):// or grpc(s):// URL.")
     remote_executor: str | None = _setting(
-        values.endpoint("grpc", "grpcs"), "A grpc(s):// URL at which Bazel's actions are run.")
+        values.endpoint("grpc", "grpcs"), "Bazel's remote execution service: a grpc(s):// URL.")
     worker_wait: int = _setting(
         values.count, "Seconds to wait for a remote worker.", default=60)
 
 
 @dataclass(frozen=True, repr=False)
 class InstallerSettings:
-    """Which of NVIDIA's installers to fetch."""
+    """Installers. Which of NVIDIA's installers to fetch."""
 
     distro: str | None = _setting(
         values.distro, "The distribution, such as debian12, ubuntu2404 or rhel9.",
         otherwise="this one")
     method: Method | None = _setting(
         values.one_of("deb", "rpm", "redist"),
-        "deb or rpm for a local repository, or redist for archives that need no root.")
+        "deb or rpm for system packages, or redist for archives that need no root.")
     mirror: str | None = _setting(
-        values.server, "A URL that replaces the scheme and host of NVIDIA's.")
+        values.server, "A mirror to use in place of NVIDIA's download server.")
 
 
 # The settings of a profile or a request as a whole.
 GENERAL = (
     Setting("profile", values.profile_name,
-            "A profile in configs/: default, quick, cpu, nightly or your own.", "default",
-            Effect.RESOLVED),
+            "What to build: a profile in configs/, such as default, quick, cpu or your own.",
+            "default", Effect.RESOLVED),
     Setting("project", values.one_of("jax", "tensorflow"),
-            "jax or tensorflow. It chooses that project's profile, and must agree with a named "
-            "profile or a folder of wheels.", "jax", Effect.RESOLVED, in_profile=True),
+            "jax or tensorflow. Without --profile, it selects that project's profile. It must "
+            "match the profile or the wheels that you name.",
+            "jax", Effect.RESOLVED, in_profile=True),
     Setting("native", values.one_of("source", "prebuilt", "partial"),
-            "source (compile all), partial (only what patches reach) or prebuilt (nothing).",
+            "How to get jaxlib and the GPU wheels: source compiles everything, partial only the "
+            "patched libraries, and prebuilt downloads the published wheels.",
+            otherwise="the profile's, or source",
             effect=Effect.RESOLVED, in_profile=True, default="source"),
     Setting("cpu", values.switch, "Build without GPU support, overriding the profile.",
             effect=Effect.RESOLVED, form="switch", in_profile=True),
-    Setting("out", values.path, "The folder for the wheel set; for bundle, the file.",
+    Setting("out", values.path, "The folder to write the wheels to.",
             in_profile=True, default="dist"),
     Setting("host", values.text,
-            "What `doctor --json` printed on another machine, or a name in configs/hosts/. As a "
-            "flag, the machine that a dry run plans for; in a profile, the kind that it is for.",
-            "this host", has_variable=False, in_profile=True),
+            "Another machine to check or plan for: a file with its `doctor --json` output, or a "
+            "built-in name such as jetson-orin. In a profile, the kind of machine it builds on.",
+            "this machine", has_variable=False, in_profile=True),
     Setting("bundle", values.path,
-            "A file that `bundle` wrote, in place of the profile and the network.",
+            "Work offline from a file that `bundle` wrote, in place of a profile.",
             effect=Effect.RESOLVED),
     Setting("format", values.count, "The version of the profile's format.", "1",
             form="no flag", has_variable=False, in_profile=True),
@@ -251,46 +284,48 @@ OF_TASKS = (
             "Accept a regression or an inconclusive benchmark, and make this build the baseline.",
             form="switch", has_variable=False),
     Setting("against", values.pypi_or_path,
-            "Another set's folder, or pypi for the published wheels, to measure in turns."),
-    Setting("arch", values.machine, "x86_64 or aarch64.", "this host's"),
-    Setting("backend", values.one_of("cpu", "gpu"), "cpu or gpu.",
-            "cpu; in nightly, publish and bisect, gpu for a GPU set"),
+            "Compare with another wheel set's folder, or with the published wheels (pypi)."),
+    Setting("arch", values.machine, "The CPU architecture: x86_64 or aarch64.", "this machine's"),
+    Setting("backend", values.one_of("cpu", "gpu"), "Where to run: cpu or gpu.",
+            "cpu; nightly, publish and bisect use gpu for GPU wheels"),
     Setting("bad", values.ref, "A tag, branch or commit of JAX that fails the test."),
-    Setting("base", values.path, "The benchmark result to compare with."),
+    Setting("base", values.path, "The baseline's benchmark result."),
     Setting("benchmark", values.names,
-            "A workload, as --only names it; a commit is bad if it is slower than --good.",
+            "Test each commit with this benchmark workload: it is bad if slower than --good.",
             has_variable=False, default=()),
     Setting("budget", values.count, "Seconds after which a benchmark stops sampling.", "600"),
-    Setting("commit", values.ref, "The commit to pick: its id, or a tag or branch.",
+    Setting("commit", values.ref, "The commit to pick: its hash, or a tag or branch.",
             has_variable=False),
-    Setting("continue", values.switch, "Carry on an upgrade after its conflict is resolved.",
+    Setting("continue", values.switch, "Resume an upgrade after you resolved its conflict.",
             form="switch", has_variable=False),
-    Setting("driver", values.driver, "The NVIDIA driver too. It may name a package or a .run file.",
+    Setting("driver", values.driver,
+            "Include the NVIDIA driver. You may name a package or a .run file.",
             form="optional value", has_variable=False),
     Setting("dry_run", values.switch,
             "Print the plan, without the network and without changing anything.",
             form="switch", has_variable=False),
     Setting("external", values.names,
-            "Also make the work tree of this Bazel repository, such as com_google_absl.",
+            "Also check out this Bazel dependency for editing, such as com_google_absl.",
             has_variable=False, default=()),
-    Setting("from_manifest", values.path, "A manifest.json whose build is to be repeated."),
+    Setting("from_manifest", values.path, "Repeat the build that this manifest.json records."),
     Setting("good", values.ref, "An earlier tag, branch or commit of JAX that passes the test."),
     Setting("gpu", values.text,
-            "The GPU to serve: a capability such as 8.6, or a name such as H100.", "this host's"),
+            "The GPU to recommend for: a capability such as 8.6, or a name such as H100.",
+            "this machine's"),
     Setting("history", values.path, "The folder that keeps past runs.", "in JAXKILN_HOME"),
     Setting("index", values.index,
-            "Where tested wheels go: the folder of a static index, or a package server's URL."),
+            "Where to publish: a static index's folder, or a package server's URL."),
     Setting("json", values.switch, "Print one JSON object on stdout.",
             form="switch", has_variable=False),
-    Setting("log", values.text, "The log to read; - for standard input."),
-    Setting("max_size", values.size, "Evict until at most this much is left, such as 50GB."),
+    Setting("log", values.text, "The log file to read, or - for standard input."),
+    Setting("max_size", values.size, "Shrink the caches to this size, such as 50GB."),
     Setting("name", str, "The patch's name.", has_variable=False),
-    Setting("new", values.path, "The benchmark result to judge."),
-    Setting("older_than", values.age, "Evict what has not been used for this long, such as 30d."),
-    Setting("only", values.names, "Run only these workloads, with commas between them.",
+    Setting("new", values.path, "The newer benchmark result."),
+    Setting("older_than", values.age, "Delete what has not been used for this long, such as 30d."),
+    Setting("only", values.names, "Run only these benchmark workloads (comma-separated).",
             default=()),
     Setting("packages", values.requirements,
-            "A requirement that the tests need; give the flag once for each.",
+            "An extra package to install for the tests. Repeat the flag for each.",
             form="repeated", in_profile=True, default=()),
     Setting("pr", values.pull_request, "The number of the pull request to pick.",
             has_variable=False),
@@ -301,25 +336,28 @@ OF_TASKS = (
             form="switch", has_variable=False),
     Setting("root", values.path,
             "A chroot to work in; with --method=redist, the folder for the toolkit."),
-    Setting("set_aside", values.switch, "Move unsaved edits into a file, and go on.",
+    Setting("set_aside", values.switch, "Move the work tree's unsaved edits into a file first.",
             form="switch", has_variable=False),
     Setting("skip", values.some_of("smoke", "tests", "bench"),
-            "Steps to leave out: smoke, tests or bench, with commas between them.", default=()),
-    Setting("smoke", values.switch_or_text, "Test by the smoke checks. It may name one of them.",
+            "Steps to skip: smoke, tests or bench (comma-separated).", default=()),
+    Setting("smoke", values.switch_or_text,
+            "Test each commit with the smoke test, or with one named check of it.",
             form="optional value", has_variable=False),
     Setting("system_cuda", values.switch,
             "Use the machine's CUDA libraries, not NVIDIA's Python packages.", form="switch"),
     Setting("test", values.command,
-            "A shell command, run in the set's venv. Exit 0 passes; in bisect, 125 skips.",
+            "Your own test: a shell command, run in the wheels' venv. Exit code 0 passes, "
+            "and in bisect 125 skips the commit.",
             has_variable=False, in_profile=True),
     Setting("timeout", values.count, "Seconds after which a test counts as hung.",
             "600, and no limit for --test"),
     Setting("upstream_tests", values.suites,
-            "JAX's own tests to run: patched, core or files, with commas between them.",
+            "Also run JAX's own tests: patched (those that your patches touch), core, or "
+            "test files (comma-separated).",
             in_profile=True, default=()),
     Setting("venv", values.path, "Where to make the venv.", "in JAXKILN_HOME"),
-    Setting("wheels", values.path, "The folder that build wrote.", "dist"),
-    Setting("xla", values.switch, "Make XLA's work tree too, even if no patch is for it.",
+    Setting("wheels", values.path, "The wheel set: the folder that `build` wrote.", "dist"),
+    Setting("xla", values.switch, "Also check out XLA for editing, even if it has no patch.",
             form="switch", has_variable=False),
     Setting("yes", values.switch, "Do not ask before changing the system.", form="switch"),
 )
@@ -348,6 +386,11 @@ SETTINGS = {row.name: row for rows in (GENERAL, *PARTS.values(), OF_TASKS) for r
 
 def flags_of(*parts: type) -> tuple[str, ...]:
     return tuple(row.name for part in parts for row in PARTS[part] if row.form != "no flag")
+
+
+def reworded(name: str, help: str, otherwise: str = "") -> Setting:
+    """A setting with the help that suits one task."""
+    return SETTINGS[name]._replace(help=help, otherwise=otherwise)
 
 
 def with_effect(*effects: Effect) -> tuple[str, ...]:

@@ -6,7 +6,7 @@
 from invoke.collection import Collection
 
 from jaxkiln.cli.tasks import history, machine, patch, sources, tables, upkeep, wheels
-from jaxkiln.cli.usage import give_usage_errors_their_exit_code
+from jaxkiln.cli.usage import replace_invokes_messages
 
 # Every task of those modules. The `jaxkiln` command and the tasks.py that `init` writes use this.
 namespace = Collection(Collection.from_module(patch), Collection.from_module(tables))
@@ -14,4 +14,4 @@ for _module in (machine, sources, wheels, history, upkeep):
     for _task in Collection.from_module(_module).tasks.values():
         namespace.add_task(_task)
 
-give_usage_errors_their_exit_code()
+replace_invokes_messages()

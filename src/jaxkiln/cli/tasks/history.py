@@ -11,14 +11,18 @@ from invoke.context import Context
 from jaxkiln.cli import stale_results
 from jaxkiln.cli.runner import Outcome
 from jaxkiln.cli.task import task
-from jaxkiln.config.settings import BUILD_FLAGS, SETTINGS, Flags
+from jaxkiln.cli.usage import front_end
+from jaxkiln.config.settings import BUILD_FLAGS, SETTINGS, Flags, reworded
 from jaxkiln.util.errors import InputError
 
 if TYPE_CHECKING:
     from jaxkiln.smoke.checks import Backend
 
 
-@task(BUILD_FLAGS, before=stale_results.clear_night)
+@task(
+    (*BUILD_FLAGS, reworded("profile", "The profile to build.", "nightly")),
+    before=stale_results.clear_night,
+)
 def nightly(
     c: Context,
     *,
@@ -34,7 +38,7 @@ def nightly(
     reports: Path,
     index: Path | str | None,
 ) -> Outcome:
-    """Re-pin, build, test, and compare with the last good night.
+    """Build and test the newest commit, and check for slowdowns.
 
     Example: jaxkiln nightly --index=wheels
     """
@@ -80,7 +84,7 @@ def bisect(
     timeout: int | None,
     budget: int | None,
 ) -> Outcome:
-    """Find the first bad commit, also inside XLA.
+    """Find the JAX or XLA commit that broke a test.
 
     Example: jaxkiln bisect --good=0.4.38 --bad=main --test="python check.py"
     """
@@ -120,7 +124,7 @@ def _command_from_source(flags: Flags, good: str, bad: str) -> str:
     """This run's command line for a search between two releases, without its credentials."""
     from jaxkiln.util.secrets import masked, without_credentials
 
-    words = ["invoke", "bisect"]
+    words = [front_end(), "bisect"]
     changed = {"native": "source", "good": good, "bad": bad, "restart": None, "json": None}
     for name, given in {**flags, **changed}.items():
         flag = SETTINGS[name].flag

@@ -12,7 +12,7 @@ from invoke.context import Context
 
 from jaxkiln.cli.runner import Outcome
 from jaxkiln.cli.task import task
-from jaxkiln.config.settings import BUILD_FLAGS, INSTALLER_FLAGS, Flags
+from jaxkiln.config.settings import BUILD_FLAGS, INSTALLER_FLAGS, Flags, reworded
 
 if TYPE_CHECKING:
     from jaxkiln.install.procedure import Procedure
@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 @task((*BUILD_FLAGS, "host"))
 def doctor(c: Context, *, flags: Flags) -> Outcome:
-    """Check this host against a build's settings; change nothing.
+    """Check whether this machine can run a build.
 
     Example: jaxkiln doctor --cuda=12.4.0
     """
@@ -35,7 +35,7 @@ def doctor(c: Context, *, flags: Flags) -> Outcome:
 
 @task(("profile", "project", "ref", "source", "native", "host"))
 def versions(c: Context, *, flags: Flags, gpu: str | None) -> Outcome:
-    """Recommend a JAX, CUDA and cuDNN for a GPU, and list the valid ones.
+    """Recommend JAX, CUDA and cuDNN versions for a GPU.
 
     Example: jaxkiln versions --gpu=H100
     """
@@ -59,7 +59,7 @@ def versions(c: Context, *, flags: Flags, gpu: str | None) -> Outcome:
 
 @task(INSTALLER_FLAGS)
 def fetch(c: Context, *, flags: Flags, arch: str | None, dry_run: bool) -> Outcome:
-    """Download and verify NVIDIA's installers of CUDA and cuDNN.
+    """Download and verify NVIDIA's CUDA and cuDNN installers.
 
     Example: jaxkiln fetch --cuda=12.4.0 --distro=debian12
     """
@@ -94,7 +94,7 @@ def install(
     yes: bool,
     dry_run: bool,
 ) -> Outcome:
-    """Install CUDA and cuDNN, and with --driver the driver.
+    """Install CUDA and cuDNN, and optionally the driver.
 
     Example: jaxkiln install --cuda=12.4.0 --cudnn=9.5.1 --method=redist
     """
@@ -120,7 +120,13 @@ def install(
     return Outcome({**data, "files": files, **report.data(procedure)}, text)
 
 
-@task(INSTALLER_FLAGS)
+@task(
+    (
+        *INSTALLER_FLAGS,
+        reworded("cuda", "Remove only this CUDA version."),
+        reworded("cudnn", "Remove only this cuDNN version."),
+    )
+)
 def purge(
     c: Context,
     *,
@@ -131,7 +137,7 @@ def purge(
     yes: bool,
     dry_run: bool,
 ) -> Outcome:
-    """Remove what `install` added, and only that.
+    """Remove what `install` added.
 
     Example: jaxkiln purge --dry-run
     """

@@ -8,7 +8,7 @@ from invoke.context import Context
 
 from jaxkiln.cli.runner import Outcome
 from jaxkiln.cli.task import task
-from jaxkiln.config.settings import SOURCE_FLAGS, Flags
+from jaxkiln.config.settings import SOURCE_FLAGS, Flags, reworded
 from jaxkiln.util.errors import InputError
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 def apply(
     c: Context, *, flags: Flags, xla: bool, external: tuple[str, ...], set_aside: bool
 ) -> Outcome:
-    """Apply the patches to the pinned work tree.
+    """Check out the pinned commit, and apply your patches.
 
     Example: jaxkiln patch --profile=quick
     """
@@ -62,7 +62,7 @@ def new(c: Context, *, flags: Flags, name: str | None, profile: str | None) -> O
 
 @task(SOURCE_FLAGS)
 def refresh(c: Context, *, flags: Flags, name: str | None, profile: str | None) -> Outcome:
-    """Rebase a patch, or add the tree's edits to it.
+    """Rebase a patch, or add the work tree's edits to it.
 
     Example: jaxkiln patch.refresh --name=my-fix
     """
@@ -80,7 +80,7 @@ def refresh(c: Context, *, flags: Flags, name: str | None, profile: str | None) 
 def pick(
     c: Context, *, flags: Flags, commit: str | None, pr: int | None, name: str | None
 ) -> Outcome:
-    """Write a commit or a pull request as a patch, merged onto the pinned tree.
+    """Turn an upstream commit or pull request into a patch.
 
     Example: jaxkiln patch.pick --commit=1a2b3c4d
     """
@@ -98,9 +98,9 @@ def pick(
     return Outcome({"files": [picked.file], **data}, f"Wrote {escape_controls(picked.file)}")
 
 
-@task(("source", "patches", "xla_source"))
+@task(("source", "patches", "xla_source", reworded("profile", "Check only this profile.")))
 def check(c: Context, *, flags: Flags, profile: str | None) -> Outcome:
-    """Try the patches on each profile's lock; change no tree.
+    """Check that the patches apply to every pinned profile.
 
     Example: jaxkiln patch.check
     """

@@ -7,13 +7,13 @@ from invoke.context import Context
 
 from jaxkiln.cli.runner import Outcome
 from jaxkiln.cli.task import task
-from jaxkiln.config.settings import UPGRADE_DRY_RUN, Flags
+from jaxkiln.config.settings import UPGRADE_DRY_RUN, Flags, reworded
 from jaxkiln.util.errors import InputError
 
 
 @task(("profile", "project", "ref", "source", "native", "python"))
 def pin(c: Context, *, flags: Flags) -> Outcome:
-    """Resolve a ref to a commit and write the profile's lock.
+    """Pin a profile to an exact commit, in its lock file.
 
     Example: jaxkiln pin --profile=nightly --ref=main
     """
@@ -29,9 +29,20 @@ def pin(c: Context, *, flags: Flags) -> Outcome:
     return Outcome(data, pinning.pin_report(lock, earlier))
 
 
-@task(("profile", "ref", "source", "patches", "xla_source", "python", "continue", UPGRADE_DRY_RUN))
+@task(
+    (
+        "profile",
+        reworded("ref", "The release, tag, branch or commit to move to, or latest."),
+        "source",
+        "patches",
+        "xla_source",
+        "python",
+        "continue",
+        UPGRADE_DRY_RUN,
+    )
+)
 def upgrade(c: Context, *, flags: Flags, abort: bool, dry_run: bool) -> Outcome:
-    """Move a profile, its lock and its patches to another ref.
+    """Move a profile and its patches to another JAX version.
 
     Example: jaxkiln upgrade --profile=quick --ref=latest --dry-run
     """

@@ -9,7 +9,7 @@ from jaxkiln.config.settings import TABLES_DRY_RUN, TABLES_SOURCE
 
 @task((TABLES_SOURCE, TABLES_DRY_RUN))
 def update(c: Context, *, source: str | None, mirror: str | None, dry_run: bool) -> Outcome:
-    """Add new JAX, TensorFlow and CUDA releases.
+    """Teach jaxkiln the newest JAX, TensorFlow and CUDA releases.
 
     Example: jaxkiln tables.update --dry-run
     """

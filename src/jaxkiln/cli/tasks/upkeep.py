@@ -10,8 +10,7 @@ from invoke.context import Context
 
 from jaxkiln.cli.runner import Outcome
 from jaxkiln.cli.task import task
-from jaxkiln.config.settings import BUILD_FLAGS, INIT_PROFILE, TEST_FILTER, Flags
-from jaxkiln.model.kinds import MainProject
+from jaxkiln.config.settings import BUILD_FLAGS, INIT_PROFILE, TEST_FILTER, Flags, reworded
 from jaxkiln.util.errors import InputError, StepError
 
 _log = logging.getLogger(__name__)
@@ -19,13 +18,14 @@ _log = logging.getLogger(__name__)
 
 @task()
 def diagnose(c: Context, *, log: str | None, patches: Path | None) -> Outcome:
-    """Name the cause of a failure in a log.
+    """Find the cause of a failure in a log, and suggest a fix.
 
     Example: jaxkiln diagnose --log=build.log
     """
     from jaxkiln.config import paths
     from jaxkiln.diagnose.examine import diagnose_log
     from jaxkiln.model.findings import finding_text
+    from jaxkiln.model.kinds import MainProject
     from jaxkiln.patches.folder import load_series
 
     if log is None:
@@ -42,9 +42,9 @@ def diagnose(c: Context, *, log: str | None, patches: Path | None) -> Outcome:
     return Outcome(data, "\n".join(map(finding_text, findings)))
 
 
-@task(BUILD_FLAGS)
+@task((*BUILD_FLAGS, reworded("out", "The file to write.", "jaxkiln-PROFILE.tar")))
 def bundle(c: Context, *, flags: Flags, system_cuda: bool) -> Outcome:
-    """Pack all that a build needs, for an offline host.
+    """Pack everything that a build needs, for an offline machine.
 
     Example: jaxkiln bundle --profile=quick --out=jax.tar
     """
@@ -68,7 +68,7 @@ def bundle(c: Context, *, flags: Flags, system_cuda: bool) -> Outcome:
 
 @task()
 def clean(c: Context, *, older_than: float | None, max_size: int | None, dry_run: bool) -> Outcome:
-    """Show what takes up the disk, and evict.
+    """Show the disk space in use, and delete old cached files.
 
     Example: jaxkiln clean --older-than=30d
     """
@@ -77,13 +77,13 @@ def clean(c: Context, *, older_than: float | None, max_size: int | None, dry_run
     usage = clean(max_age=older_than, max_size=max_size, dry_run=dry_run)
     text = usage_text(usage, dry_run=dry_run)
     if older_than is None and max_size is None:
-        text += "\nTo evict: --older-than=30d, or --max-size=50GB."
+        text += "\nTo free space: --older-than=30d, or --max-size=50GB."
     return Outcome(usage_data(usage), text)
 
 
 @task((INIT_PROFILE,))
 def init(c: Context, *, profile: str | None) -> Outcome:
-    """Start a repository of your own in this folder.
+    """Start your own build repository in this folder.
 
     Example: jaxkiln init --profile=quick
     """
@@ -106,7 +106,7 @@ def init(c: Context, *, profile: str | None) -> Outcome:
 
 @task((TEST_FILTER,))
 def test(c: Context, *, rig: bool, only: str | None, json: bool) -> Outcome:
-    """Run jaxkiln's own quick tests, or with --rig the others.
+    """Run jaxkiln's own tests.
 
     Example: jaxkiln test --only=patches
     """

@@ -13,7 +13,7 @@ from invoke.context import Context
 from jaxkiln.cli import stale_results
 from jaxkiln.cli.runner import Outcome, fail
 from jaxkiln.cli.task import task
-from jaxkiln.config.settings import BUILD_FLAGS, Flags
+from jaxkiln.config.settings import BUILD_FLAGS, Flags, reworded
 from jaxkiln.util.errors import InputError, KilnError
 
 if TYPE_CHECKING:
@@ -23,10 +23,15 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+_PYTHON = reworded("python", "The Python for the venv: a version or a path.", "the wheels' version")
+_TESTS_SOURCE = reworded(
+    "source", "The git URL or local clone to get JAX's tests from.", "the one that was built"
+)
+
 
 @task((*BUILD_FLAGS, "bundle", "host"), before=stale_results.mark_set_stale)
 def build(c: Context, *, flags: Flags, from_manifest: Path | None, dry_run: bool) -> Outcome:
-    """Pin, patch and build a matched set of wheels.
+    """Fetch JAX, apply your patches, and build matched wheels.
 
     Example: jaxkiln build --cuda=12.4.0 --cudnn=9.5.0
     """
@@ -49,9 +54,9 @@ def build(c: Context, *, flags: Flags, from_manifest: Path | None, dry_run: bool
         return building.build(request, original)
 
 
-@task()
+@task([reworded("compute", "Check that the wheels have code for these GPUs, such as 8.6,H100.")])
 def audit(c: Context, *, wheels: Path | None, compute: tuple[str, ...]) -> Outcome:
-    """Inspect wheels without running them.
+    """Inspect wheels for defects, without running them.
 
     Example: jaxkiln audit --wheels=dist --compute=8.6
     """
@@ -62,7 +67,7 @@ def audit(c: Context, *, wheels: Path | None, compute: tuple[str, ...]) -> Outco
     return Outcome(asdict(result), audit_text(result), audit_failure(result))
 
 
-@task(("bundle",), before=stale_results.clear_smoke_reports)
+@task(("bundle", _PYTHON, _TESTS_SOURCE), before=stale_results.clear_smoke_reports)
 def verify(
     c: Context,
     *,
@@ -80,7 +85,7 @@ def verify(
     test: str | None,
     packages: tuple[str, ...],
 ) -> Outcome:
-    """Smoke-test a wheel set in a fresh venv, and run JAX's tests or your own on it.
+    """Smoke-test the wheels, and run JAX's tests or your own.
 
     Example: jaxkiln verify --backend=gpu
     """
@@ -131,7 +136,7 @@ def verify(
     return Outcome(data, f"{passed}\n{install_hint(request.wheels)}")
 
 
-@task(before=stale_results.clear_bench_reports)
+@task([_PYTHON], before=stale_results.clear_bench_reports)
 def bench(
     c: Context,
     *,
@@ -147,7 +152,7 @@ def bench(
     history: Path | None,
     json: bool,
 ) -> Outcome:
-    """Benchmark a wheel set in a fresh venv, alone or against another.
+    """Benchmark the wheels, alone or against other wheels.
 
     Example: jaxkiln bench --against=pypi --only=matmul
     """
@@ -178,7 +183,7 @@ def compare(
     history: Path | None,
     json: bool,
 ) -> Outcome:
-    """Judge two benchmark runs.
+    """Compare two saved benchmark results.
 
     Example: jaxkiln compare --base=monday.json --new=reports/cpu_bench.json
     """
@@ -201,7 +206,14 @@ def compare(
     return _bench_outcome(measured, written, as_json=json)
 
 
-@task(before=stale_results.clear_publish_reports)
+@task(
+    [
+        _PYTHON,
+        _TESTS_SOURCE,
+        reworded("profile", "The profile whose tests must pass.", "the one that was built"),
+    ],
+    before=stale_results.clear_publish_reports,
+)
 def publish(
     c: Context,
     *,
@@ -215,7 +227,7 @@ def publish(
     source: str | None,
     reports: Path,
 ) -> Outcome:
-    """Audit and test a set, and add it to a static index or upload it to a server.
+    """Test the wheels, and upload them to a package index.
 
     Example: jaxkiln publish --wheels=dist --index=wheels
     """
@@ -243,7 +255,7 @@ def publish(
         system_cuda=system_cuda,
     )
     if is_for_gpu and request.backend == "cpu":
-        log.warning("This GPU set is tested on the CPU only.")
+        log.warning("These GPU wheels are tested on the CPU only.")
     proof = Proof(Verdict(request, (), manifest.wheels))
 
     def keep(found: Proof) -> None:

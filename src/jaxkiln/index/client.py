@@ -13,7 +13,7 @@ from pathlib import Path
 import msgspec
 
 from jaxkiln.config import paths
-from jaxkiln.index.remote import Link
+from jaxkiln.index.link import Link
 from jaxkiln.index.settings import BEST_MATCH, PYPI, IndexSettings
 from jaxkiln.util import http
 from jaxkiln.util.download import CHUNK, Expected, download

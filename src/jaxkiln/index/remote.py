@@ -6,7 +6,6 @@ unearth's finder is not used, because it treats a failing index as an empty one.
 import hashlib
 import logging
 import re
-from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from urllib.parse import unquote, urljoin, urlsplit
@@ -15,6 +14,7 @@ import msgspec
 import unearth
 from unearth import auth, collector
 
+from jaxkiln.index.link import Link
 from jaxkiln.index.settings import IndexSettings
 from jaxkiln.util import http
 from jaxkiln.util.errors import HostError
@@ -25,16 +25,6 @@ _HASHES = {name for name in hashlib.algorithms_guaranteed if not name.startswith
 
 # Silence unearth, whose log messages quote URLs and netrc.
 logging.getLogger("unearth").addHandler(logging.NullHandler())
-
-
-@dataclass(frozen=True)
-class Link:
-    name: str
-    url: str = field(repr=False)
-    sha256: str | None = None
-    requires_python: str | None = None
-    yanked: bool = False
-    other_hashes: dict[str, str] = field(default_factory=dict, hash=False)
 
 
 @cache

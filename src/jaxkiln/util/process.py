@@ -1,15 +1,16 @@
 """The one place where programs are started. There is no shell here."""
 
+import fnmatch
 import os
+import re
 import shlex
 import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import IO
 
@@ -148,11 +149,11 @@ def describe_exit(code: int) -> str:
 @contextmanager
 def started(command: Command, stdin: _Stream, stdout: _Stream, stderr: _Stream) -> Iterator[Group]:
     """Start a command. If the block is interrupted, stop the command and all its descendants."""
+    unset, keep = _any_of(command.unset), _any_of(p.upper() for p in command.keep or ())
     inherited = {
         name: value
         for name, value in os.environ.items()
-        if not any(fnmatchcase(name, pattern) for pattern in command.unset)
-        and (command.keep is None or any(_matches(name, pattern) for pattern in command.keep))
+        if not unset.match(name) and (command.keep is None or keep.match(name.upper()))
     }
     try:
         group = Group(
@@ -212,5 +213,6 @@ def _spool(log: Path) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
         yield writer, reader
 
 
-def _matches(name: str, pattern: str) -> bool:
-    return fnmatchcase(name.upper(), pattern.upper())
+def _any_of(patterns: Iterable[str]) -> re.Pattern[str]:
+    """One expression for these shell patterns. Without any, it matches nothing."""
+    return re.compile("|".join(map(fnmatch.translate, patterns)) or "(?!)")

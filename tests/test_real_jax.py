@@ -246,6 +246,15 @@ def test_the_same_inputs_give_the_same_jax_wheel(quick):
     assert len(wheels) == 2 and wheels[0] == wheels[1]
 
 
+def test_a_wheel_made_from_a_cached_one_equals_the_one_that_setuptools_builds(quick):
+    quick.invoke("build")
+    append_to_jax(quick, "KILN = 'from the cache'")
+    derived = quick.invoke("build")
+    assert "from a cached wheel" in quick.said
+    built = quick.invoke("build", "--rebuild")
+    assert "bdist_wheel" in Path(built["log"]).read_text() and derived["wheels"] == built["wheels"]
+
+
 def test_what_prebuilt_wheels_cannot_do_is_refused(quick):
     for name, text in [
         (

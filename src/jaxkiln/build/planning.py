@@ -93,5 +93,5 @@ def make_plan(
         facts.with_findings([*cached.findings, *source_findings, *tool_findings]),
         toolchain,
         stored=cached.native.entry if cached.native else None,
-        has_jax_wheel=cached.jax is not None,
+        has_jax_wheel=bool(cached.jax or cached.similar_jax),
     )

@@ -209,7 +209,13 @@ def jax_wheel(planned: Planned, runner: Runner) -> JaxWheel:
         return JaxWheel(None, planned.checks.check_tensorflow_sources())
     with timed_stage(Stage.JAX_WHEEL, planned.times):
         if stored is None:
-            file = build_jax_wheel(plan, prepared.patched.main, prepared.facts.work, runner)
+            work = prepared.facts.work
+            if similar := planned.cached.similar_jax:
+                log.info("Building jax %s from a cached wheel", label.full_version(plan.jax_wheel))
+                record = provenance.info_files(plan.commit, plan.patches)
+                file = similar.make(plan.jax_wheel, work.jax_source, work.finished_wheels, record)
+            else:
+                file = build_jax_wheel(plan, prepared.patched.main, work, runner)
             stored = wheel_cache.store_jax_wheel(prepared.facts, file)
         findings = planned.checks.check_jax_wheel(*stored.files)
     jax_store().mark_used(stored.entry.key)

@@ -6,7 +6,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import jaxkiln
+from jaxkiln.build import similar_wheel
 from jaxkiln.build.facts import Facts
+from jaxkiln.build.similar_wheel import SimilarWheel
 from jaxkiln.model.findings import Finding
 from jaxkiln.source.clone import clone_folder
 from jaxkiln.store.entry import Entry, NewWheel, Stored, StoredWheel
@@ -27,6 +29,7 @@ class Cached:
     jax: Stored | None = None
     findings: tuple[Finding, ...] = ()
     shared: Lookup | None = None  # the shared store's answer, if it was asked
+    similar_jax: SimilarWheel | None = None  # only if `jax` is None
 
 
 def look_up(
@@ -51,7 +54,11 @@ def look_up(
     else:
         cached = Cached()
     if is_usable and facts.jax_wheel:
-        return replace(cached, jax=jax_store().get(_jax_key(facts), ["jax"]))
+        if jax := jax_store().get(_jax_key(facts), ["jax"]):
+            return replace(cached, jax=jax)
+        clone, tree = Git(clone_folder(facts.request.project)), facts.sources.tree
+        assert tree
+        return replace(cached, similar_jax=similar_wheel.find(clone, tree, _jax_inputs(facts)))
     return cached
 
 
@@ -70,7 +77,8 @@ def store_native_wheels(facts: Facts, wheels: Sequence[NewWheel]) -> Stored:
 
 
 def store_jax_wheel(facts: Facts, file: Path) -> Stored:
-    return jax_store().put(_entry(facts, _jax_key(facts), {}, ["jax"], [NewWheel(file)]), [file])
+    entry = _entry(facts, _jax_key(facts), _jax_inputs(facts), ["jax"], [NewWheel(file)])
+    return jax_store().put(entry, [file])
 
 
 def patched_prebuilt(facts: Facts, make: Callable[[], Sequence[NewWheel]]) -> Stored:
@@ -143,6 +151,12 @@ def _changed_native_files(facts: Facts, entry: Entry) -> list[str] | None:
     listing = git.attempt("diff-tree", "-r", "-z", "--name-only", entry.tree, sources.tree)
     files = filter(None, os.fsdecode(listing.stdout).split("\0"))
     return [f for f in files if native.is_native(f, sources.checkout)] if listing.ok else None
+
+
+def _jax_inputs(facts: Facts) -> dict[str, str]:
+    """What shapes the jax wheel, apart from its tree, its label and its list of patches."""
+    made_by = [jaxkiln.__version__, *facts.packages.wheel_builders]
+    return {"packing": native.digest([facts.sources.commit, facts.from_git, made_by])}
 
 
 def _jax_key(facts: Facts) -> str:

@@ -50,12 +50,13 @@ def relabel(
     """Copy `wheel` into `folder` with its label, and add the label to its pins of `siblings`.
 
     `replacements` has new contents for some members. The wheel must then be a finished one, whose
-    other members are copied without compressing them again. `info_files` has the texts of new
-    files for .dist-info.
+    other members are copied without compressing them again. `info_files` has the texts of
+    files to add to .dist-info, or to replace there.
     """
     name, _, tags = wheel.name.split("-", 2)
     target = folder / f"{name}-{full_version(spec)}-{tags}"
     record_name = f"{name}-{full_version(spec)}.dist-info/RECORD"
+    added = {record_name.removesuffix("RECORD") + n: text for n, text in (info_files or {}).items()}
     with _open_wheel(wheel) as old, zipfile.ZipFile(target, "w") as new:
         info_folder = _info_folder(old)
         old_stem = info_folder.removesuffix(".dist-info")
@@ -66,7 +67,7 @@ def relabel(
             path, size = member.filename, member.file_size
             if path.startswith((f"{info_folder}/", f"{old_stem}.data/")):
                 path = f"{name}-{full_version(spec)}{path.removeprefix(old_stem)}"
-            if path == record_name:
+            if path == record_name or path in added:
                 continue
             chunks: Iterable[bytes]
             if member.filename == f"{info_folder}/METADATA":
@@ -80,8 +81,8 @@ def relabel(
             else:
                 chunks = _chunks(old.open(member))
             rows.append(_write(new, path, chunks, size, bool(member.external_attr >> 16 & 0o100)))
-        for file_name, text in (info_files or {}).items():
-            path, content = record_name.removesuffix("RECORD") + file_name, text.encode()
+        for path, text in added.items():
+            content = text.encode()
             rows.append(_write(new, path, [content], len(content), executable=False))
         record = io.StringIO()
         csv.writer(record, lineterminator="\n").writerows([*rows, (record_name, "", "")])

@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import builtins
 import ctypes
+import gc
 import importlib
 import json
 import os
@@ -130,6 +131,7 @@ def main(
     Packages in the folder `overlay` replace the installed ones. Those in `stand_ins` are stubbed if
     they are missing. `watch` records the import cycles of the first name.
     """
+    gc.set_threshold(100_000)  # imports leave little garbage, and looking for it is slow
     roots = [overlay, SITE] if overlay else [SITE]
     sys.path[:0] = roots[:-1]
     failed: Any = FailedModules()

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -78,22 +78,13 @@ def run_checks(
     backend: Backend,
     log: Path,
     timeout: int,
-    after_import: Callable[[], None] | None = None,
 ) -> CheckResults:
-    """Run benchmarks/smoke.py with the venv's Python, and collect its results.
-
-    `after_import` is called repeatedly once the check `import` has passed.
-    """
+    """Run benchmarks/smoke.py with the venv's Python, and collect its results."""
     with scratch_folder() as folder:
         file = folder / "events.jsonl"
         file.touch()
-
-        def on_tick() -> None:
-            if after_import and any(e.get("status") == "passed" for e in read_events(file)):
-                after_import()
-
         command = script_command(python, tested, "smoke.py", backend, folder, str(file))
-        result = process.run_logged(command, log, on_tick=on_tick, timeout=timeout)
+        result = process.run_logged(command, log, timeout=timeout)
         events = list(read_events(file))
     facts = {key: value for e in events if "status" not in e for key, value in e.items()}
     lacking = facts.get("lacking", {})

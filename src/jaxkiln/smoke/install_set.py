@@ -1,6 +1,8 @@
 """Installing a wheel set into a fresh venv, for a smoke test, a benchmark or a user's command."""
 
 import logging
+import os
+import tomllib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,13 +17,17 @@ from jaxkiln.model.findings import combined_error
 from jaxkiln.model.machine import Python
 from jaxkiln.model.manifest import Manifest
 from jaxkiln.model.versions import numbers
-from jaxkiln.smoke import venv
+from jaxkiln.smoke import reuse, venv
 from jaxkiln.smoke.checks import Backend
+from jaxkiln.upstream.native import digest
 from jaxkiln.util import process
 from jaxkiln.util.errors import InputError, KilnError, StepError
 from jaxkiln.util.http import local_path
 
 log = logging.getLogger(__name__)
+
+_LISTING = "installed.txt"
+_USED_CACHE = "Installing from the package index failed, so uv's cache was used instead."
 
 
 @dataclass(frozen=True)
@@ -50,7 +56,8 @@ def install_set(
 ) -> Path:
     """Install the set and the packages `others` into a fresh venv, and return its Python.
 
-    The caller must hold the venv's lock.
+    The last venv's packages are kept where they equal a new copy. The caller must hold the venv's
+    lock.
     """
     uv = machine.probe_host().uv
     python = identify(request.python) if request.python else Python(manifest.python)
@@ -74,22 +81,30 @@ def install_set(
                 "index has what the log asks for.",
             )
 
-    venv.require_replaceable(request.venv)
-    with venv.keeping_nvidia(request.venv, [*runtime, *others] if runtime else []) as restore:
-        venv.clear(request.venv)
-        require(process.run_logged(installer.create(executable), log_file).ok)
-        kept = restore()
-        listing = venv.write_requirements(
-            request.venv, request.wheels, manifest, (*runtime, *others)
-        )
-        require(_install(installer, log_file, "-r", listing))
-        if altered := venv.altered_packages(venv.site_packages(request.venv), skip=kept):
-            log.info(
-                "uv's cache has altered files of %s: installing without it", ", ".join(altered)
-            )
-            reinstall = [f"--reinstall-package={name}" for name in altered]
-            again = installer.install("-r", listing, "--no-cache", *reinstall)
-            require(process.run_logged(again, log_file).ok)
+    venv.claim(request.venv)
+    wanted = venv.requirements_text(request.wheels, manifest, (*runtime, *others))
+    online = _origins(installer, executable, wanted)
+    origins = online or _origins(installer, executable, wanted, "--offline")
+    kept = reuse.clear_except_unchanged(request.venv, origins)
+    require(process.run_logged(installer.create(executable), log_file).ok)
+    (request.venv / _LISTING).write_text(wanted, encoding="utf-8")
+    local = {venv.package_id(wheel.name, wheel.version) for wheel in manifest.wheels}
+    needs_no_download = bool(kept) and origins.keys() <= {*kept, *local}
+    offline = installer.install("-r", _LISTING, "--offline")
+    if not (needs_no_download and process.run_logged(offline, log_file).ok):
+        require(_install(installer, log_file, "-r", _LISTING))
+    elif not online:
+        log.warning(_USED_CACHE)
+
+    installed = reuse.list_installed(request.venv, origins)
+    untouched = [name for name, package in kept.items() if installed.get(name) == package]
+    if altered := venv.altered_packages(venv.site_packages(request.venv), skip=untouched):
+        log.info("uv's cache has altered files of %s: installing without it", ", ".join(altered))
+        reinstall = [f"--reinstall-package={name}" for name in altered]
+        again = installer.install("-r", _LISTING, "--no-cache", *reinstall)
+        require(process.run_logged(again, log_file).ok)
+        installed = reuse.list_installed(request.venv, origins)
+    reuse.write_stamp(request.venv, installed)
     return venv.interpreter(request.venv)
 
 
@@ -120,6 +135,26 @@ def installer_for(
     return venv.Installer(machine.probe_host().uv, request.venv, env)
 
 
+def _origins(installer: venv.Installer, python: Path, wanted: str, *options: str) -> dict[str, str]:
+    """Ask uv what an empty venv would get for the requirements `wanted`. Empty if uv fails.
+
+    A package's origin is a digest of its files' addresses and hashes, and of the Python's path.
+    One that has no hashed file, such as a folder, gets a random origin and so is never kept.
+    """
+    result = process.run(installer.resolve(python, *options), stdin=wanted.encode())
+    if not result.ok:
+        return {}
+    origins = {}
+    for package in tomllib.loads(result.stdout.decode()).get("packages", ()):
+        files = [*package.get("wheels", ()), package.get("archive", {}), package.get("sdist", {})]
+        is_hashed = any(file.get("hashes") for file in files)
+        lines = [line for line in wanted.splitlines() if line.startswith(f"{package['name']} @")]
+        made_of = [repr(package), lines, str(python), str(python.resolve())]
+        name = venv.package_id(package["name"], package.get("version", ""))
+        origins[name] = digest(made_of) if is_hashed else os.urandom(16).hex()
+    return origins
+
+
 def _install(installer: venv.Installer, log_file: Path, *arguments: str) -> bool:
     """Install from the index, or from uv's cache alone if that fails. Returns whether one worked.
 
@@ -129,7 +164,7 @@ def _install(installer: venv.Installer, log_file: Path, *arguments: str) -> bool
     if process.run_logged(installer.install(*arguments), log_file).ok:
         return True
     if from_cache := process.run(installer.install(*arguments, "--offline")).ok:
-        log.warning("Installing from the package index failed, so uv's cache was used instead.")
+        log.warning(_USED_CACHE)
     return from_cache
 
 

@@ -36,7 +36,10 @@ _FAILURES_SHOWN = 5
 
 @dataclass
 class LoadChecks:
-    """Runs the two checks, and adds their details to `report`. Call `check_libraries` first."""
+    """Runs the two checks, and adds their details to `report`.
+
+    Call `check_libraries`, `start_modules` and `check_modules`, in that order.
+    """
 
     loader: Loader
     venv: Path
@@ -50,6 +53,7 @@ class LoadChecks:
         self._contents = read_contents(self._site, self.loader.tested)
         self._patched = PatchedFiles(self.loader.tested, self._contents)
         self._modules = self._contents.modules
+        self._overlay = self.venv / "unpatched"
         self._finish: Callable[[], Attempts] | None = None
 
     def check_libraries(self) -> Check:
@@ -79,13 +83,11 @@ class LoadChecks:
 
     def start_modules(self) -> None:
         """Start importing the modules in the background, while the numerical checks run."""
-        if not self._finish:
-            self._finish = self.stack.enter_context(self.loader.start(list(self._modules)))
+        self._finish = self.stack.enter_context(self.loader.start(list(self._modules)))
 
     def check_modules(self) -> Check:
         """Import every module in the set. Only errors that the set itself causes fail the check."""
         start = time.monotonic()
-        self.start_modules()
         assert self._finish
         attempts = self._finish()
         alone = self._import_alone(attempts)
@@ -170,14 +172,13 @@ class LoadChecks:
         if new or not doubtful:
             return new | {n: a for n, a in doubtful.items() if self._is_clearly_from_a_patch(a)}
 
-        overlay = self.venv / "unpatched"
-        if not self._patched.undo(self._site, overlay):
+        if not self._patched.undo(self._site, self._overlay):
             return {name: a for name, a in doubtful.items() if self._is_clearly_from_a_patch(a)}
-        before = self._import_unpatched(overlay)
+        before = self._import_unpatched()
         if "jax" not in before or before["jax"].error:  # there is nothing to compare with
             return {name: a for name, a in doubtful.items() if self._is_clearly_from_a_patch(a)}
         for name in only_alone:
-            before |= self.loader.load([name], overlay=str(overlay))
+            before |= self._load_unpatched([name])
         if new := _new_failures(doubtful, before):
             return new
         if not any(a.missing in _OPTIONAL and self._involves_a_patch(a) for a in doubtful.values()):
@@ -189,27 +190,29 @@ class LoadChecks:
         after = {name: a for name, a in after.items() if _PLAIN_MISTAKE.match(a.error)}
         if not after:
             return {}
-        return _new_failures(
-            after, self.loader.load(names, stand_ins=_OPTIONAL, overlay=str(overlay))
-        )
+        return _new_failures(after, self._load_unpatched(names, stand_ins=_OPTIONAL))
 
-    def _import_unpatched(self, overlay: Path) -> Attempts:
-        """Import every module from the unpatched `overlay`.
+    def _load_unpatched(self, names: Sequence[str], **options: object) -> Attempts:
+        self._patched.complete(self._site, self._overlay)
+        return self.loader.load(names, overlay=str(self._overlay), **options)
+
+    def _import_unpatched(self) -> Attempts:
+        """Import every module without the patches.
 
         The result is cached, since it does not change from one Python patch to the next.
         """
-
-        def root(file: str) -> Path:
-            return overlay if (overlay / file.partition("/")[0]).is_dir() else self._site
-
-        names = [name for name, file in self._modules.items() if (root(file) / file).exists()]
-        jax = root("jax") / "jax"
+        unpatched = {
+            file: (self._overlay if file in self._patched.files else self._site) / file
+            for file in {*self._contents.files, *self._patched.files}
+        }
+        names = [name for name, file in self._modules.items() if unpatched[file].exists()]
         inputs = {
             "names": names,
             "jax": {
-                file.relative_to(jax).as_posix(): sha256_of(file)
-                for file in jax.rglob("*")
-                if file.is_file() and file != jax / "version.py"  # it has the patches' label
+                file: sha256_of(path)
+                for file, path in sorted(unpatched.items())
+                # version.py has the patches' label.
+                if file.startswith("jax/") and file != "jax/version.py" and path.exists()
             },
             "wheels": [wheel.sha256 for wheel in self.loader.tested.wheels if wheel.name != "jax"],
             "packages": sorted(
@@ -220,7 +223,7 @@ class LoadChecks:
         cache_file = bytecode_folder() / "unpatched" / f"{digest(inputs)}.json"
         with suppress(OSError, msgspec.DecodeError):
             return msgspec.json.decode(cache_file.read_bytes(), type=Attempts)
-        attempts = self.loader.load(names, overlay=str(overlay))
+        attempts = self._load_unpatched(names)
         if not any(a.hung or a.error.startswith("crashed") for a in attempts.values()):
             write_atomically(cache_file, msgspec.json.encode(attempts))
         return attempts

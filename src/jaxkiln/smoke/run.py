@@ -110,7 +110,8 @@ def _check_installed(verdict: Verdict, manifest: Manifest, python: Path, log_fil
             loader = Loader(python, manifest, log_file, request.timeout)
             load_checks = LoadChecks(loader, request.venv, request.backend, stack, details)
             libraries = load_checks.check_libraries()
-            results = run_checks(*arguments, after_import=load_checks.start_modules)
+            load_checks.start_modules()
+            results = run_checks(*arguments)
             first, *others = results.checks
             modules = Check("modules", "not-run", message="an earlier check failed")
             if first.status == "passed":

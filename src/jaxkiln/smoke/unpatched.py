@@ -66,12 +66,17 @@ class PatchedFiles:
             > sum(map(bool, map(word.search, hunk.after)))
         ]
 
+    @property
+    def packages(self) -> set[str]:
+        return {file.partition("/")[0] for file in self.files}
+
     def undo(self, site: Path, overlay: Path) -> bool:
-        """Fill `overlay` with unpatched copies of the patched packages. False if that fails."""
+        """Put the patched files into `overlay` as they were before. False if that fails."""
         empty_folder(overlay)
-        for package in {file.partition("/")[0] for file in self.files}:
-            if (site / package).is_dir():  # links are safe: git replaces files, never edits them
-                shutil.copytree(site / package, overlay / package, copy_function=_link)
+        for file in self.files:
+            if (site / file).is_file():
+                (overlay / file).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy(site / file, overlay / file)
         paths = {path for patch in self.applied for path in patch.files}
         members = {path: member_for(path, self.contents.files) or path for path in paths}
         moved = {path: member for path, member in members.items() if path != member}
@@ -88,6 +93,14 @@ class PatchedFiles:
                 (overlay / path).rename(overlay / member)
         return True
 
+    def complete(self, site: Path, overlay: Path) -> None:
+        """After `undo`, add the patched packages' other files, so that they can be imported."""
+        for package in self.packages:
+            for file in (site / package).rglob("*"):
+                name = file.relative_to(site).as_posix()
+                if name not in self.files and file.is_file() and not (overlay / name).exists():
+                    link_or_copy(file, overlay / name)
+
     def _is_compiled(self, patch: Patch, path: str) -> bool:
         is_unpacked = path.startswith(_PACKAGES[1:]) and path not in self.files
         return is_dependency(patch.project) or is_unpacked
@@ -102,10 +115,6 @@ class PatchedFiles:
             )
             candidates = (replace(patch, strip=strip) for patch in same_name for strip in range(16))
             yield result, next((patch for patch in candidates if patch.files == result.files), None)
-
-
-def _link(source: str, target: str) -> None:
-    link_or_copy(Path(source), Path(target))
 
 
 def _reverse(patch: Patch, folder: Path) -> bool:

@@ -2,27 +2,27 @@
 
 import base64
 import csv
+import glob
 import hashlib
-import json
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
-from stat import S_ISDIR
+
+from packaging.utils import canonicalize_name, canonicalize_version
 
 from jaxkiln.model.manifest import Manifest
 from jaxkiln.util.command import Command
 from jaxkiln.util.errors import InputError, StepError
-from jaxkiln.util.files import empty_folder, scratch_folder, sha256_of, write_atomically
+from jaxkiln.util.files import sha256_of
 
-_MARKER = "made-by-jaxkiln"
+MARKER = "made-by-jaxkiln"
 # Unset for uv: each of these could install code that the manifest does not name.
 _STRAY_VARIABLES = ("PYTHON*", "UV_CONSTRAINT", "UV_EXCLUDE*", "UV_OVERRIDE", "UV_NO_VERIFY_HASHES")
-_STAMP = "nvidia-files.json"
 
 
 def check_wheels(folder: Path, manifest: Manifest) -> None:
@@ -48,7 +48,7 @@ def interpreter(venv: Path) -> Path:
 
 def require_replaceable(venv: Path) -> None:
     """Raise unless the folder is missing, empty or a venv that jaxkiln made."""
-    if venv.exists() and not (venv / _MARKER).exists() and (venv.is_file() or any(venv.iterdir())):
+    if venv.exists() and not (venv / MARKER).exists() and (venv.is_file() or any(venv.iterdir())):
         raise InputError(
             "bad-setting",
             f"{venv} exists, and is not a venv that jaxkiln made.",
@@ -56,10 +56,11 @@ def require_replaceable(venv: Path) -> None:
         )
 
 
-def clear(venv: Path) -> None:
+def claim(venv: Path) -> None:
+    """Create the folder if it is missing, and mark it as jaxkiln's."""
     require_replaceable(venv)
-    empty_folder(venv)
-    (venv / _MARKER).touch()
+    venv.mkdir(parents=True, exist_ok=True)
+    (venv / MARKER).touch()
 
 
 def site_packages(venv: Path) -> Path:
@@ -67,15 +68,13 @@ def site_packages(venv: Path) -> Path:
     return next(chain(venv.glob("lib/*/site-packages"), [venv / "Lib/site-packages"]))
 
 
-def write_requirements(venv: Path, folder: Path, manifest: Manifest, others: Sequence[str]) -> str:
-    """Write a requirements file for the set into the venv's folder, and return its name."""
+def requirements_text(folder: Path, manifest: Manifest, others: Sequence[str]) -> str:
+    """The requirements file for the set in `folder`, and for the packages `others`."""
     pinned = [
         f"{wheel.name} @ {(folder / wheel.file).as_uri()} --hash=sha256:{wheel.sha256}"
         for wheel in manifest.wheels
     ]
-    listing = venv / "installed.txt"
-    listing.write_text("\n".join([*pinned, *manifest.constraints, *others, ""]), encoding="utf-8")
-    return listing.name
+    return "\n".join([*pinned, *manifest.constraints, *others, ""])
 
 
 @dataclass(frozen=True)
@@ -101,6 +100,11 @@ class Installer:
         fixed = ("--no-deps", "--generate-hashes", "--format=pylock.toml")
         return self._command("pip", "compile", "-", python, *fixed, *options)
 
+    def resolve(self, python: Path, *options: str) -> Command:
+        """Print a pylock.toml of all that the requirements on standard input would install."""
+        fixed = ("--generate-hashes", "--format=pylock.toml")
+        return self._command("pip", "compile", "-", f"--python={python}", *fixed, *options)
+
     def _command(self, *arguments: str) -> Command:
         argv = (str(self.uv), "--no-config", *arguments)
         return Command(argv, self.venv, self.env, _STRAY_VARIABLES)
@@ -114,15 +118,22 @@ def records(site: Path, pattern: str = "*") -> Iterator[tuple[Path, str, str]]:
                 yield record.parent, row[0], row[1].rstrip("=")
 
 
+def package_id(name: str, version: str) -> str:
+    return f"{canonicalize_name(name)}=={canonicalize_version(version)}"
+
+
 def altered_packages(site: Path, skip: Collection[str]) -> list[str]:
-    """The packages with a file that differs from their RECORD, except the .dist-info in `skip`.
+    """The packages with a file that differs from their RECORD, except the packages in `skip`.
 
     uv does not verify its cache, and an edit in any venv that links into the cache changes it.
     """
     owners: dict[str, dict[str, str]] = defaultdict(dict)  # packages may share a file
-    for info, path, digest in records(site):
-        if info.name not in skip and digest.startswith("sha256="):
-            owners[path][digest.removeprefix("sha256=")] = info.name.partition("-")[0]
+    for info in site.glob("*.dist-info"):
+        name, _, version = info.stem.partition("-")
+        if package_id(name, version) not in skip:
+            for _, path, digest in records(site, glob.escape(info.stem)):
+                if digest.startswith("sha256="):
+                    owners[path][digest.removeprefix("sha256=")] = name
 
     def is_intact(path: str) -> bool:
         with suppress(OSError), (site / path).open("rb") as file:
@@ -137,35 +148,3 @@ def altered_packages(site: Path, skip: Collection[str]) -> list[str]:
     with ThreadPoolExecutor() as pool:
         batches = [list(owners)[start::4] for start in range(4)]
         return sorted(set[str]().union(*pool.map(broken, batches)))
-
-
-@contextmanager
-def keeping_nvidia(venv: Path, wanted: list[str]) -> Iterator[Callable[[], list[str]]]:
-    """Reuse the old venv's NVIDIA packages (gigabytes) in the new venv that the block creates.
-
-    They are kept only if `wanted` is unchanged, and no file has been added, removed or written
-    since they were checked. The yielded function moves them in, and returns their folders' names.
-    """
-    with scratch_folder(venv.parent) as aside:
-        with suppress(OSError):
-            if wanted and (venv / _STAMP).read_text("utf-8") == _stamp(venv, wanted):
-                for folder in list(site_packages(venv).glob("nvidia*")):
-                    folder.rename(aside / folder.name)
-
-        def restore() -> list[str]:
-            return [f.rename(site_packages(venv) / f.name).name for f in list(aside.iterdir())]
-
-        yield restore
-    if wanted:
-        write_atomically(venv / _STAMP, _stamp(venv, wanted))
-
-
-def _stamp(venv: Path, wanted: list[str]) -> str:
-    """A fingerprint of the NVIDIA files. It includes ctime, which unlike mtime cannot be reset."""
-    site = site_packages(venv)
-    files = {
-        file.relative_to(site).as_posix(): (s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns)
-        for file in site.glob("nvidia*/**/*")
-        if not S_ISDIR((s := file.lstat()).st_mode)
-    }
-    return json.dumps({"wanted": wanted, "files": files}, sort_keys=True)

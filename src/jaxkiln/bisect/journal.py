@@ -49,18 +49,29 @@ class Step:
 class _Stored:
     format: int
     steps: list[Step]
+    workloads: tuple[str, ...] = ()
 
 
 class Journal:
-    """The steps so far, which are saved to a file after each one."""
+    """The steps so far, which are saved to a file after each one.
 
-    def __init__(self, file: Path) -> None:
-        self._file = file
+    `workloads` are the hashes of the benchmark's files, which also say how calls are timed. Steps
+    that were judged with other ones are dropped.
+    """
+
+    def __init__(self, file: Path, workloads: tuple[str, ...] = ()) -> None:
+        self._file, self._workloads = file, workloads
         self.steps: list[Step] = []
         if file.exists():
             remedy = "add --restart."
             stored = read_stored(file, _Stored, json.loads, JOURNAL_FORMAT, "bad-journal", remedy)
-            self.steps = stored.steps
+            if stored.workloads == workloads:
+                self.steps = stored.steps
+            else:
+                log.warning(
+                    "Starting again: the workloads, or the way they are timed, have changed since "
+                    "the earlier steps."
+                )
 
     def find(self, point: Point, lender: str | None = None) -> Step | None:
         return next(
@@ -77,4 +88,5 @@ class Journal:
 
     def add(self, step: Step) -> None:
         self.steps.append(step)
-        write_atomically(self._file, json.dumps(asdict(_Stored(JOURNAL_FORMAT, self.steps))))
+        stored = _Stored(JOURNAL_FORMAT, self.steps, self._workloads)
+        write_atomically(self._file, json.dumps(asdict(stored)))

@@ -39,10 +39,10 @@ class Criterion:
     timeout: int | None = None
     budget: int | None = None
 
-    def check(self, project: MainProject) -> None:
-        """Raise if `benchmark` names an unknown workload."""
-        if self.benchmark:
-            select_workloads(self.benchmark, self.backend, project)
+    def workloads(self, project: MainProject) -> tuple[str, ...]:
+        """The hashes of the files of the `benchmark` workloads. Raises for an unknown name."""
+        chosen = select_workloads(self.benchmark, self.backend, project) if self.benchmark else []
+        return tuple(workload.definition for workload in chosen)
 
     def scripts(self) -> list[str]:
         """The hashes of the files that the command names. Editing one starts a new bisection."""

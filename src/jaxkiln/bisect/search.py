@@ -75,7 +75,7 @@ def bisect(
         log.info("Commits differ in more than patches, so the native wheels are built from source")
         request = replace(request, native="source")
     trees.series_of(request)  # fail early on a malformed patch
-    criterion.check(request.project)
+    workloads = criterion.workloads(request.project)
     ends = [
         pinning.resolve_without_lock(
             replace(request, native="source", sources=replace(request.sources, ref=r))
@@ -99,7 +99,7 @@ def bisect(
         if restart:
             file.unlink(missing_ok=True)
         trials = Trials(request, criterion, folder / "scratch", on_progress)
-        walk = Walk(git, trials, Journal(file))
+        walk = Walk(git, trials, Journal(file, workloads))
         if walk.journal.steps:
             log.info("Carrying on after %d steps; --restart forgets them", len(walk.journal.steps))
         try:

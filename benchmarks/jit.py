@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from benchmarks.harness import TF32, Case, variants
+from benchmarks.harness import TF32, Case, saved, variants
 from benchmarks.smoke import random
 
 
@@ -81,6 +81,8 @@ def bench_gelu(mode: str, size: int) -> Case:
     def gelu(x: Any, xp: Any = jnp) -> Any:
         return 0.5 * x * (1 + xp.tanh(0.79788456 * (x + 0.044715 * x**3)))
 
-    function, x = jax.jit(gelu) if mode == "jitted" else gelu, random(size)
+    function = jax.jit(gelu) if mode == "jitted" else gelu
+    x = saved("x", lambda: random(size))
+    expected = saved("expected", lambda: gelu(x.astype(np.float64), np).astype(np.float32))
     on_device = jax.device_put(x)
-    return Case(lambda: function(on_device), gelu(x.astype(np.float64), np))
+    return Case(lambda: function(on_device), expected, queued=True)

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from benchmarks.harness import Case, variants
+from benchmarks.harness import Case, repeating_normal, saved, variants
 
 # The dtype, the precision, and the error allowed. TF32 would fail the check of the highest.
 KINDS = {
@@ -18,12 +18,8 @@ KINDS = {
 ROWS = 16  # that are checked: all of a GPU's product would keep NumPy busy for minutes
 
 
-def operands(size: int) -> Any:
-    return np.random.default_rng(size).standard_normal((2, size, size), dtype=np.float32)
-
-
 def first_rows(a: Any, b: Any) -> Any:
-    return np.asarray(a)[:ROWS].astype(np.float64) @ np.asarray(b).astype(np.float64)
+    return saved("expected", lambda: a[:ROWS].astype(np.float64) @ b.astype(np.float64))
 
 
 @variants(on="cpu", kind=["float32-highest", "float32-tf32", "bfloat16"], size=[256, 1024])
@@ -32,20 +28,22 @@ def first_rows(a: Any, b: Any) -> Any:
 )
 def bench_matmul(kind: str, size: int) -> Case:
     dtype, precision, tolerance = KINDS[kind]
-    a, b = (jax.device_put(operand.astype(jnp.dtype(dtype))) for operand in operands(size))
+    operands = repeating_normal((2, size, size), jnp.dtype(dtype))
+    a, b = map(jax.device_put, operands)
     multiply = jax.jit(lambda a, b: jnp.matmul(a, b, precision=precision))
     return Case(
         lambda: multiply(a, b),
-        first_rows(a, b),
+        first_rows(*operands),
         tolerance,
         flops=2 * size**3,
         value=lambda product: product[:ROWS],
+        queued=True,
     )
 
 
 @variants(on="cpu", size=[256, 1024])
 def bench_matmul__numpy(size: int) -> Case:
-    a, b = operands(size)
+    a, b = repeating_normal((2, size, size), np.float32)
     return Case(
         lambda: a @ b,
         first_rows(a, b),

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from benchmarks.harness import TF32, Case, variants
+from benchmarks.harness import TF32, Case, saved, variants
 from benchmarks.smoke import random
 
 RATE = 0.1
@@ -17,7 +17,8 @@ RATE = 0.1
 def bench_mlp_step(width: int) -> Case:
     """One step of gradient descent on three tanh layers, with a batch of half the width."""
     batch = width // 2
-    weights, (x, y) = list(random(3, width, width) / width**0.5), random(2, batch, width)
+    weights = list(saved("weights", lambda: random(3, width, width) / width**0.5))
+    x, y = saved("batch", lambda: random(2, batch, width))
 
     def loss(weights: Any, x: Any, y: Any) -> Any:
         for matrix in weights:
@@ -28,21 +29,24 @@ def bench_mlp_step(width: int) -> Case:
         gradients = jax.grad(loss)(weights, x, y)
         return jax.tree_util.tree_map(lambda w, g: w - RATE * g, weights, gradients)
 
-    # The change of the first layer is checked: every other layer's gradient goes into it.
-    outputs = [x.astype(np.float64)]
-    for matrix in weights:
-        outputs.append(np.tanh(outputs[-1] @ matrix))
-    slope = (outputs[3] - y) / batch * (1 - outputs[3] ** 2)
-    for layer in (2, 1):
-        slope = slope @ weights[layer].T * (1 - outputs[layer] ** 2)
+    def first_layer_change() -> Any:
+        """What is checked, since every other layer's gradient goes into it."""
+        outputs = [x.astype(np.float64)]
+        for matrix in weights:
+            outputs.append(np.tanh(outputs[-1] @ matrix))
+        slope = (outputs[3] - y) / batch * (1 - outputs[3] ** 2)
+        for layer in (2, 1):
+            slope = slope @ weights[layer].T * (1 - outputs[layer] ** 2)
+        return -RATE * outputs[0].T @ slope
 
     step, arguments = jax.jit(mlp_step), jax.device_put((weights, x, y))
     return Case(
         lambda: step(*arguments),
-        -RATE * outputs[0].T @ slope,
+        saved("expected", first_layer_change),
         TF32,
         flops=8 * 2 * batch * width**2,  # three products forward, and five backward
         value=lambda updated: updated[0] - weights[0],
+        queued=True,
     )
 
 
@@ -61,12 +65,13 @@ def bench_attention(length: int) -> Case:
     def attention(q: Any, k: Any, v: Any) -> Any:
         return attend(jnp, q, k, v)
 
-    qkv = random(3, heads, length, depth)
+    qkv = saved("qkv", lambda: random(3, heads, length, depth))
     jitted, arguments = jax.jit(attention), jax.device_put(list(qkv))
     return Case(
         lambda: jitted(*arguments),
-        attend(np, *qkv[:, -1].astype(np.float64)),
+        saved("expected", lambda: attend(np, *qkv[:, -1].astype(np.float64))),
         TF32,
         flops=2 * 2 * heads * length**2 * depth,
         value=lambda result: result[-1],
+        queued=True,
     )

@@ -3,8 +3,7 @@
 import numpy as np
 import tensorflow as tf
 
-from benchmarks.harness import Case, variants
-from benchmarks.smoke import random
+from benchmarks.harness import Case, repeating_normal, saved, variants
 from benchmarks.tensorflow.checks import allow_tf32
 
 # The dtype, and the error allowed. TF32 would fail the check of the highest precision.
@@ -21,12 +20,14 @@ ROWS = 16  # that are checked
 def bench_matmul(kind: str, size: int) -> Case:
     dtype, tolerance = KINDS[kind]
     allow_tf32(kind == "float32-tf32")
-    operands = random(2, size, size).astype(dtype)
+    operands = repeating_normal((2, size, size), dtype)
+    rows, columns = operands[0, :ROWS], operands[1]
     a, b = map(tf.identity, operands)  # which moves them to the device
     return Case(
         lambda: tf.matmul(a, b),
-        operands[0, :ROWS].astype(np.float64) @ operands[1].astype(np.float64),
+        saved("expected", lambda: rows.astype(np.float64) @ columns.astype(np.float64)),
         tolerance,
         flops=2 * size**3,
         value=lambda product: product[:ROWS],
+        queued=True,
     )

@@ -87,6 +87,29 @@ def test_hostile_text_stays_text_and_the_trend_keeps_to_one_machine(tmp_path):
         assert not svg.findall(".//{*}script") and svg.findall(".//{*}path")
 
 
+def test_times_that_were_taken_in_different_ways_are_never_compared(tmp_path):
+    def run(days, seconds, timed):
+        timings = steady("mul", seconds, timed=timed), steady("add", 1e-5)
+        return run_of(*timings, session=str(days), started=TEMPLATE.started + timedelta(days))
+
+    old, new = run(0, 92e-6, "waited"), run(1, 32e-6, "queued")
+    for base, other in ((old, new), (new, old)):
+        found = judge_runs(other, base).comparison
+        rows = [(row.verdict, bool(row.change)) for row in found.rows]
+        assert rows == [("inconclusive", False), ("no-change", True)]
+        assert not found.likely_slower() and "one run queued" in found.warnings[0]
+
+    written = write_and_record(judge_runs(new, old), tmp_path, tmp_path / "history")
+    assert "timed as waited in the base run and queued" in written.text
+    assert "92" not in re.search("^mul .*", written.text, re.M)[0]
+    row = written.data["workloads"][0]
+    assert (row["base_timed"], row["new_timed"], row["ratio"]) == ("waited", "queued", None)
+    page = Page(written.files["html"].read_text())
+    trend = b64decode(page.sources[-1].partition(",")[2]).decode()
+    assert "waited for in the other: mul." in page.text
+    assert "<!-- add -->" in trend and "<!-- mul -->" not in trend
+
+
 def test_compare_fails_on_a_regression_and_says_why(project):
     write_run(project.root / "a.json", run_of(steady("x", 1), steady("gone", 1), session="a"))
     write_run(project.root / "b.json", run_of(steady("x", 2), host=replace(TEMPLATE.host, cores=9)))

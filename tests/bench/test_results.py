@@ -15,7 +15,7 @@ A_TIME = str(TEMPLATE.by_name["tanh"].processes[0][0])
 @pytest.mark.parametrize(
     ("old", "new", "says"),
     [
-        ('"format": 1', '"format": 2', "upgrade jaxkiln"),
+        ('"format": 1', '"format": 3', "upgrade jaxkiln"),
         ('"workloads"', '"wheels"', "workloads"),
         *((A_TIME, bad, "processes") for bad in ("0", "-1", "NaN", "Infinity", '"fast"', "null")),
         ('"crashed"', '"passed"', "no times"),
@@ -29,6 +29,11 @@ def test_a_damaged_result_is_refused(tmp_path, old, new, says):
     replace_in(file := Path(shutil.copy(A_RESULT, tmp_path)), old, new)
     with pytest.raises(InputError, match=says):
         read_run(file)
+
+
+def test_a_format_1_result_counts_as_waited_for():
+    assert {timing.timed for timing in TEMPLATE.workloads} == {"waited"}
+    assert TEMPLATE.by_name["tanh"].latency == TEMPLATE.by_name["tanh"].seconds
 
 
 def test_a_damaged_history_file_is_skipped_with_a_warning(tmp_path, caplog):

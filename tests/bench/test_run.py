@@ -146,11 +146,14 @@ def test_every_workload_passes_on_real_jax_and_pypi_is_the_unpatched_release(pro
     version = project.invoke("build", "--profile=quick")["version"]
     done = project.execute(BIN / "nox", "-s", "cpu_bench", "--", "--budget=1")
     assert done.returncode == 0, done.stdout + done.stderr
+    assert "findfont" not in done.stderr and "Try --budget=" in done.stderr
     stored = json.loads((project.root / "reports/cpu_bench.json").read_text())["workloads"]
     assert [row["name"] for row in stored] == [w.name for w in select_workloads((), "cpu", "jax")]
     for row in stored:
         assert (row["status"], row["device"]) == ("passed", None if row["reference"] else "cpu")
         assert row["flops_per_second"] or not row["name"].startswith("matmul")
+        is_latency = row["reference"] or row["name"].startswith(("jit", "dispatch"))
+        assert row["timed"] == ("waited" if is_latency else "queued") and row["latency"]
 
     said = project.invoke("bench", "--against=pypi", "--only=dispatch/jitted", "--budget=1")
     sides = [(said[side]["version"], said[side]["patches"]) for side in ("base", "new")]

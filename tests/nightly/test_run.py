@@ -129,6 +129,28 @@ def test_a_slower_or_wrong_night_is_not_good(nightly, fork):
     assert nightly.invoke("nightly", "--accept")["good"]
 
 
+def test_the_first_night_with_queued_calls_times_the_baseline_again(nightly, fork):
+    without_bazel(fork)
+    history = nightly.folder / "history"
+    night = ("nightly", f"--history={history}")
+    assert nightly.invoke(*night, "--budget=1")["is_baseline"]
+
+    # On a clock of its own, the workload is now far faster than its stored, waited-for times.
+    (nightly.root / "benchmarks/own.py").write_text(
+        "import sys\nimport jax, jax.numpy as jnp\nfrom benchmarks.harness import Case\n"
+        "from benchmarks import smoke\nclock = [0.0]\n"
+        "def tick(*_):\n    clock[0] += 1e-4\n"
+        "sys.modules['__main__'].perf_counter, smoke.wait = lambda: clock[0], tick\n"
+        "jax.tree_util = type('trees', (), {'tree_leaves': lambda tree: [tree]})\n"
+        "def bench_tanh():\n"
+        "    return Case(lambda: tick() or jnp.tanh([0.0]), [0.0], queued=True)\n"
+    )
+    fork.commit({"jax/more.py": ""})
+    after = nightly.invoke(*night, "--budget=60")
+    assert (after["speed"], after["good"], after["is_baseline"]) == ("no-change", True, True)
+    assert "waited for in the other: tanh" in (nightly.root / "reports/cpu_bench.html").read_text()
+
+
 def hashes(folder):
     return {sha256_of(wheel) for wheel in folder.rglob("*.whl")}
 

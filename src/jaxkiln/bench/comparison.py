@@ -216,13 +216,18 @@ def _note(change: Interval) -> str:
 
 
 def _uncomparable_row(name: str, base: Timing | None, new: Timing | None) -> Row | None:
-    """The row for a workload that failed or is in only one run; None if it can be compared."""
+    """The row for a workload that cannot be compared, with the reason; otherwise None."""
     for side, timing in (("new", new), ("base", base)):
         if timing and timing.status != "passed":
             return Row(name, "failed", note=f"{timing.status} in the {side} run: {timing.message}")
     if new is None:
         return Row(name, "missing", note="only in the base run")
-    return None if base else Row(name, "added", note="only in the new run")
+    if base is None:
+        return Row(name, "added", note="only in the new run")
+    if base.timed != new.timed:
+        note = f"not compared: timed as {base.timed} in the base run and {new.timed} in the new one"
+        return Row(name, "inconclusive", note=note)
+    return None
 
 
 def _require_comparable(base: BenchRun, new: BenchRun) -> None:
@@ -249,7 +254,13 @@ def _warnings(base: BenchRun, new: BenchRun, interleaved: bool) -> Iterator[str]
         if old and now and old != now:
             yield f"The base ran with {what} {old}, and the new set with {what} {now}."
     olds = base.by_name
-    if edited := [t.name for t in new.workloads if olds.get(t.name, t).definition != t.definition]:
+    shared = [timing for timing in new.workloads if timing.name in olds]
+    if any(t.seconds and olds[t.name].seconds and not base.like(t) for t in shared):
+        yield (
+            "Some workloads were not compared, because one run queued their calls and the other "
+            "waited for each call. Run `bench` again on the older wheels, or use `bench --against`."
+        )
+    if edited := [t.name for t in shared if olds[t.name].definition != t.definition]:
         yield f"The code of these workloads was edited between the runs: {', '.join(edited)}."
     if base.session == new.session and not interleaved:
         yield "Both results are from the same run."

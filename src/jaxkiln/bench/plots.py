@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
 from jaxkiln.bench.comparison import Comparison
-from jaxkiln.bench.results import BenchRun
+from jaxkiln.bench.results import BenchRun, Timing
 from jaxkiln.bench.summary import duration, printable
 
 _WIDTH = 10.0  # inches
@@ -74,7 +74,7 @@ def processes(new: BenchRun, base: BenchRun | None) -> bytes | None:
     figure, axes = _by_workload([timing.name for timing, _ in timings])
     axes.axvline(1, color=_GREY, linewidth=0.8)
     for place, (timing, seconds) in enumerate(timings):
-        old = base.by_name.get(timing.name) if base else None
+        old = base.like(timing) if base else None
         for side, label, colour, shift in ((timing, "new", _NEW, -1), (old, "base", _GREY, 1)):
             if side and side.seconds:
                 heights = [place + shift * 0.15 if base else place] * len(side.processes)
@@ -91,10 +91,10 @@ def processes(new: BenchRun, base: BenchRun | None) -> bytes | None:
 
 
 @matplotlib.rc_context(_STYLE)
-def trend(runs: Sequence[BenchRun], names: Sequence[str], current: BenchRun) -> bytes:
+def trend(runs: Sequence[BenchRun], timings: Sequence[Timing], current: BenchRun) -> bytes:
     """Plot a panel for each workload, with its median and its range of processes in each run."""
     columns = 3
-    lines = math.ceil(len(names) / columns)
+    lines = math.ceil(len(timings) / columns)
     figure = Figure(figsize=(_WIDTH, 1.75 * lines + 0.1))
     # Measuring the labels of so many panels would take seconds, so the margins are fixed.
     inch = 1 / figure.get_figheight()
@@ -102,16 +102,16 @@ def trend(runs: Sequence[BenchRun], names: Sequence[str], current: BenchRun) -> 
     one_day = runs[0].started.date() == runs[-1].started.date()
     dates = [f"{run.started:%H:%M}" if one_day else f"{run.started:%b %d}" for run in runs]
     ticks = sorted({round(step * (len(runs) - 1) / 3) for step in range(4)})
-    for number, name in enumerate(names, 1):
+    for number, newest in enumerate(timings, 1):
         axes = figure.add_subplot(lines, columns, number)
-        found = {x: t for x, run in enumerate(runs) if (t := run.by_name.get(name)) and t.seconds}
+        found = {x: t for x, run in enumerate(runs) if (t := run.like(newest))}
         places, medians = list(found), [timing.seconds or 0 for timing in found.values()]
         lows, highs = ([pick(t.medians) for t in found.values()] for pick in (min, max))
         axes.fill_between(places, lows, highs, color=_NEW, alpha=0.13, linewidth=0)
         axes.plot(places, medians, ".-", color=_NEW, linewidth=1.2)
         if (now := runs.index(current)) in found:
             axes.plot(now, medians[places.index(now)], "o", color="black", fillstyle="none", ms=8)
-        axes.set_title(_label(name), fontsize=9, loc="left")
+        axes.set_title(_label(newest.name), fontsize=9, loc="left")
         axes.set_xticks(ticks, [dates[tick] for tick in ticks])
         axes.set(xlim=(-0.3, len(runs) - 0.7), ylim=(0, max(highs) * 1.15))
         axes.yaxis.set_major_locator(MaxNLocator(3))

@@ -138,8 +138,9 @@ def _data(measured: BenchResult, files: dict[str, Path]) -> dict[str, object]:
     if not (base and comparison):
         return results.run_data(new) | ending
 
-    def seconds(run: BenchRun, name: str) -> float | None:
-        return run.by_name[name].seconds if name in run.by_name else None
+    def of_both(name: str, field: str) -> dict[str, object]:
+        timings = {"base": base.by_name.get(name), "new": new.by_name.get(name)}
+        return {f"{side}_{field}": t and getattr(t, field) for side, t in timings.items()}
 
     workloads = [
         {
@@ -147,8 +148,9 @@ def _data(measured: BenchResult, files: dict[str, Path]) -> dict[str, object]:
             "verdict": row.verdict,
             **(asdict(row.change) if row.change else dict.fromkeys(("ratio", "low", "high"))),
             "control": asdict(row.control) if row.control else None,
-            "base_seconds": seconds(base, row.name),
-            "new_seconds": seconds(new, row.name),
+            **of_both(row.name, "seconds"),
+            **of_both(row.name, "timed"),
+            **of_both(row.name, "latency"),
             "note": row.note,
         }
         for row in comparison.rows
@@ -165,9 +167,10 @@ def _data(measured: BenchResult, files: dict[str, Path]) -> dict[str, object]:
 
 
 def _trend(new: BenchRun, past: Sequence[BenchRun]) -> str:
-    """The trend section, from runs on the same hardware only: others would look like changes.
+    """The trend section, from runs on the same hardware that were timed the same way.
 
-    The host's name is ignored, since a CI runner's name changes each time.
+    Others would look like changes. The host's name is ignored, since a CI runner's name changes
+    each time.
     """
     from jaxkiln.bench import plots  # matplotlib is slow to import
 
@@ -176,19 +179,26 @@ def _trend(new: BenchRun, past: Sequence[BenchRun]) -> str:
 
     every = {(run.session, run.role): run for run in (*past, new)}.values()
     runs = sorted((r for r in every if hardware(r) == hardware(new)), key=lambda run: run.started)
-    earlier = {t.name for run in runs if run is not new for t in run.workloads if t.seconds}
-    names = [timing.name for timing in new.workloads if timing.name in earlier]
-    runs = [run for run in runs if run is new or not run.by_name.keys().isdisjoint(names)]
+    earlier = [run for run in runs if run is not new]
+    timings = [timing for timing in new.workloads if any(run.like(timing) for run in earlier)]
+    runs = [run for run in runs if run is new or any(map(run.like, timings))]
     others = sum(hardware(run) != hardware(new) for run in every)
     left_out = f" Runs left out because of other hardware: {others}." if others else ""
-    if not names:
+    past_ways = {(t.name, t.timed) for run in earlier for t in run.workloads if t.seconds}
+    ways = {t.name: t.timed for t in new.workloads if t.seconds}
+    if unlike := sorted(name for name, timed in past_ways if ways.get(name, timed) != timed):
+        left_out += (
+            " Earlier times are left out where calls were queued in one run and waited for in "
+            f"the other: {', '.join(unlike)}."
+        )
+    if not timings:
         none = "The history has no other run of these workloads on this hardware."
         return "<h2>Trend</h2>\n" + _tag("p", none + left_out, "aside")
     caption = (
         f"The time of one call in {len(runs)} runs, oldest first, with the range of each run's "
         "processes. The new run is circled. The machine's load also affects these times."
     )
-    return _plot("Trend", plots.trend(runs, names, new)) + _tag("p", caption + left_out, "aside")
+    return _plot("Trend", plots.trend(runs, timings, new)) + _tag("p", caption + left_out, "aside")
 
 
 def _table(summary: Summary) -> str:

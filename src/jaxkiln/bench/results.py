@@ -20,7 +20,8 @@ log = logging.getLogger(__name__)
 Status = Literal["passed", "failed", "crashed", "hung"]
 Seconds = Annotated[float, Meta(ge=1e-12, le=1e6)]
 Turns = Annotated[tuple[Seconds, ...], Meta(min_length=1)]  # of one process
-BENCH_FORMAT = 1
+Timed = Literal["waited", "queued"]  # each call is waited for, or only the last of many
+BENCH_FORMAT = 2  # format 1 has no `timed`, and all of its calls were waited for
 _TREND_LENGTH = 60
 
 
@@ -36,9 +37,11 @@ class Timing:
     device: str | None = None
     flops: Annotated[float, Meta(gt=0, le=1e30)] | None = None  # of one call
     reference: bool = False  # not JAX, and so not judged
+    timed: Timed = "waited"
     processes: tuple[Turns, ...] = ()
     control: tuple[Turns, ...] = ()  # the same wheels again, from another venv
     yardstick: tuple[Seconds, ...] = ()  # each process's time for fixed work without JAX
+    latencies: tuple[Seconds, ...] = ()  # if queued, each process's time for a call and its wait
 
     def __post_init__(self) -> None:
         if self.status == "passed" and not self.processes:
@@ -52,6 +55,13 @@ class Timing:
     def seconds(self) -> float | None:
         """The median time of one call, or None if the workload did not pass."""
         return statistics.median(self.medians) if self.status == "passed" else None
+
+    @property
+    def latency(self) -> float | None:
+        """The median time of one call that is waited for, or None if the workload did not pass."""
+        if self.timed == "waited" or not self.seconds:
+            return self.seconds
+        return statistics.median(self.latencies) if self.latencies else None
 
     @property
     def flops_per_second(self) -> float | None:
@@ -107,6 +117,11 @@ class BenchRun:
     def failures(self) -> tuple[Timing, ...]:
         return tuple(timing for timing in self.workloads if timing.status != "passed")
 
+    def like(self, timing: Timing) -> Timing | None:
+        """This run's times of the same workload, if it passed and was timed the same way."""
+        own = self.by_name.get(timing.name)
+        return own if own and own.seconds and own.timed == timing.timed else None
+
 
 def read_run(path: Path) -> BenchRun:
     remedy = "give a result that `bench` wrote, such as reports/cpu_bench.json, or run it again."
@@ -114,9 +129,10 @@ def read_run(path: Path) -> BenchRun:
 
 
 def run_data(run: BenchRun) -> dict[str, object]:
-    """The run as JSON data. `seconds` and `flops_per_second` are added for other programs."""
+    """The run as JSON data. `seconds`, `latency` and the rate are added for other programs."""
     workloads = [
-        {"name": t.name, "seconds": t.seconds, "flops_per_second": t.flops_per_second, **asdict(t)}
+        {"name": t.name, "seconds": t.seconds, "latency": t.latency}
+        | {"flops_per_second": t.flops_per_second, **asdict(t)}
         for t in run.workloads
     ]
     return {**asdict(run), "started": run.started.isoformat(), "workloads": workloads}

@@ -185,9 +185,16 @@ def _worker_command(python: Path, tested: Manifest, backend: Backend, folder: Pa
     command = script_command(
         python, tested, "worker.py", backend, folder, str(paths.find("benchmarks"))
     )
+    # The worker turns the compilation cache on while it sets a workload up. XLA's own caches stay
+    # off. Compiling for a CPU is quick, so there only what takes over a second is worth keeping.
+    cache = {
+        "JAX_ENABLE_COMPILATION_CACHE": "false",
+        "JAX_PERSISTENT_CACHE_ENABLE_XLA_CACHES": "none",
+        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0" if backend == "gpu" else "1",
+    }
     return replace(
         command,
-        env={**command.env, "JAX_ENABLE_COMPILATION_CACHE": "false"},
+        env={**command.env, **cache},
         unset=(*command.unset, "NVIDIA_TF32_OVERRIDE"),
     )
 

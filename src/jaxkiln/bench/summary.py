@@ -51,11 +51,22 @@ def summarise(measured: BenchResult) -> Summary:
         verdict="failed" if measured.error else "passed",
         headline=f"{passed} of {count} workloads gave the right value on the right device.",
         facts=(("wheels", _subject(run)), ("host", _host(run))),
-        header=("workload", "time", "rate", "fastest and slowest process", "n", "status"),
+        header=(
+            "workload",
+            "time",
+            "rate",
+            "latency",
+            "fastest and slowest process",
+            "n",
+            "status",
+        ),
         rows=tuple(map(_timing_row, run.workloads)),
         warnings=(too_few,) if few else (),
         notes=tuple(_note(t.name, f"{t.status}: {t.message}") for t in run.failures),
-        legend="A time is that of one call, as the median over n processes.",
+        legend=(
+            "A time is that of one call, as the median over n processes. Where a latency is given, "
+            "the time is from queued calls, and the latency is that of one call that is waited for."
+        ),
     )
 
 
@@ -126,6 +137,8 @@ def _summarise_comparison(measured: BenchResult, base: BenchRun, comparison: Com
     def cells(row: Row) -> tuple[str, ...]:
         old, now = base.by_name.get(row.name), new.by_name.get(row.name)
         processes = min(len(t.processes) for t in (old, now) if t)
+        if now and now.seconds:
+            old = base.like(now)  # a time taken the other way would look like a change
         return (
             row.name,
             *(duration(timing.seconds if timing else None) for timing in (old, now)),
@@ -160,7 +173,9 @@ def _timing_row(timing: Timing) -> tuple[str, ...]:
     medians = timing.medians if timing.seconds else []
     spread = f"{duration(min(medians))} to {duration(max(medians))}" if medians else ""
     status = "reference" if timing.reference and timing.seconds else timing.status
-    return timing.name, duration(timing.seconds), _rate(timing), spread, str(len(medians)), status
+    latency = duration(timing.latency) if timing.timed == "queued" else ""
+    figures = duration(timing.seconds), _rate(timing), latency, spread, str(len(medians))
+    return timing.name, *figures, status
 
 
 def _rate(timing: Timing | None) -> str:

@@ -168,3 +168,8 @@ def test_fetch_says_which_value_is_the_profiles_and_keeps_the_cuda_major(project
 def test_a_missing_compiler_is_not_answered_with_others_to_install():
     (error,) = errors(check({}, with_software(host(), compilers=())))
     assert error.remedy.startswith("install") and fixes_in(error.remedy) == []
+
+
+def test_two_small_changes_are_preferred_to_another_jax():
+    first, second = errors(check({"cudnn": "9.5.1", "python": "3.9"}, host()))
+    assert (first.remedy, second.remedy) == ("pass --cudnn=9.5.0.", "pass --python=3.10.")

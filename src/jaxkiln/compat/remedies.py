@@ -216,10 +216,10 @@ class Remedies:
         seen: list[Changes] = []
         found: list[tuple[float, int, Changes]] = []
         while queue and len(self._verdicts) < limit:
-            estimate, _, cost, changes = heapq.heappop(queue)
-            if found and estimate >= min(found)[0]:
-                break
+            _, _, cost, changes = heapq.heappop(queue)
             keys = [*self._blockers(changes, targets), *self._blemishes(changes)]
+            if found and cost + len(keys) * min(_COSTS.values()) >= min(found)[0]:
+                continue
             steps = (self._steps(changes, key) for key in (keys[:1] if changes else keys))
             for step, changed in chain.from_iterable(steps):
                 if changed in seen:

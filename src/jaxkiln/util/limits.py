@@ -1,4 +1,4 @@
-"""Size limits for input files, and readers that enforce them. docs/reference/builds.md lists the limits."""
+"""Size limits for input files, as in docs/reference/builds.md, and readers that enforce them."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

@@ -82,6 +82,7 @@ class Project:
         error = self.invoke(*args, code=code)["error"]
         assert error["cause"] == cause, error
         assert error["remedy"] in self.said and len(error["remedy"]) > 10
+        assert self.said.count(error["message"]) <= 1, self.said
         return error["message"]
 
     def leftovers(self):

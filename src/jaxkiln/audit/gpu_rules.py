@@ -40,7 +40,7 @@ def judge_gpu(
     The driver picks a target in each fatbin separately, so the worst fatbin decides.
     """
     name = dotted(gpu)
-    add_capability = f"build with {name} in --compute."
+    add_capability = f"build from source, with {name} in --compute."
     groups = [(wheel, group) for wheel in wheels for group in wheel.groups]
     chosen = [(wheel, _best_target(group, gpu)) for wheel, group in groups]
     served = {wheel.file for wheel, target in chosen if target}

@@ -4,13 +4,14 @@ import html
 import logging
 from base64 import b64encode
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from jaxkiln.bench import results
 from jaxkiln.bench.results import BenchRun, add_to_history, read_history
 from jaxkiln.bench.run import BenchResult
 from jaxkiln.bench.summary import Summary, as_markdown, as_text, printable, summarise
+from jaxkiln.model.patch import suspect_patches
 from jaxkiln.util.errors import StepError
 from jaxkiln.util.files import write_atomically
 from jaxkiln.util.secrets import to_json
@@ -68,7 +69,9 @@ def regression_error(measured: BenchResult) -> StepError | None:
     ]
     if not slower:
         return None
-    remedy = "look at your patches first; `bisect --benchmark=NAME` finds the JAX commit."
+    remedy = "find the commit with `bisect --benchmark=NAME`." + suspect_patches(
+        measured.new.subject.patches
+    )
     return StepError("regression", f"The new set is slower: {'; '.join(slower)}.", remedy=remedy)
 
 
@@ -87,9 +90,16 @@ def write(
         log.warning("%s", printable(warning))
     if "comparison" in files:
         write_atomically(files["comparison"], to_json(data) + "\n")
-    write_atomically(files["markdown"], markdown := as_markdown(summary))
+    write_atomically(files["markdown"], as_markdown(summary))
     write_atomically(files["html"], as_html(measured, summary, past))
-    return WrittenReports(data, f"{as_text(summary)}\nReport: {files['html']}", markdown, files)
+    if measured.error:  # it is shown beside these texts, and quotes the first failure
+        first = (measured.new if measured.new.failures else measured.base or measured.new).failures
+        quoted = tuple(f"{timing.name}: " for timing in first[:1])
+        summary = replace(
+            summary, notes=tuple(n for n in summary.notes if not n.startswith(quoted))
+        )
+    text = f"{as_text(summary)}\nReport: {files['html']}"
+    return WrittenReports(data, text, as_markdown(summary), files)
 
 
 def as_html(measured: BenchResult, summary: Summary, past: Sequence[BenchRun]) -> str:

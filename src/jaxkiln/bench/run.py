@@ -25,7 +25,7 @@ from jaxkiln.host import gpu
 from jaxkiln.model.kinds import MainProject
 from jaxkiln.model.machine import Driver
 from jaxkiln.model.manifest import Manifest
-from jaxkiln.model.patch import PatchState
+from jaxkiln.model.patch import PatchState, suspect_patches
 from jaxkiln.smoke.checks import Backend, script_command, seal_bytecode
 from jaxkiln.smoke.install_set import VenvRequest, check_set, install_set
 from jaxkiln.util.command import Command
@@ -254,7 +254,8 @@ def _failure(run: BenchRun, side: str, log_file: Path | None) -> KilnError:
         message += f"\nThese did not pass either: {', '.join(timing.name for timing in others)}."
     if log_file:
         message += f"\nThe whole log: {log_file}"
-    cause, remedy = f"bench-{first.status}", "read the run's log, and look at your patches first."
+    cause = f"bench-{first.status}"
+    remedy = f"read the run's log.{suspect_patches(run.subject.patches)}"
     if run.backend == "gpu" and first.fault == "wrong-device":
         cause = "cpu-fallback"
         remedy = "JAX found no GPU that it can use; `verify --backend=gpu` looks for the cause."

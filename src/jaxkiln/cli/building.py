@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,7 +11,9 @@ from jaxkiln.build import report
 from jaxkiln.cli.progress import build_display, show_findings, show_plan
 from jaxkiln.cli.runner import Outcome
 from jaxkiln.config.request import Request
+from jaxkiln.model.findings import Finding
 from jaxkiln.model.manifest import Manifest
+from jaxkiln.model.plan import Plan
 from jaxkiln.util.errors import KilnError
 
 if TYPE_CHECKING:
@@ -28,18 +30,26 @@ def plan(request: Request, original: Manifest | None) -> Outcome:
         return Outcome(report.plan_data(found), report.plan_text(found))
     from jaxkiln.build import several_pythons  # which imports all that a real build needs
 
-    plans = [
-        Outcome(
-            {**report.plan_data(each), "out": folder},
-            f"== Python {each.python.version}, into {folder}\n{report.plan_text(each)}",
+    plans: list[Outcome] = []
+    shown: set[Finding] = set()
+    for folder, each in several_pythons.plan_each(request):
+        text = report.plan_text(
+            replace(each, findings=tuple(f for f in each.findings if f not in shown))
         )
-        for folder, each in several_pythons.plan_each(request)
-    ]
+        title = f"== Python {each.python.version}, into {folder}"
+        plans.append(Outcome({**report.plan_data(each), "out": folder}, f"{title}\n{text}"))
+        shown.update(each.findings)
     return _joined(request.out, plans)
 
 
 def build(request: Request, original: Manifest | None) -> Outcome:
     from jaxkiln.build import run, several_pythons
+
+    shown: set[Finding] = set()
+
+    def show_each(plan: Plan) -> None:
+        show_plan(plan, shown)
+        shown.update(plan.findings)
 
     with build_display() as show:
         if not request.pythons:
@@ -47,7 +57,7 @@ def build(request: Request, original: Manifest | None) -> Outcome:
             return _finished(request.out, built, original)
         sets: list[Outcome] = []
         try:
-            for each in several_pythons.build_each(request, on_plan=show_plan, on_progress=show):
+            for each in several_pythons.build_each(request, on_plan=show_each, on_progress=show):
                 sets.append(_finished(*each, None))
         except KilnError as error:
             error.details["sets"] = [done.data for done in sets]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from datetime import timedelta
 from typing import TYPE_CHECKING
@@ -18,17 +18,18 @@ if TYPE_CHECKING:
 
     from jaxkiln.bazel.watch import Progress
     from jaxkiln.model.plan import Plan
-    from jaxkiln.smoke.checks import Check
+    from jaxkiln.smoke.run import Verdict
     from jaxkiln.util.download import OnProgress
 
 log = logging.getLogger(__name__)
 
 
-def show_plan(plan: Plan) -> None:
+def show_plan(plan: Plan, shown: Container[Finding] = ()) -> None:
+    """The plan's summary, and its findings other than those already `shown`."""
     from jaxkiln.build.report import plan_summary
 
     log.info("%s", plan_summary(plan))
-    show_findings(plan.findings)
+    show_findings(finding for finding in plan.findings if finding not in shown)
 
 
 def show_findings(findings: Iterable[Finding]) -> None:
@@ -36,9 +37,12 @@ def show_findings(findings: Iterable[Finding]) -> None:
         log.info("%s", finding_text(finding))
 
 
-def show_checks(checks: Iterable[Check]) -> None:
-    for check in checks:
+def show_checks(verdict: Verdict) -> None:
+    """One line for each check. A message that the error will give is left out."""
+    for check in verdict.checks:
         detail = check.message.partition("\n")[0] or check.device or ""
+        if verdict.error and check.status != "passed" and detail in verdict.error.message:
+            detail = ""
         line = f"{check.status:<8} {check.name:<13} {check.seconds:5.2f} s  {detail}"
         log.info("%s", line.rstrip())
 

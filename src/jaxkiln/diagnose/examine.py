@@ -87,7 +87,8 @@ def explain(
         cause = root.cause
     if is_specific or (guess and (root.cause != UNKNOWN or root.owner)):
         remedy = root.remedy
-    evidence = indent(root.evidence, "  ") if guess or is_specific else ""
+    is_quoted = (guess or is_specific) and root.evidence not in summary
+    evidence = indent(root.evidence, "  ") if is_quoted else ""
     message = "\n".join(filter(None, [summary, evidence, f"The whole log: {log}"]))
     details = {"log": str(log), "findings": [asdict(finding) for finding in findings]}
     return StepError(cause, message, remedy=remedy, details=details)

@@ -14,7 +14,7 @@ from jaxkiln.model.findings import Finding
 from jaxkiln.model.kinds import Severity
 
 UNKNOWN = "unknown"
-UNKNOWN_REMEDY = "no known cause matches; start from this error, and look at your patches first."
+UNKNOWN_REMEDY = "no known cause matches; start from this error, and read the log around it."
 _SEVERITIES = get_args(Severity)
 _RANKS = get_args(Rank)
 _MOST_SYMPTOMS_QUOTED = 6

@@ -14,8 +14,9 @@ from jaxkiln.util.errors import HostError
 _CLANG_NAMES = ("clang", *(f"clang-{major}" for major in (18, 17, 16, *range(19, 26), 15, 14)))
 
 _ADVICE = {
-    "clang": "install it (`apt install clang`; on Windows, LLVM), or name one with --compiler.",
-    "gcc": "install it (`apt install g++`), or name a compiler with --compiler=PATH.",
+    "clang": "install the system's clang (`apt install clang`; LLVM on Windows), or give "
+    "--compiler the path of one.",
+    "gcc": "install the system's GCC (`apt install g++`), or give --compiler the path of one.",
     "msvc": "install Visual Studio's Build Tools, with the C++ workload.",
 }
 

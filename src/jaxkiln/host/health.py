@@ -24,7 +24,7 @@ def check_gpu(system: System, driver: Driver) -> Iterator[Finding]:
         yield Finding("driver-missing", "warning", notice, remedy)
     else:
         notice = "There is no nvidia-smi, and no NVIDIA GPU was found."
-        remedy = "you can build here with --compute; `gpu_smoke` needs a machine with a GPU."
+        remedy = "you can build here with --compute; testing the wheels needs a machine with a GPU."
         yield Finding("no-gpu", "warning", notice, remedy)
 
 

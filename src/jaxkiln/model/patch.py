@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from pathlib import Path
@@ -10,6 +10,7 @@ from pathlib import Path
 from packaging.specifiers import SpecifierSet
 
 from jaxkiln.model.kinds import Project, is_dependency
+from jaxkiln.util.errors import list_files
 
 PATCH_FORMAT = 1  # of the header lines
 # Characters that move the cursor, start a line or change the direction of text.
@@ -50,6 +51,16 @@ class PatchResult:
     @property
     def label(self) -> str:
         return f"{self.project}/{self.name}" if is_dependency(self.project) else self.name
+
+
+def suspect_patches(patches: Iterable[PatchResult | str]) -> str:
+    """A remedy's sentence on the applied patches, or nothing if there are none."""
+    names = [
+        patch if isinstance(patch, str) else patch.label
+        for patch in patches
+        if isinstance(patch, str) or patch.state == PatchState.APPLIED
+    ]
+    return f" Check your patches first: {escape_controls(list_files(names))}." if names else ""
 
 
 def escape_controls(text: object) -> str:

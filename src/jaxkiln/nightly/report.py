@@ -83,15 +83,15 @@ def _parts(night: Night, error: KilnError | None) -> Iterator[str]:
     yield _section(
         "Patches that have gone upstream and can be deleted", map(_obsolete, night.upstream)
     )
+    told = error.message if error else ""  # which the sections below do not repeat
     for title, state in (
         ("Patches that now conflict", PatchState.CONFLICT),
         ("Patches that do not apply to this version", PatchState.NOT_APPLICABLE),
     ):
-        yield _section(
-            title,
-            (markdown_escape(f"{p.label}: {p.reason}") for p in night.patches if p.state is state),
-        )
-    serious = (finding for finding in night.findings if finding.severity != "note")
+        patches = (patch for patch in night.patches if patch.state is state)
+        lines = (p.label if p.reason in told else f"{p.label}: {p.reason}" for p in patches)
+        yield _section(title, map(markdown_escape, lines))
+    serious = (f for f in night.findings if f.severity != "note" and f.evidence not in told)
     yield _section(
         "Findings", (markdown_escape(f"{f.severity} [{f.cause}]: {f.evidence}") for f in serious)
     )
@@ -106,7 +106,7 @@ def _parts(night: Night, error: KilnError | None) -> Iterator[str]:
     yield _section(f"Commits since the last good night: {night.commits}", changes)
     if night.commits and any(s.name == "smoke" and s.status == "failed" for s in night.steps):
         ends = f"--good={night.previous} --bad={night.commit}"
-        yield f"To find the commit: `./kiln bisect --profile={night.profile} {ends} --smoke`"
+        yield f"To find the commit: `bisect --profile={night.profile} {ends} --smoke`"
 
 
 def _section(title: str, items: Iterable[str]) -> str:

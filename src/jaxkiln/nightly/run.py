@@ -158,7 +158,7 @@ class Nightly:
         try:
             venv.check_wheels(folder, manifest := read_manifest(folder))
         except KilnError as error:
-            log.warning("The last good night's wheels are ignored. %s", error.message)
+            log.warning("The baseline's wheels are ignored. %s", error.message)
             return None
         return manifest
 
@@ -295,8 +295,8 @@ class Nightly:
         if verdict == "regression":
             raise StepError(
                 "regression",
-                "These wheels are slower than the last good night's.",
-                remedy="find the commit with `bisect --benchmark=NAME`, or --accept this night.",
+                "These wheels are slower than the baseline.",
+                remedy="find the commit with `bisect --benchmark=NAME`, or pass --accept.",
             )
         if slower := comparison.likely_slower():
             ratios = "; ".join(f"{name} took {r:.1f} times as long" for name, r in slower.items())

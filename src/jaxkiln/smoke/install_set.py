@@ -184,9 +184,11 @@ def _require_gpu(manifest: Manifest) -> None:
         gpu.require_gpu(None)
     except KilnError as also:
         message += f" {also.message}"
-    raise StepError(
-        "cpu-only-install", message, remedy="build it with --cuda, such as --cuda=12.4.0."
-    )
+    remedy = "test it with `verify --backend=cpu`; there is no CUDA for macOS."
+    if not manifest.platform.startswith("darwin"):
+        cuda = "12" if manifest.flags.native == "prebuilt" else "12.4.0 (for AMD GPUs, --rocm)"
+        remedy = f"build it with --cuda, such as --cuda={cuda}, or run `verify --backend=cpu`."
+    raise StepError("cpu-only-install", message, remedy=remedy)
 
 
 def _require_cudnn(manifest: Manifest, *, only_installed: bool) -> None:

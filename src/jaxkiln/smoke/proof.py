@@ -14,6 +14,7 @@ from jaxkiln.config import paths
 from jaxkiln.config.formats import MANIFEST, manifest_text
 from jaxkiln.config.request import Tests
 from jaxkiln.model.manifest import Manifest
+from jaxkiln.model.patch import suspect_patches
 from jaxkiln.smoke import pytest_run
 from jaxkiln.smoke.checks import Check, bytecode_folder, seal_bytecode
 from jaxkiln.smoke.install_set import install_set
@@ -162,6 +163,6 @@ def _run_user_command(proof: Proof, manifest: Manifest, tests: Tests) -> tuple[P
         raise StepError(
             "tests-failed",
             f"Your test command failed: {ending}.\nThe whole log: {log_file}",
-            remedy="read the command's output in the log, and look at your patches first.",
+            remedy=f"read the command's output in the log.{suspect_patches(manifest.patches)}",
         )
     return proof, ending

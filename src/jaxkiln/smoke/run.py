@@ -11,6 +11,7 @@ from jaxkiln.config import paths
 from jaxkiln.diagnose import examine
 from jaxkiln.host import gpu
 from jaxkiln.model.manifest import Manifest, Wheel
+from jaxkiln.model.patch import suspect_patches
 from jaxkiln.smoke.checks import (
     Check,
     loaded_libraries,
@@ -22,6 +23,7 @@ from jaxkiln.smoke.freeze import freeze
 from jaxkiln.smoke.install_set import VenvRequest, check_set, install_for_pallas, install_set
 from jaxkiln.smoke.load_checks import LoadChecks
 from jaxkiln.smoke.loader import Loader
+from jaxkiln.upstream.native import native_patches
 from jaxkiln.util.errors import HostError, KilnError, StepError
 from jaxkiln.util.files import locked
 from jaxkiln.wheels.environment import Environment
@@ -157,11 +159,12 @@ def _failure(
     if not bad:
         return None
     first = next((check for check in bad if check.status != "failed"), bad[0])
-    cause, remedy = "smoke-failed", "read the traceback in the log, and look at your patches first."
+    cause = "smoke-failed"
+    remedy = f"read the traceback in the log.{suspect_patches(manifest.patches)}"
     if has_broken_library:  # JAX hides that error, and then fails in some other way or not at all
         first = next(check for check in bad if check.name in _LOAD_CHECKS)
         cause = "library-not-loadable"
-        remedy = "look at your patches to C++ and BUILD files first, then build the set again."
+        remedy = _library_remedy(manifest)
     elif first.status == "crashed":
         cause, remedy = "smoke-crashed", "the log ends with the Python stack at the crash."
     elif first.status == "hung":
@@ -174,7 +177,8 @@ def _failure(
         )
     elif request.backend == "gpu" and first.fault == "wrong-device":
         cause = "cpu-fallback"
-        remedy = "no GPU could be used; check that /dev/nvidia0 or /dev/kfd is there, and the log."
+        device = "/dev/kfd" if manifest.rocm else "/dev/nvidia0"
+        remedy = f"no GPU could be used; check that {device} exists, and read the log."
     outcome = f"failed: {first.message}" if first.status == "failed" else first.message
     summary = f"The check {first.name} {outcome}"
     # Diagnose the log only for a failed GPU computation: a plugin that cannot start logs an
@@ -191,6 +195,18 @@ def _failure(
         use_rules=use_rules,
         patches=manifest.patches,
     )
+
+
+def _library_remedy(manifest: Manifest) -> str:
+    """What to do about a library that does not load, which depends on who compiled it."""
+    needs = "check that this machine has the system libraries that the error names"
+    if manifest.flags.native == "prebuilt":
+        return f"{needs}; `audit` shows the glibc that the published wheels need."
+    patches = native_patches(manifest.patches, manifest.version)
+    compiled = [p for p in patches if not all(file.endswith(".py") for file in p.files)]
+    if compiled:
+        return f"correct the C++ or BUILD files, and build again.{suspect_patches(compiled)}"
+    return f"{needs}, and check the build's compiler and Bazel options."
 
 
 def _gpu_memory_error(

@@ -14,7 +14,7 @@ from jaxkiln.config.loading import UPSTREAMS
 from jaxkiln.config.request import Tests
 from jaxkiln.host import machine
 from jaxkiln.model.manifest import Manifest
-from jaxkiln.model.patch import Headers, Patch, PatchResult, PatchState
+from jaxkiln.model.patch import Headers, Patch, PatchResult, PatchState, suspect_patches
 from jaxkiln.patches.apply import apply_series, with_detected_strip
 from jaxkiln.patches.folder import load_series
 from jaxkiln.patches.parse import parse_patch
@@ -52,6 +52,7 @@ class UpstreamRun:
     selection: test_selection.Selection
     results: dict[str, pytest_run.Results]
     log: Path
+    patches: tuple[PatchResult, ...] = ()
 
     @property
     def failures(self) -> list[str]:
@@ -72,8 +73,8 @@ class UpstreamRun:
             return StepError(
                 "tests-failed",
                 f"{len(failures)} of JAX's tests failed:{lines}\nThe whole log: {self.log}",
-                remedy="read the tracebacks in the log, and look at your patches first. If a "
-                "test needs another package, add it with --packages or the profile's `packages`.",
+                remedy=f"read the tracebacks in the log.{suspect_patches(self.patches)} If a test "
+                "needs another package, add it with --packages or the profile's `packages`.",
             )
         if not self.results:
             return StepError(
@@ -124,7 +125,7 @@ def run(request: SmokeRequest, manifest: Manifest, tests: Tests) -> UpstreamRun:
             read(test_selection.REQUIREMENTS_FILE), tests.packages
         )
         results = _run_selection(request, manifest, selection, packages, folder, log_file)
-    return UpstreamRun(commit, selection, results, log_file)
+    return UpstreamRun(commit, selection, results, log_file, manifest.patches)
 
 
 def _run_selection(

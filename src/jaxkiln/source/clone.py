@@ -92,7 +92,7 @@ def fetch(clone: Git, source: str, ref: str) -> str:
             raise InputError(
                 "unknown-ref",
                 f"{without_credentials(source)} has no tag, branch, commit or release {ref!r}.",
-                remedy="give --ref one that it has, such as main or 0.4.35, or another --source.",
+                remedy="give --ref one that it has, or use another --source.",
             )
         if not folder:
             _download_files(clone, source, commit)
@@ -262,7 +262,7 @@ def _unreachable(source: str, complaint: str) -> KilnError:
         "source-unreachable",
         without_credentials(f"Cannot reach the source {source}: {reason}."),
         remedy="check the address, the network and HTTPS_PROXY; or give --source a local clone "
-        "or a mirror. --profile=quick needs only your package index.",
+        "or a mirror. A JAX release with --native=prebuilt needs only your package index.",
     )
 
 

@@ -125,7 +125,7 @@ def verify(
         record_lock(request.wheels, proof.verdict)
     files, verdict = Reports(reports, name), proof.verdict
     data = files.write(proof)
-    show_checks(verdict.checks)
+    show_checks(verdict)
     if verdict.error:
         verdict.error.details.update(data)
         raise verdict.error
@@ -261,7 +261,7 @@ def publish(
     def keep(found: Proof) -> None:
         nonlocal proof
         proof = found
-        show_checks(found.verdict.checks)
+        show_checks(found.verdict)
 
     def write_report(final: Proof) -> dict[str, object]:
         report = Reports(reports, "publish").write(final)
@@ -274,7 +274,10 @@ def publish(
             tests,
             index,
             reports,
-            on_audit=lambda audit: show_findings(audit.findings),
+            # Its errors are raised, and printed then.
+            on_audit=lambda audit: show_findings(
+                f for f in audit.findings if f.severity != "error"
+            ),
             on_proof=keep,
         )
     except KilnError as error:

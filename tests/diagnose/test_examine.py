@@ -190,6 +190,21 @@ def test_look_at_the_errors_above_is_followed(root, cause):
     assert finding.cause == cause and root.strip() in finding.evidence and end in finding.evidence
 
 
+@pytest.mark.parametrize(
+    "log",
+    [
+        "W a.cc:1] ptxas does not support CC 9.0\n{gap}UNIMPLEMENTED: ptxas too old\n",
+        "E a.cc:1] something odd\n{gap}RuntimeError: no kernel image is available\n",
+        "{gap}W a.cc:1] something odd\nRuntimeError: no kernel image is available\n",
+        "The following packages have unmet dependencies:\n a : Depends: b\n",
+        "error: Failed to fetch a\n  Caused by: something odd\nINFO: {gap}",
+    ],
+)
+def test_the_evidence_has_the_first_sign_of_a_cause_and_the_rest_of_its_message(log):
+    evidence = diagnosed(log.format(gap="text\n" * 20)).findings[0].evidence
+    assert evidence.splitlines() == log.replace("INFO: ", "").format(gap="").splitlines()
+
+
 def test_both_ends_of_a_chain_of_unknown_exceptions_are_shown():
     log = "KeyError: 'first'\n" + "frame\n" * 30 + "ValueError: last\n"
     (finding,) = diagnosed(log).findings

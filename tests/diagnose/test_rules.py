@@ -84,6 +84,22 @@ def test_a_phrase_keeps_its_order_and_ignores_case_quotes_and_slashes(line, foun
 
 
 @pytest.mark.parametrize(
+    ("phrase", "line", "found"),
+    [
+        ("ld: error", "build: error", False),
+        ("ld: error", "build: error, and /bin/ld: error", True),
+        ("*sh: 1", "bash: 1", True),
+        ("Error: x", "ValueError: x", True),
+        ("named 'jax'", "named 'jaxopt'", False),
+        ("named 'jax'", "named 'jaxopt', named jax", True),
+        ("named 'jax", "named 'jaxopt'", True),
+    ],
+)
+def test_a_phrase_starts_at_a_word_and_a_closing_quote_ends_one(phrase, line, found):
+    assert Phrases.of(phrase, at_word_start=True).are_in(fold(line.encode())) is found
+
+
+@pytest.mark.parametrize(
     "mistake",
     [
         'match = ["a"]\nunles = ["b"]',

@@ -42,4 +42,5 @@ def diagnosed(log):
 
 
 SAMPLES = cases("samples")
-ALL = [*SAMPLES, *cases("reports"), *cases("wordings"), *cases("field-cases"), *cases("kinds")]
+TABLES = ("reports", "excerpts", "wordings", "field-cases", "kinds", "lookalikes")
+ALL = [*SAMPLES, *(case for table in TABLES for case in cases(table))]

@@ -84,6 +84,11 @@ _FORMS = {
     ),
 }
 _EXCEPTION_CUES = Phrases.of("{error|exception}: ")
+(_RAISE_CUE,) = Phrases.of("raise *error(").patterns
+_RAISE = re.compile(r"\s*(?:-+> \d+ +)?raise \w")
+(_FRAME_CUE,) = Phrases.of("File *, line ").patterns
+_ANY_EXCEPTION = re.compile(r"(?:\w{1,60}\.){0,9}[A-Z][a-z]+[A-Z]\w{0,60}(?<!Warning)(?:: |$)")
+_LINES_OF_A_FRAME = 4
 _LAST_WORD = re.compile(r"(?:ERROR|error): ")
 _EXCEPTION = re.compile(r"\s*(?:E +|\[\w{1,12}\]: )?[\w.]{1,200}(?:Error|Exception): ")
 
@@ -105,6 +110,7 @@ class ErrorFinder:
         self.found: dict[Kind, Error] = {}
         self.last_exception: Error | None = None
         self.last_stated: Error | None = None  # pip and others end with their conclusion
+        self.last_raise: Error | None = None  # all that a cut-off traceback has of its message
         self._harmless = [rule for rule in rules if rule.severity != "error"]
         self._transient = [rule for rule in rules if rule.retry]
 
@@ -124,6 +130,23 @@ class ErrorFinder:
             if _LAST_WORD.match(block.printed(number)) and is_stated(number):
                 self.last_stated = _error(block, number)
                 break
+        self._read_last_traceback(block, lines)
+
+    def _read_last_traceback(self, block: Block, lines: range) -> None:
+        """Find an exception by its place after a frame, whatever its name ends in."""
+        if (frame := max(block.lines_with(_FRAME_CUE, lines), default=None)) is not None:
+            following = block.around(frame + 1, 0, _LINES_OF_A_FRAME)
+            end = next((n for n in following if not block.printed(n).startswith(" ")), None)
+            if (
+                end is not None
+                and _ANY_EXCEPTION.match(block.printed(end))
+                and not (self.last_exception and self.last_exception.line >= end)
+            ):
+                self.last_exception = _error(block, end)
+                self.found.setdefault(Kind.STATED, self.last_exception)
+        raises = (n for n in block.lines_with(_RAISE_CUE, lines) if _RAISE.match(block.printed(n)))
+        if (number := max(raises, default=None)) is not None:
+            self.last_raise = _error(block, number)
 
     def _is_error(self, kind: Kind, block: Block, not_errors: set[bytes], number: int) -> bool:
         """Whether the line is an error of this kind.

@@ -178,7 +178,9 @@ class Matcher:
             or any(matches_line(harmless, folded) for harmless in self._harmless)
         ):
             return False
-        if rule.raised_in and package_of(block.raising_file(number)) not in ("", *rule.raised_in):
+        if rule.cased_regex and not rule.cased_regex.search(block.printed(number)):
+            return False
+        if rule.raised_in and not _may_be_in(block.raising_file(number), rule.raised_in):
             return False
         return rule.near is None or _nearby(rule.near, block, number) is not None
 
@@ -204,6 +206,13 @@ def blocks(runs: Iterable[bytes]) -> Iterator[Block]:
 def matches_line(rule: Rule, line: bytes) -> bool:
     """Whether a folded line matches the rule, ignoring its conditions on other lines."""
     return rule.match.are_in(line) and not _is_excepted(rule, line)
+
+
+def _may_be_in(file: str, packages: Sequence[str]) -> bool:
+    """Whether the file is unknown, or belongs to one of the packages, installed or in a clone."""
+    if package := package_of(file):
+        return package in packages
+    return not file or any(f"/{package}/" in f"/{file}" for package in packages)
 
 
 def _split_margin(text: bytes) -> tuple[bytes, bytes]:

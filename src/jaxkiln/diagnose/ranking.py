@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from typing import get_args
 
 from jaxkiln.diagnose.culprit import Owner, PatchFiles, find_culprit, find_missing
@@ -18,6 +19,7 @@ UNKNOWN_REMEDY = "no known cause matches; start from this error, and read the lo
 _SEVERITIES = get_args(Severity)
 _RANKS = get_args(Rank)
 _MOST_SYMPTOMS_QUOTED = 6
+_CONTINUATION = re.compile(r" +(?!File |at )\S|Caused by|Reason: ")  # but not a stack's frame
 # An exception that an earlier, logged fault of the GPU's software may have led to.
 _ABOUT_THE_GPU = re.compile(
     rb"\b[ct]pu(?!:0)|gpu|cuda|dnn|blas|cufft|solver|ptx|nccl|rocm|hiperror|device(?!:cpu)"
@@ -63,7 +65,7 @@ def rank(
     findings = []
     for root in roots:
         others = [other for other in roots if other is not root]
-        trail = _trail(root, failures, errors, others) if root is roots[0] else {}
+        trail = _trail(root, hits, errors, others) if root is roots[0] else {}
         findings.append(_finding(root, trail, errors, patches))
     specific = {hit.line for hit in hits if hit.rule.rank == "cause"}
     lesser = [
@@ -158,13 +160,13 @@ def _with_compile_error(
 
 
 def _trail(
-    root: Hit | Error, failures: Sequence[Hit], errors: ErrorFinder, others: Sequence[Hit | Error]
+    root: Hit | Error, hits: Sequence[Hit], errors: ErrorFinder, others: Sequence[Hit | Error]
 ) -> Quotes:
-    """The other lines on the way from the root to the program's end."""
-    lines: list[Hit | Error | None] = [*failures[:_MOST_SYMPTOMS_QUOTED], errors.last_exception]
-    lines += [errors.found.get(Kind.STATED), errors.last_stated]
-    if not isinstance(root, Hit) or _vagueness(root.rule) > (0, False):
-        lines.append(errors.found.get(Kind.LOGGED))
+    """The other lines on the way from the first sign of the fault to the program's end."""
+    signs = {hit.line: hit for hit in hits if hit.rule.severity == "error" or _heralds(hit, root)}
+    lines: list[Hit | Error | None] = [*list(signs.values())[:_MOST_SYMPTOMS_QUOTED]]
+    lines += [errors.last_exception or errors.last_raise, errors.last_stated]
+    lines += map(errors.found.get, (Kind.STATED, Kind.LOGGED))
     if errors.found.get(Kind.COMPILE):  # the compiler's later errors mostly follow from its first
         lines = [errors.found[Kind.COMPILE]]
     quotes = {error.line: error.quotes[error.line] for error in lines if error}
@@ -172,8 +174,34 @@ def _trail(
         # The reason is then likely to be in a line that nothing recognizes.
         for error in filter(None, map(errors.found.get, (Kind.STATED, Kind.RELAYED))):
             quotes = error.context | error.quotes | quotes
+    elif root.rule.rank == "cause":
+        quotes = _rest_of_message(root) | quotes
     taken = {other.line for other in others}
     return {line: text for line, text in quotes.items() if line not in taken}
+
+
+def _heralds(hit: Hit, root: Hit | Error) -> bool:
+    """Whether the hit is a warning of the root's own fault, or an earlier one that may be."""
+    if hit.rule.severity != "warning":
+        return False
+    if not isinstance(root, Hit) or root.rule.rank == "summary":
+        return hit.line < root.line
+    first, second = hit.rule, root.rule
+    is_related = first.cause in second.symptom_of or second.cause in first.symptom_of
+    return first.cause == second.cause or (is_related and hit.line < root.line)
+
+
+def _rest_of_message(root: Hit) -> Quotes:
+    """The warnings logged just before the root, and the lines that continue or explain it."""
+    before = {
+        line: text
+        for line, text in root.context.items()
+        if line < root.line and log_level(text) in ("W", "E")
+    }
+    after = sorted((line, text) for line, text in root.context.items() if line > root.line)
+    if root.text.rstrip().endswith(":") or "failed: error executing" in root.text:
+        return before | dict(after)
+    return before | dict(takewhile(lambda quote: _CONTINUATION.match(quote[1]), after))
 
 
 def _finding(

@@ -23,11 +23,17 @@ Lack = Literal[
 
 ANY_CAUSE = "*"
 NONE = "none"
-_CONDITIONS = {"match", "unless", "regex", "near", "with", "without", "path_length", "raised_in"}
+_ON_THE_LINE = {"match", "unless", "regex", "cased_regex", "path_length"}
+_CONDITIONS = _ON_THE_LINE | {"near", "with", "without", "raised_in"}
 _RULE_KEYS = _CONDITIONS | {"severity", "retry", "remedy", "lacks", "rank", "blame", "survivable"}
 _OF_THE_CAUSE = ("remedy", "lacks", "rank", "blame", "survivable")  # variants inherit these
 _FOLDED = bytes.maketrans(f"{ascii_uppercase}\\\t".encode(), f"{ascii_lowercase}/ ".encode())
 _DROPPED = b"'\"`" + bytes(range(128, 256))
+# After a letter, unless that is what folding leaves of an escaped line break, b'' or a colour code.
+_INSIDE_A_WORD = re.compile(rb"(?<=[a-z])(?<!/[nt])(?<!\bb)(?<!\dm)")
+_WORD_GOES_ON = re.compile(rb"\w")
+_STARTS_A_WORD = re.compile(rb"(?!(?:runtime)?error|exception)[a-z]")  # as in XlaRuntimeError
+_CLOSING_QUOTE = re.compile(r"\w'$")
 
 
 @dataclass(frozen=True)
@@ -36,11 +42,20 @@ class Pattern:
 
     pieces: tuple[bytes, ...]
     words: frozenset[bytes]
+    starts_word: bool
+    ends_word: bool
 
     def is_in(self, line: bytes) -> bool:
         at = 0
-        for piece in self.pieces:
-            if (at := line.find(piece, at)) < 0:
+        for number, piece in enumerate(self.pieces, 1):
+            starts = self.starts_word and number == 1
+            ends = self.ends_word and number == len(self.pieces)
+            while (at := line.find(piece, at)) >= 0 and (
+                (starts and _INSIDE_A_WORD.match(line, at))
+                or (ends and _WORD_GOES_ON.match(line, at + len(piece)))
+            ):
+                at += 1
+            if at < 0:
                 return False
             at += len(piece)
         return True
@@ -53,9 +68,13 @@ class Phrases:
     patterns: tuple[Pattern, ...]
 
     @classmethod
-    def of(cls, *phrases: str) -> "Phrases":
-        """Parse phrases, in which `*` matches any text and `{a|b}` matches a or b."""
-        return cls(tuple(pattern for phrase in phrases for pattern in _patterns(phrase)))
+    def of(cls, *phrases: str, at_word_start: bool = False) -> "Phrases":
+        """Parse phrases, in which `*` matches any text and `{a|b}` matches a or b.
+
+        A phrase that ends with a closing quote matches only up to the end of a word. With
+        `at_word_start`, it matches only from the start of one, unless it begins with `*`.
+        """
+        return cls(tuple(each for phrase in phrases for each in _patterns(phrase, at_word_start)))
 
     def are_in(self, line: bytes) -> bool:
         return any(pattern.is_in(line) for pattern in self.patterns)
@@ -77,6 +96,7 @@ class Rule:
     forbidden: Phrases
     path_length: int
     regex: re.Pattern[bytes] | None
+    cased_regex: re.Pattern[str] | None
     raised_in: tuple[str, ...]
     rank: Rank
     lacks: Lack | None
@@ -133,13 +153,14 @@ def _rule(
         severity=severity,
         retry=retry,
         symptom_of=symptom_of,
-        match=Phrases.of(*row["match"]),
+        match=Phrases.of(*row["match"], at_word_start=True),
         unless=Phrases.of(*file.get("unless", ()), *row.get("unless", ())),
-        near=Phrases.of(*row["near"]) if "near" in row else None,
-        required=tuple(Phrases.of(phrase) for phrase in row.get("with", ())),
+        near=Phrases.of(*row["near"], at_word_start=True) if "near" in row else None,
+        required=tuple(Phrases.of(phrase, at_word_start=True) for phrase in row.get("with", ())),
         forbidden=Phrases.of(*row.get("without", ())),
         path_length=row.get("path_length", 0),
         regex=re.compile(row["regex"].encode()) if "regex" in row else None,
+        cased_regex=re.compile(row["cased_regex"]) if "cased_regex" in row else None,
         raised_in=tuple(row.get("raised_in", ())),
         rank=rank,
         lacks=lacks,
@@ -149,11 +170,14 @@ def _rule(
     )
 
 
-def _patterns(phrase: str) -> Iterable[Pattern]:
-    parts = re.split(rb"\{([^{}]*)\}", fold(phrase.encode()))
-    choices = (part.split(b"|") if number % 2 else [part] for number, part in enumerate(parts))
-    for text in map(b"".join, product(*choices)):
+def _patterns(phrase: str, at_word_start: bool) -> Iterable[Pattern]:
+    parts = re.split(r"\{([^{}]*)\}", phrase)
+    choices = (part.split("|") if number % 2 else [part] for number, part in enumerate(parts))
+    for written in map("".join, product(*choices)):
+        text = fold(written.encode())
         words = frozenset(re.findall(rb"[a-z]+", text))
         if not words or b"{" in text or b"}" in text:
             raise ValueError(f"The phrase {phrase!r} needs a word, and braces in single pairs")
-        yield Pattern(tuple(filter(None, text.split(b"*"))), words)
+        starts_word = at_word_start and bool(_STARTS_A_WORD.match(text))
+        ends_word = bool(_CLOSING_QUOTE.match(written[-2:]))
+        yield Pattern(tuple(filter(None, text.split(b"*"))), words, starts_word, ends_word)

@@ -88,7 +88,7 @@ _EXCEPTION_CUES = Phrases.of("{error|exception}: ")
 _RAISE = re.compile(r"\s*(?:-+> \d+ +)?raise \w")
 (_FRAME_CUE,) = Phrases.of("File *, line ").patterns
 _ANY_EXCEPTION = re.compile(r"(?:\w{1,60}\.){0,9}[A-Z][a-z]+[A-Z]\w{0,60}(?<!Warning)(?:: |$)")
-_LINES_OF_A_FRAME = 4
+_LINES_OF_A_FRAME = 8
 _LAST_WORD = re.compile(r"(?:ERROR|error): ")
 _EXCEPTION = re.compile(r"\s*(?:E +|\[\w{1,12}\]: )?[\w.]{1,200}(?:Error|Exception): ")
 
@@ -130,23 +130,25 @@ class ErrorFinder:
             if _LAST_WORD.match(block.printed(number)) and is_stated(number):
                 self.last_stated = _error(block, number)
                 break
-        self._read_last_traceback(block, lines)
-
-    def _read_last_traceback(self, block: Block, lines: range) -> None:
-        """Find an exception by its place after a frame, whatever its name ends in."""
-        if (frame := max(block.lines_with(_FRAME_CUE, lines), default=None)) is not None:
-            following = block.around(frame + 1, 0, _LINES_OF_A_FRAME)
-            end = next((n for n in following if not block.printed(n).startswith(" ")), None)
-            if (
-                end is not None
-                and _ANY_EXCEPTION.match(block.printed(end))
-                and not (self.last_exception and self.last_exception.line >= end)
-            ):
-                self.last_exception = _error(block, end)
-                self.found.setdefault(Kind.STATED, self.last_exception)
         raises = (n for n in block.lines_with(_RAISE_CUE, lines) if _RAISE.match(block.printed(n)))
         if (number := max(raises, default=None)) is not None:
             self.last_raise = _error(block, number)
+        self._read_tracebacks(block, lines)
+
+    def _read_tracebacks(self, block: Block, lines: range) -> None:
+        """Find exceptions by their place after a frame, whatever their names end in."""
+        ends = []
+        for frame in block.lines_with(_FRAME_CUE, lines):
+            following = block.around(frame + 1, 0, _LINES_OF_A_FRAME)
+            end = next((n for n in following if block.printed(n)[:1].strip()), None)
+            if end is not None and _ANY_EXCEPTION.match(block.printed(end)):
+                ends.append(end)
+        if not ends:
+            return
+        if Kind.STATED not in self.found or ends[0] < self.found[Kind.STATED].line:
+            self.found[Kind.STATED] = _error(block, ends[0])
+        if not self.last_exception or self.last_exception.line < ends[-1]:
+            self.last_exception = _error(block, ends[-1])
 
     def _is_error(self, kind: Kind, block: Block, not_errors: set[bytes], number: int) -> bool:
         """Whether the line is an error of this kind.

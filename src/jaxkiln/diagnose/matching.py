@@ -178,7 +178,7 @@ class Matcher:
             or any(matches_line(harmless, folded) for harmless in self._harmless)
         ):
             return False
-        if rule.cased_regex and not rule.cased_regex.search(block.printed(number)):
+        if rule.cased_regex and not rule.cased_regex.search(_ascii(block.printed(number))):
             return False
         if rule.raised_in and not _may_be_in(block.raising_file(number), rule.raised_in):
             return False
@@ -206,6 +206,10 @@ def blocks(runs: Iterable[bytes]) -> Iterator[Block]:
 def matches_line(rule: Rule, line: bytes) -> bool:
     """Whether a folded line matches the rule, ignoring its conditions on other lines."""
     return rule.match.are_in(line) and not _is_excepted(rule, line)
+
+
+def _ascii(line: str) -> str:
+    return line.encode("ascii", "ignore").decode()
 
 
 def _may_be_in(file: str, packages: Sequence[str]) -> bool:

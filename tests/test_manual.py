@@ -57,8 +57,6 @@ def reader(forked, fork, closed_port):
         (root / f"configs/{name}.lock").unlink()
     add_workload(forked)
     forked.env |= {"JAXKILN_ONLY": "tanh", "JAXKILN_BUDGET": "1"}
-    # The examples' CUDA is for the default profile's JAX, and this source is numbered far later.
-    forked.env["JAXKILN_ALLOW_CONFLICTS"] = "cuda-before-12.6.2-from-0.7.2"
     forked.env["JAXKILN_MIRROR"] = f"http://127.0.0.1:{closed_port}"
     forked.env["PATH"] += f":{rig.PYTHON.parent}"
     forked.invoke("build")

@@ -17,6 +17,8 @@ from tests import rig
 from tests.compat.hosts import check, check_without_remedies, checked, host, with_software
 from tests.compat.test_remedies import LACKS, fixes_in
 from tests.compat.test_rules import context_of
+from tests.miniature import git
+from tests.miniature.kernels import set_version
 from tests.support.project import new_file
 
 HERE = Path(__file__).parent
@@ -218,3 +220,12 @@ def test_a_repositorys_own_row(project, line, cause, said):
     (project.root / "configs/data/conflicts.toml").write_text(f"[[conflict]]\n{row}\n{line}\n")
     plan = ("build", "--dry-run", "--host=debian-rtx3060", "--cpu")
     assert said in project.refused(2, cause, *plan)
+
+
+def test_a_jax_that_is_newer_than_the_tables_is_only_warned_about(project, fork):
+    git(fork.path, "checkout", "--quiet", "-b", "later", fork.commits["jax-v0.8.1"])
+    plan = ("build", "--dry-run", f"--source={fork.path}", "--ref=later", "--cudnn=9.5.0")
+    project.refused(2, "known-conflict", *plan)
+    set_version(fork, "90.0.0", "90.0.0")
+    found = [f for f in project.invoke(*plan)["findings"] if f["cause"] == "known-conflict"]
+    assert [finding["severity"] for finding in found] == ["warning"]

@@ -52,7 +52,7 @@ def test_the_lock_holds_until_the_next_pin(project, fork):
     moved = fork.commit({"jax/later.py": ""})
 
     assert project.invoke("patch")["commit"] == pinned
-    assert project.invoke("build", "--dry-run")["commit"] == pinned
+    assert project.invoke("build", "--dry-run", "--cpu")["commit"] == pinned
     assert project.invoke("patch", "--ref=main")["commit"] == moved
     assert (project.root / "configs/default.lock").read_bytes() == lock
     shutil.move(fork.path, fork.path.with_name("gone"))
@@ -90,7 +90,7 @@ def test_a_source_is_only_read(project, fork, kind):
         git(project.folder, "clone", "--quiet", kind, fork.path.as_uri(), str(source))
     before = snapshot(source)
     project.invoke("pin", f"--source={source}", "--ref=main")
-    project.invoke("build", "--dry-run")
+    project.invoke("build", "--dry-run", "--cpu")
     assert "ONE = 1" in (project.tree() / "jax/constants.py").read_text()
     assert snapshot(source) == before
 

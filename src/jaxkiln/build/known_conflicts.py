@@ -10,7 +10,7 @@ from jaxkiln.config.request import Request
 from jaxkiln.host.probes import Probe
 from jaxkiln.model.findings import Problems
 from jaxkiln.model.machine import Compiler
-from jaxkiln.model.versions import numbers
+from jaxkiln.model.versions import is_older, numbers
 from jaxkiln.source.revision import Revision
 from jaxkiln.upstream.releases import release_number
 from jaxkiln.util.errors import InputError
@@ -67,6 +67,7 @@ def _setup(request: Request, checked: Checked, revision: Revision, probe: Probe)
     return conflicts.Setup(
         # A commit carries the next release's number, so it may have the faults of either.
         jax=(version,) if is_release else (_release_before(version), version),
+        is_newer_than_tables=is_older(tables.releases()[-1].checkout.jaxlib_version, version),
         commits=known.contains if known else (),
         cuda=checked.cuda,
         platform=checked.platform,

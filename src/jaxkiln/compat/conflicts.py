@@ -17,6 +17,7 @@ class Setup:
 
     # A release has one version. Any other commit has those of the releases around it too.
     jax: tuple[str, ...]
+    is_newer_than_tables: bool = False
     commits: Collection[str] = ()  # some that it is known to contain
     cuda: Cuda | None = None
     platform: str | None = None
@@ -81,6 +82,8 @@ def _outcome(
         doubt = f"That happens only {row.only_if}."
     elif not all(_within(version, row.jax) for version in setup.jax):
         doubt = "This commit lies between a release that has the fault and one that does not."
+    elif setup.is_newer_than_tables:
+        doubt = "This JAX is newer than jaxkiln's tables, and may have a fix."
     elif mitigations.is_partial:
         doubt = "A partial build may not compile that code."
     elif mitigations.other_xla and row.repository:

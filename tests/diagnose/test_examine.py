@@ -244,6 +244,8 @@ def test_a_log_that_cannot_be_read_is_bad_input(tmp_path, monkeypatch, source):
         ),
         ("ERROR packer(139): the recipe is odd\n", "unknown", "recipe is odd"),
         ("W0101 10:00:00.0 1 a.cc:9] Failed to open the odd device\n", "unknown", "odd device"),
+        ("W a/b.cc:9] unable to create the odd thing\n", "unknown", "odd thing"),
+        ('Traceback (most recent call last):\n  File "a.py", line 1, in f\n', "unknown", "a.py"),
         ("12 passed, 0 failed.\n", "none", "no error"),
         ("ERROR: one odd thing\n" + "text\n" * 20 + "ERROR: so we stop\n", "unknown", "so we stop"),
     ],

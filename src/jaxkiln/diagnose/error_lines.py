@@ -76,10 +76,11 @@ _FORMS = {
         re.compile(r"^E\d{4} |^E \S+:\d+\] |^ERROR:\S"),
     ),
     Kind.HINTED: (
-        Phrases.of("{error|fail|unable to|cannot |could not |not found}"),
+        Phrases.of("{error|fail|unable to|cannot |could not |not found|traceback (}"),
         re.compile(
             r"(?:^|[\s\[])(?:ERROR|FAILURE)(?:[\s\]!]|$)|(?<!\b0) (?:failed|not found)(?:[.:!]|$)"
-            r"|(?:^|[:\]] )(?:Failed to|Unable to|Cannot|Could not) "
+            r"|(?:^|[:\]] )(?i:failed \w+|unable to|cannot|could not) "
+            r"|^Traceback \(most recent call last\)"
         ),
     ),
 }

@@ -10,7 +10,7 @@ from jaxkiln.index import published
 from jaxkiln.index.client import Index
 from jaxkiln.index.settings import read_settings
 from jaxkiln.model.checkout import Checkout
-from jaxkiln.smoke.checks import run_checks
+from jaxkiln.smoke.checks import RunningChecks
 from jaxkiln.util.files import link_or_copy
 from jaxkiln.wheels.output_folder import describe_set
 from tests import rig
@@ -137,9 +137,10 @@ def test_the_published_cpu_wheel_passes_on_the_cpu_and_never_on_a_gpu(project, t
     assert "without CUDA" in project.refused(1, "cpu-only-install", "verify", "--backend=gpu")
 
     # Were the host to have a GPU and the wheel to claim CUDA, the checks would still refuse.
-    checks = run_checks(
+    with RunningChecks(
         venv / "bin/python", describe_set(project.dist), "gpu", project.folder / "log", 120
-    ).checks
+    ) as running:
+        checks = running.results().checks
     assert checks[0].status == "failed" and "built without CUDA, sees no GPU" in checks[0].message
 
     project.invoke("bench", "--only=matmul/float32-highest/256", "--budget=1")

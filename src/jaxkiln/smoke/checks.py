@@ -3,9 +3,11 @@
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from threading import Event
 from typing import Any, Literal
 
 from jaxkiln.config import paths
@@ -14,12 +16,14 @@ from jaxkiln.model.manifest import Manifest
 from jaxkiln.smoke.venv import records, site_packages
 from jaxkiln.util import process
 from jaxkiln.util.command import Command
+from jaxkiln.util.errors import InterruptError
 from jaxkiln.util.files import scratch_folder
 
 Backend = Literal["cpu", "gpu"]
 Status = Literal["passed", "failed", "crashed", "hung", "not-run"]
 # Variables that would change what is tested, or that can hold the login for a store or an index.
 NOT_FOR_TESTS = ("JAX_*", "PYTHON*", "JAXKILN_*", "TWINE_*", "UV_PUBLISH_*")
+_WAIT_SECONDS = 0.2  # on Windows, Ctrl-C does not interrupt a wait
 # Maps the prefix of a library's name to a word in the name of the PyPI package that ships it.
 _PACKAGES = {
     "cublas": "cublas",
@@ -72,26 +76,60 @@ class NvidiaLibrary:
     origin: str  # venv, system or driver
 
 
-def run_checks(
-    python: Path,
-    tested: Manifest,
-    backend: Backend,
-    log: Path,
-    timeout: int,
-) -> CheckResults:
-    """Run benchmarks/smoke.py with the venv's Python, and collect its results."""
-    with scratch_folder() as folder:
-        file = folder / "events.jsonl"
-        file.touch()
-        command = script_command(python, tested, "smoke.py", backend, folder, str(file))
-        result = process.run_logged(command, log, timeout=timeout)
-        events = list(read_events(file))
+class RunningChecks:
+    """benchmarks/smoke.py in a thread. Leaving the `with` block stops it."""
+
+    def __init__(
+        self, python: Path, tested: Manifest, backend: Backend, log: Path, timeout: int
+    ) -> None:
+        self._cancelled, self._past_import = Event(), Event()
+        self._pool = ThreadPoolExecutor(1)
+        self._future = self._pool.submit(self._run, python, tested, backend, log, timeout)
+        self._future.add_done_callback(lambda _: self._past_import.set())
+
+    def __enter__(self) -> "RunningChecks":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._cancelled.set()
+        self._pool.shutdown()
+
+    def import_passes(self) -> bool:
+        """Wait for the outcome of the first check, `import`."""
+        while not self._past_import.wait(_WAIT_SECONDS):
+            pass
+        return not self._future.done() or self.results().checks[0].status == "passed"
+
+    def results(self) -> CheckResults:
+        while not wait([self._future], _WAIT_SECONDS).done:
+            pass
+        return self._future.result()
+
+    def _run(
+        self, python: Path, tested: Manifest, backend: Backend, log: Path, timeout: int
+    ) -> CheckResults:
+        with scratch_folder() as folder:
+            file = folder / "events.jsonl"
+            file.touch()
+
+            def on_tick() -> None:
+                if self._cancelled.is_set():
+                    raise InterruptError
+                if any(event.get("status") == "passed" for event in read_events(file)):
+                    self._past_import.set()
+
+            command = script_command(python, tested, "smoke.py", backend, folder, str(file))
+            result = process.run_logged(command, log, on_tick=on_tick, timeout=timeout)
+            return _results(list(read_events(file)), result.code, timeout)
+
+
+def _results(events: Sequence[dict[str, Any]], code: int | None, timeout: int) -> CheckResults:
     facts = {key: value for e in events if "status" not in e for key, value in e.items()}
     lacking = facts.get("lacking", {})
     planned = [name for name in facts.get("planned", ["start"]) if name not in lacking]
     checks = [Check(**event) for event in events if "status" in event]
     return CheckResults(
-        _with_unreported(planned, checks, result.code, timeout),
+        _with_unreported(planned, checks, code, timeout),
         lacking,
         facts.get("places", {}),
         facts.get("mapped", ()),
@@ -122,7 +160,8 @@ def script_command(
 
 def seal_bytecode(python: Path) -> None:
     """Make the cached bytecode hash-based, so that the next venv at this path can reuse it."""
-    process.output_of(python, "-I", Path(__file__).with_name("seal_bytecode.py"), bytecode_folder())
+    script = Path(__file__).with_name("seal_bytecode.py")
+    process.output_of(python, "-I", script, bytecode_folder())
 
 
 def bytecode_folder() -> Path:

@@ -9,7 +9,6 @@ from pathlib import Path
 
 from jaxkiln.compat.host_rules import check_runtime_cudnn
 from jaxkiln.config.paths import restore_private_path
-from jaxkiln.diagnose import examine
 from jaxkiln.host import gpu, machine, toolkits
 from jaxkiln.host.python import find_interpreter, identify, require_platform
 from jaxkiln.index.settings import IndexSettings, read_settings
@@ -73,6 +72,8 @@ def install_set(
 
     def require(succeeded: bool) -> None:
         if not succeeded:
+            from jaxkiln.diagnose import examine  # slow to import, and seldom needed
+
             raise examine.explain(
                 log_file,
                 summary="The set could not be installed.",

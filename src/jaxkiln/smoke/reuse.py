@@ -36,7 +36,7 @@ def clear_except_unchanged(venv: Path, origins: Mapping[str, str]) -> dict[str, 
     `origins` has the origin of each package that the new venv needs, by `package_id`.
     """
     before = _read_stamp(venv)
-    found = dict(_walk(str(venv)))
+    found = dict(_walk(str(venv))) if before else {}
     kept = {
         name: package
         for name, package in before.items()

@@ -8,14 +8,13 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from jaxkiln.config import paths
-from jaxkiln.diagnose import examine
 from jaxkiln.host import gpu
 from jaxkiln.model.manifest import Manifest, Wheel
 from jaxkiln.model.patch import suspect_patches
 from jaxkiln.smoke.checks import (
     Check,
+    RunningChecks,
     loaded_libraries,
-    run_checks,
     seal_bytecode,
     system_fallbacks,
 )
@@ -103,28 +102,30 @@ def _check_installed(verdict: Verdict, manifest: Manifest, python: Path, log_fil
     start = log_file.stat().st_size
     free_before = gpu.free_memory() if uses_cuda else []
     log.info("Running the checks on the %s", request.backend.upper())
-    arguments = (python, manifest, request.backend, log_file, request.timeout)
     details: dict[str, object] = {}
     has_broken_library = False
     with ExitStack() as stack:
         stack.callback(seal_bytecode, python)
+        running = stack.enter_context(
+            RunningChecks(python, manifest, request.backend, log_file, request.timeout)
+        )
         if manifest.project == "jax":
             loader = Loader(python, manifest, log_file, request.timeout)
             load_checks = LoadChecks(loader, request.venv, request.backend, stack, details)
             libraries = load_checks.check_libraries()
             load_checks.start_modules()
-            results = run_checks(*arguments)
-            first, *others = results.checks
             modules = Check("modules", "not-run", message="an earlier check failed")
-            if first.status == "passed":
+            if running.import_passes():
                 modules = load_checks.check_modules()
-            elif first.status == "failed":
+            results = running.results()
+            first, *others = results.checks
+            if first.status == "failed":
                 blame = load_checks.blame(results.places.get(first.name, ()), first.message)
                 first = replace(first, message=first.message + blame)
             checks = (first, *others, libraries, modules)
             has_broken_library = load_checks.has_broken_library
         else:
-            results = run_checks(*arguments)
+            results = running.results()
             checks = results.checks
 
     if request.backend == "gpu":
@@ -185,6 +186,8 @@ def _failure(
     # error even in a CPU run.
     is_computation = first.name not in (*_LOAD_CHECKS, "nvidia_libraries")
     use_rules = request.backend == "gpu" and first.status == "failed" and is_computation
+    from jaxkiln.diagnose import examine  # slow to import, and a set that passes does not need it
+
     return examine.explain(
         log_file,
         start=start,

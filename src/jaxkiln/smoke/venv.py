@@ -32,12 +32,14 @@ def check_wheels(folder: Path, manifest: Manifest) -> None:
     if not manifest.wheels or not needed <= {wheel.name for wheel in manifest.wheels}:
         problem = f"The manifest in {folder} does not list a complete set."
         raise StepError("wheel-missing", problem, remedy=remedy)
-    for wheel in manifest.wheels:
-        file = folder / wheel.file
-        if not file.is_file():
-            problem = f"{file} is in the manifest, but not in the folder."
-            raise StepError("wheel-missing", problem, remedy=remedy)
-        if (actual := sha256_of(file)) != wheel.sha256:
+    files = [folder / wheel.file for wheel in manifest.wheels]
+    if missing := next((file for file in files if not file.is_file()), None):
+        problem = f"{missing} is in the manifest, but not in the folder."
+        raise StepError("wheel-missing", problem, remedy=remedy)
+    with ThreadPoolExecutor() as pool:
+        hashes = list(pool.map(sha256_of, files))
+    for wheel, file, actual in zip(manifest.wheels, files, hashes, strict=True):
+        if actual != wheel.sha256:
             problem = f"{file} has the sha256 hash {actual}, but the manifest says {wheel.sha256}."
             raise StepError("checksum-mismatch", problem, remedy=remedy)
 

@@ -419,6 +419,7 @@ def test_a_cuda_set_resolves_and_never_passes_gpu_smoke_on_the_cpu(quick, tools)
     spoil(quick.dist, quick.folder / "spoiled", damages)
     report = nox(quick, "cpu_smoke", f"--wheels={quick.folder / 'spoiled'}")
     assert report["error"]["cause"] == "library-not-loadable"
+    assert not {"C++", "patches"} & {*report["error"]["remedy"].replace(":", " ").split()}
     assert list(report["libraries"]["failed"]) == list(damages)
     assert "_prng.so does not load: crashed" in quick.said and "undefined symbol" in quick.said
 

@@ -165,6 +165,7 @@ def test_every_library_that_does_not_load_is_named(kiln):
     make_set(kiln, libraries={f"jaxlib/{n}.so": compiled(file, *s) for n, s in sources.items()})
     report = kiln.invoke("verify", code=1)
     assert report["error"]["cause"] == "library-not-loadable"
+    assert "patches" not in report["error"]["remedy"]  # the set has none
     crashed, lacks = (
         report["libraries"]["failed"].pop(f"jaxlib/lib{n}.so") for n in ("crash", "lacks")
     )

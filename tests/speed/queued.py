@@ -9,6 +9,7 @@ import os
 import sys
 import tempfile
 from pathlib import Path
+from typing import Any
 
 from tests.speed._race import BIN, run
 
@@ -44,6 +45,12 @@ def bench_loop(name):
 """
 
 
+def first_decile(workload: dict[str, Any]) -> float:
+    """A time that other work disturbs less than the median, which `bench` reports."""
+    turns: list[float] = sorted(turn for process in workload["processes"] for turn in process)
+    return turns[len(turns) // 10]
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--backend", choices=WORKLOADS, default="cpu")
@@ -71,8 +78,10 @@ def main() -> int:
         ours, loop = rows[name], rows[f"loop/{name}"]["seconds"] / CALLS
         ratio = ours["seconds"] / loop
         met &= abs(ratio - 1) <= TARGET
+        quiet = first_decile(ours) / first_decile(rows[f"loop/{name}"]) * CALLS
         print(
-            f"{name}: {ratio:.2f} times the loop's {loop * 1e6:.0f} us a call; "
+            f"{name}: {ratio:.2f} times the loop's {loop * 1e6:.0f} us a call, "
+            f"and {quiet:.2f} in the fastest turns; "
             f"waiting for each call gives {ours['latency'] / loop:.2f}"
         )
     print(f"the target is 1 within {TARGET:.0%}; other work took {result['load']:.0%} of the cores")

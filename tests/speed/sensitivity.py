@@ -27,7 +27,8 @@ PLACES = {
 }
 
 # A busy wait in proportion to the call. It also delays the next call, by using up the process's
-# share of a busy core or letting XLA's threads fall asleep. So the size is measured as well.
+# share of a busy core or letting XLA's threads fall asleep, and it keeps queued calls from
+# overlapping. So the size is measured as well.
 SLOWDOWN = """
 def jit(function, *args, _jit=jit, **kwargs):
   import functools, time

@@ -74,3 +74,19 @@ def test_an_index_that_is_down_or_silent_costs_only_a_note(request, monkeypatch,
     index = Index(IndexSettings(indexes=(url,), retries=0))
     offers, (note,) = nvidia_packages._ask(index, ["nvidia-cublas"])
     assert (offers, note.cause, note.severity) == ({}, "yanked-not-checked", "note")
+
+
+def test_an_answer_of_the_index_is_reused_only_while_it_is_fresh(tmp_path, monkeypatch):
+    def is_yanked(folder="a"):
+        index = Index(IndexSettings(indexes=((tmp_path / folder).as_uri(),)))
+        offers, _ = nvidia_packages._ask_unless_recent(index, ["dep"])
+        return list(offers["dep"].values())
+
+    monkeypatch.setenv("JAXKILN_HOME", str(tmp_path / "home"))
+    (page := tmp_path / "a/dep/index.html").parent.mkdir(parents=True)
+    assert is_yanked("another-index") == []
+    for attribute in ("", "data-yanked"):
+        page.write_text(f'<a href="dep-1-py3-none-any.whl" {attribute}>wheel</a>')
+        assert is_yanked() == [False]
+    monkeypatch.setattr(nvidia_packages, "_FRESH_SECONDS", 0)
+    assert is_yanked() == [True]

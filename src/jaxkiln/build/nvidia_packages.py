@@ -1,25 +1,40 @@
 """The NVIDIA packages that a set requires, checked against the package index."""
 
 import multiprocessing
+import time
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from multiprocessing.pool import ThreadPool
 
+import msgspec
+from packaging.version import Version
+
 from jaxkiln.build.facts import Facts
 from jaxkiln.build.published_cuda import read_plugin
-from jaxkiln.config import tables
+from jaxkiln.config import paths, tables
 from jaxkiln.index import published
 from jaxkiln.index.client import Index
 from jaxkiln.index.settings import index_settings
 from jaxkiln.model.findings import Finding
 from jaxkiln.model.machine import Cuda
 from jaxkiln.model.versions import capability_number
+from jaxkiln.upstream.native import digest
 from jaxkiln.util.errors import HostError
+from jaxkiln.util.files import write_atomically
+from jaxkiln.util.secrets import without_logins
 from jaxkiln.wheels import requirements
 from jaxkiln.wheels.requirements import Offers
 
 _SECONDS = 10
+_FRESH_SECONDS = 600
+
+
+class _Answer(msgspec.Struct):
+    question: str
+    time: float
+    offers: dict[str, dict[str, bool]]
 
 
 def nvidia_packages(
@@ -35,9 +50,28 @@ def nvidia_packages(
         limits += requirements.cudnn_cap(cuda, [*map(capability_number, gpus)], nvidia)
 
     index = Index(replace(index_settings(request), retries=0))
-    offers, unchecked = _ask(index, requirements.pinned_packages(cuda, nvidia, limits))
+    ask = _ask if request.caches.rebuild else _ask_unless_recent
+    offers, unchecked = ask(index, requirements.pinned_packages(cuda, nvidia, limits))
     lines, findings = requirements.cuda_runtime(cuda, nvidia, limits, caps, offers)
     return lines, (*findings, *unchecked)
+
+
+def _ask_unless_recent(
+    index: Index, names: Sequence[str]
+) -> tuple[dict[str, Offers], list[Finding]]:
+    """Reuse the last answer while it is fresh, since asking takes half of a patched build."""
+    file, settings = paths.home().nvidia_offers, index.settings
+    places = map(without_logins, (*settings.preferred, *settings.indexes, *settings.find_links))
+    question = digest([*places, settings.strategy, *names])
+    with suppress(OSError, ValueError, msgspec.DecodeError):
+        last = msgspec.json.decode(file.read_bytes(), type=_Answer)
+        if last.question == question and 0 <= time.time() - last.time < _FRESH_SECONDS:
+            return {n: {Version(v): y for v, y in o.items()} for n, o in last.offers.items()}, []
+    offers, unchecked = _ask(index, names)
+    if not unchecked:
+        texts = {name: {str(v): y for v, y in offer.items()} for name, offer in offers.items()}
+        write_atomically(file, msgspec.json.encode(_Answer(question, time.time(), texts)))
+    return offers, unchecked
 
 
 def _ask(index: Index, names: Sequence[str]) -> tuple[dict[str, Offers], list[Finding]]:

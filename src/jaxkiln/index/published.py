@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
@@ -76,9 +77,9 @@ def cached_wheels(
     """Map the cached wheels to their sha256. Empty if any is missing, damaged or yanked."""
     usable = [link for link in index.cached() if not link.yanked]
     links = complete_releases(dict.fromkeys(names, usable), python, target).get(release, [])
-    files = {
-        file: link.sha256 for link in links if (file := index.cached_file(link)) and link.sha256
-    }
+    with ThreadPoolExecutor() as pool:  # each file is hashed
+        found = zip(links, pool.map(index.cached_file, links), strict=True)
+        files = {file: link.sha256 for link, file in found if file and link.sha256}
     return files if len(files) == len(names) else {}
 
 

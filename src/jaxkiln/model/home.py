@@ -44,6 +44,7 @@ class Home:
     audits = _HomePath("cache/audits")
     hermetic_lists = _HomePath("cache/hermetic")
     syntax_checks = _HomePath("cache/compiled")
+    nvidia_offers = _HomePath("cache/nvidia-offers.json")
     tuning = _HomePath("cache/tuning")
 
     # Small notes, and the names of file locks.

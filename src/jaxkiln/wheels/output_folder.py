@@ -13,6 +13,7 @@ import shutil
 import signal
 import sys
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -198,12 +199,14 @@ def _outdated_texts(out: Path, staged: Sequence[str], *, is_same_set: bool) -> l
 
 def _stage_files(out: Path, wheels: Mapping[Path, str], texts: Mapping[str, str]) -> Sequence[str]:
     """Write the changed wheels and the texts into the incoming folder, and return their names."""
+
+    def is_there(wheel: Path) -> bool:
+        return (out / wheel.name).is_file() and sha256_of(out / wheel.name) == wheels[wheel]
+
     # A wheel that is there already stays untouched, which keeps uv's unpacked copy of it valid.
-    changed = [
-        wheel
-        for wheel, sha256 in wheels.items()
-        if not ((out / wheel.name).is_file() and sha256_of(out / wheel.name) == sha256)
-    ]
+    with ThreadPoolExecutor() as pool:
+        present = zip(wheels, pool.map(is_there, wheels), strict=True)
+        changed = [wheel for wheel, is_present in present if not is_present]
     for wheel in changed:
         shutil.copyfile(wheel, out / _INCOMING / wheel.name)
     for name, text in texts.items():

@@ -17,7 +17,7 @@ from jaxkiln.upstream.native import is_native
 from jaxkiln.util import errors
 from jaxkiln.util.errors import HostError, StepError
 from jaxkiln.wheels import label
-from jaxkiln.wheels.syntax import syntax_errors
+from jaxkiln.wheels.syntax import syntax_errors, unchecked
 
 # Files in a packaged folder that belong in no wheel: build files, documentation and tests.
 _NEVER_PACKED = re.compile(
@@ -66,7 +66,8 @@ class WheelChecks:
         """
         packed = label.member_names(wheel)
         self._require_packed([p for p in self._changed if p.startswith("jax/")], packed)
-        return self._check_syntax({**label.python_files(wheel), **self._native_python()})
+        new = unchecked(label.python_hashes(wheel), self.python.version)
+        return self._check_syntax({**label.read_members(wheel, new), **self._native_python()})
 
     def check_tensorflow_sources(self) -> list[Finding]:
         return self._check_syntax(self._native_python())

@@ -14,6 +14,8 @@ from jaxkiln.build.wheel_cache import Cached
 from jaxkiln.config import paths
 from jaxkiln.config.request import Request
 from jaxkiln.host.probes import Probe, probe_for
+from jaxkiln.index.client import Index
+from jaxkiln.index.settings import index_settings
 from jaxkiln.model.plan import Plan
 from jaxkiln.patches import trees
 from jaxkiln.patches.trees import Patched
@@ -42,6 +44,10 @@ class Preparation:
         require_disk(paths.home().root)
         self._pinned = pinning.resolve_and_lock(request)
         self._patched: Patched | None = None
+        if not request.may_compile:  # while the patches are applied
+            names = ("jaxlib", "jax_cuda*") if request.gpu.cuda else ("jaxlib",)
+            wheels = (f"{name}-{self._pinned.lock.version}-*.whl" for name in names)
+            Index(index_settings(request)).hash_ahead(*wheels)
 
     def for_python(self, request: Request) -> Prepared:
         """Patch, and run preflight. `request` may differ from the first only in its Python."""

@@ -41,7 +41,7 @@ from jaxkiln.store.misses import check_repeat
 from jaxkiln.util.errors import KilnError, Stage, StepError
 from jaxkiln.util.files import empty_folder, locked
 from jaxkiln.wheels import label, provenance
-from jaxkiln.wheels.output_folder import check_output, publish_set, with_times
+from jaxkiln.wheels.output_folder import check_output, hash_ahead, publish_set, with_times
 
 log = logging.getLogger(__name__)
 
@@ -147,18 +147,16 @@ def carry_out(planned: Planned, out: Path, on_progress: Callable[[Progress], Non
         key_lock if plan.compile else nullcontext(),
     ):
         make_jax = partial(jax_wheel, planned)
-        with (
-            runner.in_background(make_jax, "jax") as pending,
-            timed_stage(Stage.NATIVE_WHEELS, times),
-        ):
-            native = _native_wheels(
-                prepared, plan, cached.native, runner, on_progress, partial(_fail_fast, pending)
-            )
-        jax, stored = pending.result(), native.stored
-        files = {
-            **(jax.stored.files if jax.stored else {}),
-            **(stored.files if stored else facts.base.files if facts.base else {}),
-        }
+        with runner.in_background(make_jax, "jax") as pending:
+            with timed_stage(Stage.NATIVE_WHEELS, times):
+                native = _native_wheels(
+                    prepared, plan, cached.native, runner, on_progress, partial(_fail_fast, pending)
+                )
+            stored = native.stored
+            native_files = stored.files if stored else facts.base.files if facts.base else {}
+            hash_ahead(out, native_files)
+        jax = pending.result()
+        files = {**(jax.stored.files if jax.stored else {}), **native_files}
         manifest, manifest_findings = make_manifest(prepared, native.plan, files, stored)
         with timed_stage(Stage.AUDIT, times):
             audit_findings = _audit(

@@ -6,9 +6,11 @@ import logging
 import zipfile
 import zlib
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
+from threading import Lock, Thread
 
 import msgspec
 
@@ -24,6 +26,8 @@ from jaxkiln.util.secrets import without_logins
 __all__ = ["Index", "Link"]
 
 log = logging.getLogger(__name__)
+
+_hashing: dict[Path, Lock] = {}
 
 
 class _FileStatus(msgspec.Struct):
@@ -104,6 +108,16 @@ class Index:
             return file if _is_intact(file, {"sha256": link.sha256}) else None
         return None
 
+    def hash_ahead(self, *patterns: str) -> None:
+        """Start hashing the cached files with such names, which `cached_file` will soon need."""
+
+        def work(file: Path) -> None:
+            with suppress(OSError):
+                _hash_of(file, "sha256")
+
+        for file in (file for pattern in patterns for file in self._folder.glob(pattern)):
+            Thread(target=work, args=[file], daemon=True).start()
+
     @property
     def _folder(self) -> Path:
         # Two indexes may serve different files under one name.
@@ -158,9 +172,7 @@ def _is_intact(file: Path, hashes: Mapping[str, str]) -> bool:
     """Check the hashes, and test the archive once: a recorded hash may be of a broken file."""
     if not file.is_file():
         return False
-    stat = file.stat()
-    state = (stat.st_ino, stat.st_size, stat.st_ctime_ns)
-    if any(_cached_hash(file, name, *state) != wanted for name, wanted in hashes.items()):
+    if any(_hash_of(file, name) != wanted for name, wanted in hashes.items()):
         return False
     if not _status(file).checked:
         if _find_damage(file, name=file.name, thorough=True):
@@ -179,6 +191,12 @@ def _find_damage(file: Path, *, name: str, thorough: bool) -> str | None:
     except (zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, EOFError):
         return "it is cut short or damaged"
     return None if size else "it is empty"
+
+
+def _hash_of(file: Path, algorithm: str) -> str:
+    with _hashing.setdefault(file, Lock()):  # wait for `hash_ahead`, and use its result
+        stat = file.stat()
+        return _cached_hash(file, algorithm, stat.st_ino, stat.st_size, stat.st_ctime_ns)
 
 
 @cache

@@ -153,6 +153,8 @@ def script_command(
         "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
         "TF_FORCE_GPU_ALLOW_GROWTH": "true",
     }
+    if script in ("smoke.py", "loading.py"):  # a benchmark keeps OpenBLAS as users have it
+        env["OPENBLAS_THREAD_TIMEOUT"] = "4"  # or its idle threads spin, and take the second core
     options = ("-I", "-u", "-Xfaulthandler", f"-Xpycache_prefix={bytecode_folder()}")
     argv = (str(python), *options, str(paths.bundled("benchmarks", script)), backend, *arguments)
     return Command(argv, folder, env, unset=NOT_FOR_TESTS)

@@ -4,14 +4,13 @@ import logging
 import tomllib
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from email.parser import HeaderParser
-from importlib.metadata import Distribution, distributions
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from packaging.tags import parse_tag
+from packaging.tags import Tag, parse_tag
 from packaging.utils import canonicalize_name, parse_wheel_filename
 
 from jaxkiln.model.manifest import Manifest
@@ -29,11 +28,27 @@ class _UnknownFileError(Exception):
     """The file that a package was installed from cannot be told."""
 
 
+@dataclass(frozen=True)
+class _Installed:
+    name: str
+    version: str
+    tags: frozenset[Tag]
+
+    @classmethod
+    def read(cls, info: Path) -> "_Installed":
+        core, wheel = (
+            HeaderParser().parsestr((info / name).read_text("utf-8", "replace"))
+            for name in ("METADATA", "WHEEL")
+        )
+        tags = (tag for line in wheel.get_all("Tag", []) for tag in parse_tag(line.strip()))
+        return cls(canonicalize_name(core["Name"]), core["Version"], frozenset(tags))
+
+
 def freeze(request: VenvRequest, manifest: Manifest) -> Environment | None:
     """Describe the venv that `install_set` has just made. Warns and returns None if it cannot."""
     own = {wheel.name for wheel in manifest.wheels}
-    found = distributions(path=[str(site_packages(request.venv))])
-    installed = {name: d for d in found if (name := str(canonicalize_name(d.name))) not in own}
+    found = map(_Installed.read, site_packages(request.venv).glob("*.dist-info"))
+    installed = {package.name: package for package in found if package.name not in own}
     pins = [exact_pin(name, package.version) for name, package in installed.items()]
     try:
         offered = _files_on_index(installer_for(request, manifest), pins) if pins else {}
@@ -43,21 +58,25 @@ def freeze(request: VenvRequest, manifest: Manifest) -> Environment | None:
         return None
     lacks_nvidia = runtime_for(request, manifest) != manifest.cuda_runtime
     servers = installer_for(request, manifest, servers_only=True)
-    portable = tuple(_from_a_server(package, servers) for package in packages)
-    return Environment(request.backend, portable, lacks_nvidia)
+    return Environment(request.backend, _from_servers(packages, servers), lacks_nvidia)
 
 
-def _from_a_server(package: Package, servers: Installer) -> Package:
-    """Replace a local folder by a server with the same file, so that the lock works elsewhere."""
-    if package.location.startswith("file:"):
-        with suppress(_UnknownFileError):
-            pin = exact_pin(package.name, package.version)
-            for file in _files_on_index(servers, [pin], online=False)[package.name].get(
-                "wheels", []
-            ):
-                if file.get("hashes", {}).get("sha256") == package.sha256:
-                    return replace(package, location=_url(file))
-    return package
+def _from_servers(packages: Sequence[Package], servers: Installer) -> tuple[Package, ...]:
+    """Replace local folders by servers with the same files, so that the lock works elsewhere."""
+    local = [package for package in packages if package.location.startswith("file:")]
+    pins, offered = [exact_pin(package.name, package.version) for package in local], {}
+    try:
+        offered = _files_on_index(servers, pins, online=False) if pins else {}
+    except _UnknownFileError:  # one package that no server has fails them all
+        for pin in pins if len(pins) > 1 else ():
+            with suppress(_UnknownFileError):
+                offered |= _files_on_index(servers, [pin], online=False)
+    urls = {
+        file.get("hashes", {}).get("sha256"): _url(file)
+        for entry in offered.values()
+        for file in entry.get("wheels", [])
+    }
+    return tuple(replace(p, location=urls.get(p.sha256, p.location)) for p in packages)
 
 
 def _files_on_index(
@@ -74,11 +93,9 @@ def _files_on_index(
     raise _UnknownFileError(result.stderr_text)
 
 
-def _package(name: str, installed: Distribution, entry: Mapping[str, Any]) -> Package:
+def _package(name: str, installed: _Installed, entry: Mapping[str, Any]) -> Package:
     """Choose the wheel that has the installed tags, or else the source archive that uv built."""
-    wheels = entry.get("wheels", [])
-    record = HeaderParser().parsestr(installed.read_text("WHEEL") or "")
-    tags = {tag for line in record.get_all("Tag", []) for tag in parse_tag(line.strip())}
+    wheels, tags = entry.get("wheels", []), installed.tags
 
     def likeness(wheel: Mapping[str, Any]) -> tuple[object, ...]:
         _, _, build, in_name = parse_wheel_filename(_file_name(wheel))

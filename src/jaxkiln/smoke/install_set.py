@@ -3,7 +3,9 @@
 import logging
 import os
 import tomllib
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -20,6 +22,7 @@ from jaxkiln.smoke import reuse, venv
 from jaxkiln.smoke.checks import Backend
 from jaxkiln.upstream.native import digest
 from jaxkiln.util import process
+from jaxkiln.util.command import Command
 from jaxkiln.util.errors import InputError, KilnError, StepError
 from jaxkiln.util.http import local_path
 
@@ -39,24 +42,34 @@ class VenvRequest:
     wheelhouse: Path | None = None  # a bundle's packages
 
 
-def check_set(request: VenvRequest, manifest: Manifest) -> None:
-    """Raise unless the set's wheels are intact and this host can run them on the backend."""
+def check_set(request: VenvRequest, manifest: Manifest, *, hashes: bool = True) -> None:
+    """Raise unless the set's wheels are intact and this host can run them on the backend.
+
+    With `hashes=False`, the caller must call `check_hashes`.
+    """
     if "-" in manifest.platform:  # a published TensorFlow wheel has only its tag there
         interpreter = request.python or restore_private_path(manifest.interpreter)
         require_platform(manifest.platform, machine.host_platform(), interpreter)
-    venv.check_wheels(request.wheels, manifest)
+    venv.check_files(request.wheels, manifest)
+    if hashes:
+        venv.check_hashes(request.wheels, manifest)
     if request.backend == "gpu":
         _require_gpu(manifest)
         _require_cudnn(manifest, only_installed=request.system_cuda)
 
 
 def install_set(
-    request: VenvRequest, manifest: Manifest, log_file: Path, others: Sequence[str] = ()
+    request: VenvRequest,
+    manifest: Manifest,
+    log_file: Path,
+    others: Sequence[str] = (),
+    *,
+    check: Callable[[], None] = lambda: None,
 ) -> Path:
     """Install the set and the packages `others` into a fresh venv, and return its Python.
 
     The last venv's packages are kept where they equal a new copy. The caller must hold the venv's
-    lock.
+    lock. `check` runs before anything is installed or removed, and may raise.
     """
     uv = machine.probe_host().uv
     python = identify(request.python) if request.python else Python(manifest.python)
@@ -68,45 +81,98 @@ def install_set(
         )
     executable = find_interpreter(python, uv, restore_private_path(manifest.interpreter))
     log.info("Installing %s into %s", ", ".join(w.name for w in manifest.wheels), request.venv)
-    runtime, installer = runtime_for(request, manifest), installer_for(request, manifest)
-
-    def require(succeeded: bool) -> None:
-        if not succeeded:
-            from jaxkiln.diagnose import examine  # slow to import, and seldom needed
-
-            raise examine.explain(
-                log_file,
-                summary="The set could not be installed.",
-                cause="install-failed",
-                remedy=f"check that this machine is {manifest.platform}, and that your package "
-                "index has what the log asks for.",
-            )
-
     venv.claim(request.venv)
-    wanted = venv.requirements_text(request.wheels, manifest, (*runtime, *others))
-    online = _origins(installer, executable, wanted)
-    origins = online or _origins(installer, executable, wanted, "--offline")
-    kept = reuse.clear_except_unchanged(request.venv, origins)
-    require(process.run_logged(installer.create(executable), log_file).ok)
-    (request.venv / _LISTING).write_text(wanted, encoding="utf-8")
-    local = {venv.package_id(wheel.name, wheel.version) for wheel in manifest.wheels}
-    needs_no_download = bool(kept) and origins.keys() <= {*kept, *local}
-    offline = installer.install("-r", _LISTING, "--offline")
-    if not (needs_no_download and process.run_logged(offline, log_file).ok):
-        require(_install(installer, log_file, "-r", _LISTING))
-    elif not online:
+    requirements = (*runtime_for(request, manifest), *others)
+    wanted = venv.requirements_text(request.wheels, manifest, requirements)
+    filler = _Filler(installer_for(request, manifest), executable, manifest, wanted, log_file)
+    with ThreadPoolExecutor() as pool:
+        reading, checking = pool.submit(reuse.LastVenv, request.venv), pool.submit(check)
+        # The index seldom has news, so the venv is made from its cached pages while it is asked.
+        guess = filler.origins("--offline")
+        checking.result()
+        early = pool.submit(filler.fill_without_download, reading.result(), guess)
+        origins = filler.origins()
+    if not (early.result() and origins in (guess, {})):
+        filler.fill(reuse.LastVenv(request.venv), origins or guess)
+    elif not origins:
         log.warning(_USED_CACHE)
-
-    installed = reuse.list_installed(request.venv, origins)
-    untouched = [name for name, package in kept.items() if installed.get(name) == package]
-    if altered := venv.altered_packages(venv.site_packages(request.venv), skip=untouched):
-        log.info("uv's cache has altered files of %s: installing without it", ", ".join(altered))
-        reinstall = [f"--reinstall-package={name}" for name in altered]
-        again = installer.install("-r", _LISTING, "--no-cache", *reinstall)
-        require(process.run_logged(again, log_file).ok)
-        installed = reuse.list_installed(request.venv, origins)
-    reuse.write_stamp(request.venv, installed)
     return venv.interpreter(request.venv)
+
+
+@dataclass(frozen=True)
+class _Filler:
+    """Makes the venv for the requirements `wanted`, with what it can keep of the last one."""
+
+    installer: venv.Installer
+    python: Path
+    manifest: Manifest
+    wanted: str
+    log_file: Path
+
+    def origins(self, *options: str) -> dict[str, str]:
+        """Ask uv what an empty venv would get. Empty if uv fails.
+
+        A package's origin is a digest of its files' addresses and hashes, and of the Python's path.
+        One that has no hashed file, such as a folder, gets a random origin and so is never kept.
+        """
+        command = self.installer.resolve(self.python, *options)
+        if not (result := process.run(command, stdin=self.wanted.encode())).ok:
+            return {}
+        origins, lines = {}, self.wanted.splitlines()
+        for entry in tomllib.loads(result.stdout.decode()).get("packages", ()):
+            files = [*entry.get("wheels", ()), entry.get("archive", {}), entry.get("sdist", {})]
+            is_hashed = any(file.get("hashes") for file in files)
+            own_line = [line for line in lines if line.startswith(f"{entry['name']} @")]
+            made_of = [repr(entry), own_line, str(self.python), str(self.python.resolve())]
+            name = venv.package_id(entry["name"], entry.get("version", ""))
+            origins[name] = digest(made_of) if is_hashed else os.urandom(16).hex()
+        return origins
+
+    def fill_without_download(self, last: reuse.LastVenv, origins: Mapping[str, str]) -> bool:
+        """Fill the venv if it lacks nothing but wheels of the set. Returns whether that is done."""
+        own = {venv.package_id(wheel.name, wheel.version) for wheel in self.manifest.wheels}
+        if origins and origins.keys() <= {*own, *last.unchanged(origins)}:
+            with suppress(StepError):
+                self.fill(last, origins, offline=True)
+                return True
+        return False
+
+    def fill(
+        self, last: reuse.LastVenv, origins: Mapping[str, str], *, offline: bool = False
+    ) -> None:
+        folder, kept = self.installer.venv, last.unchanged(origins)
+        arguments = ("-r", _LISTING, *(["--offline"] if offline else []))
+        with reuse.clearing(folder, kept):
+            self._run(self.installer.create(self.python))
+            (folder / _LISTING).write_text(self.wanted, encoding="utf-8")
+            if offline:
+                self._run(self.installer.install(*arguments))
+            elif not _install(self.installer, self.log_file, *arguments):
+                raise self._failure()
+        installed = reuse.list_installed(folder, origins, kept)
+        untouched = [name for name, package in kept.items() if installed.get(name) is package]
+        if altered := venv.altered_packages(venv.site_packages(folder), skip=untouched):
+            names = ", ".join(altered)
+            log.info("uv's cache has altered files of %s: installing without it", names)
+            reinstall = [f"--reinstall-package={name}" for name in altered]
+            self._run(self.installer.install(*arguments, "--no-cache", *reinstall))
+            installed = reuse.list_installed(folder, origins, kept)
+        reuse.write_stamp(folder, installed)
+
+    def _run(self, command: Command) -> None:
+        if not process.run_logged(command, self.log_file).ok:
+            raise self._failure()
+
+    def _failure(self) -> StepError:
+        from jaxkiln.diagnose import examine  # slow to import, and seldom needed
+
+        return examine.explain(
+            self.log_file,
+            summary="The set could not be installed.",
+            cause="install-failed",
+            remedy=f"check that this machine is {self.manifest.platform}, and that your package "
+            "index has what the log asks for.",
+        )
 
 
 def install_for_pallas(request: VenvRequest, manifest: Manifest, log_file: Path) -> None:
@@ -134,26 +200,6 @@ def installer_for(
         settings = replace(settings, indexes=servers, preferred=(), find_links=())
     env = settings.uv_environment()
     return venv.Installer(machine.probe_host().uv, request.venv, env)
-
-
-def _origins(installer: venv.Installer, python: Path, wanted: str, *options: str) -> dict[str, str]:
-    """Ask uv what an empty venv would get for the requirements `wanted`. Empty if uv fails.
-
-    A package's origin is a digest of its files' addresses and hashes, and of the Python's path.
-    One that has no hashed file, such as a folder, gets a random origin and so is never kept.
-    """
-    result = process.run(installer.resolve(python, *options), stdin=wanted.encode())
-    if not result.ok:
-        return {}
-    origins = {}
-    for package in tomllib.loads(result.stdout.decode()).get("packages", ()):
-        files = [*package.get("wheels", ()), package.get("archive", {}), package.get("sdist", {})]
-        is_hashed = any(file.get("hashes") for file in files)
-        lines = [line for line in wanted.splitlines() if line.startswith(f"{package['name']} @")]
-        made_of = [repr(package), lines, str(python), str(python.resolve())]
-        name = venv.package_id(package["name"], package.get("version", ""))
-        origins[name] = digest(made_of) if is_hashed else os.urandom(16).hex()
-    return origins
 
 
 def _install(installer: venv.Installer, log_file: Path, *arguments: str) -> bool:

@@ -15,9 +15,9 @@ import msgspec
 from jaxkiln.smoke.checks import Backend, Check, bytecode_folder
 from jaxkiln.smoke.loader import Attempt, Attempts, Loader, is_extension, read_contents
 from jaxkiln.smoke.unpatched import PatchedFiles
-from jaxkiln.smoke.venv import site_packages
+from jaxkiln.smoke.venv import record_hash, records, site_packages
 from jaxkiln.upstream.native import digest
-from jaxkiln.util.files import sha256_of, write_atomically
+from jaxkiln.util.files import write_atomically
 
 # JAX's known optional dependencies. If another package is missing, the import is retried unpatched.
 _OPTIONAL = (
@@ -201,19 +201,18 @@ class LoadChecks:
 
         The result is cached, since it does not change from one Python patch to the next.
         """
-        unpatched = {
-            file: (self._overlay if file in self._patched.files else self._site) / file
-            for file in {*self._contents.files, *self._patched.files}
+        # The install has checked the other files against these hashes.
+        hashes = {path: recorded for _, path, recorded in records(self._site, "jax-*")}
+        gone = {file for file in self._patched.files if not (self._overlay / file).exists()}
+        hashes |= {
+            file: record_hash(self._overlay / file) for file in self._patched.files.keys() - gone
         }
-        names = [name for name, file in self._modules.items() if unpatched[file].exists()]
+        names = [name for name, file in self._modules.items() if file not in gone]
+        # version.py has the patches' label.
+        of_jax = [f for f in hashes.keys() - gone - {"jax/version.py"} if f.startswith("jax/")]
         inputs = {
             "names": names,
-            "jax": {
-                file: sha256_of(path)
-                for file, path in sorted(unpatched.items())
-                # version.py has the patches' label.
-                if file.startswith("jax/") and file != "jax/version.py" and path.exists()
-            },
+            "jax": {file: hashes[file] for file in sorted(of_jax)},
             "wheels": [wheel.sha256 for wheel in self.loader.tested.wheels if wheel.name != "jax"],
             "packages": sorted(
                 info.name for info in self._site.glob("*.dist-info") if info.name[:4] != "jax-"
@@ -224,7 +223,13 @@ class LoadChecks:
         with suppress(OSError, msgspec.DecodeError):
             return msgspec.json.decode(cache_file.read_bytes(), type=Attempts)
         attempts = self._load_unpatched(names)
-        if not any(a.hung or a.error.startswith("crashed") for a in attempts.values()):
+        is_as_keyed = all(
+            (self._overlay / file).is_file() and record_hash(self._overlay / file) == hashes[file]
+            for file in of_jax
+            if "jax" in self._patched.packages
+        )
+        is_complete = not any(a.hung or a.error.startswith("crashed") for a in attempts.values())
+        if is_as_keyed and is_complete:
             write_atomically(cache_file, msgspec.json.encode(attempts))
         return attempts
 

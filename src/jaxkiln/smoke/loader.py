@@ -5,7 +5,7 @@ import re
 import subprocess
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -116,8 +116,7 @@ class Loader:
             def finish() -> Attempts:
                 group, done = first, Attempts()
                 while True:
-                    with suppress(subprocess.TimeoutExpired):
-                        group.child.wait(max(deadline - time.monotonic(), 0))
+                    process.wait(group, deadline - time.monotonic())
                     code = group.child.poll()
                     done |= {event["name"]: Attempt(**event) for event in read_events(events)}
                     if not (waiting := [name for name in names if name not in done]):

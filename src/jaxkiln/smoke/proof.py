@@ -15,7 +15,6 @@ from jaxkiln.config.formats import MANIFEST, manifest_text
 from jaxkiln.config.request import Tests
 from jaxkiln.model.manifest import Manifest
 from jaxkiln.model.patch import suspect_patches
-from jaxkiln.smoke import pytest_run
 from jaxkiln.smoke.checks import Check, bytecode_folder, seal_bytecode
 from jaxkiln.smoke.install_set import install_set
 from jaxkiln.smoke.run import SmokeRequest, Verdict, verify
@@ -141,7 +140,7 @@ def _unchanged_manifest(verdict: Verdict) -> Manifest:
 
 
 def _run_upstream_tests(proof: Proof, manifest: Manifest, tests: Tests) -> tuple[Proof, str]:
-    from jaxkiln.smoke import upstream_tests  # imports git and patching, unlike a smoke test
+    from jaxkiln.smoke import pytest_run, upstream_tests  # slow, and no smoke test needs them
 
     run = upstream_tests.run(proof.verdict.request, manifest, tests)
     facts = {"commit": run.commit, **asdict(run.selection), "failures": run.failures}

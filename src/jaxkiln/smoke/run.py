@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 from jaxkiln.config import paths
@@ -22,6 +23,7 @@ from jaxkiln.smoke.freeze import freeze
 from jaxkiln.smoke.install_set import VenvRequest, check_set, install_for_pallas, install_set
 from jaxkiln.smoke.load_checks import LoadChecks
 from jaxkiln.smoke.loader import Loader
+from jaxkiln.smoke.venv import check_hashes
 from jaxkiln.upstream.native import native_patches
 from jaxkiln.util.errors import HostError, KilnError, StepError
 from jaxkiln.util.files import locked
@@ -73,10 +75,11 @@ def verify(request: SmokeRequest, *, for_lock: bool = False) -> Verdict:
     try:
         manifest = describe_set(request.wheels)
         verdict = replace(verdict, wheels=manifest.wheels)
-        check_set(request, manifest)
+        check_set(request, manifest, hashes=False)
         log_file = paths.new_log(f"{request.backend}_smoke")
         with locked(request.venv), ThreadPoolExecutor(1) as pool:
-            python = install_set(request, manifest, log_file)
+            check = partial(check_hashes, request.wheels, manifest)
+            python = install_set(request, manifest, log_file, check=check)
             listing = pool.submit(freeze, request, manifest) if for_lock else None
             checked = _check_installed(replace(verdict, log=log_file), manifest, python, log_file)
             return replace(checked, environment=listing.result() if listing else None)

@@ -21,27 +21,36 @@ from jaxkiln.util.errors import InputError, StepError
 from jaxkiln.util.files import sha256_of
 
 MARKER = "made-by-jaxkiln"
+_REMEDY = "build the set again, or copy the whole folder again."
 # Unset for uv: each of these could install code that the manifest does not name.
 _STRAY_VARIABLES = ("PYTHON*", "UV_CONSTRAINT", "UV_EXCLUDE*", "UV_OVERRIDE", "UV_NO_VERIFY_HASHES")
 
 
 def check_wheels(folder: Path, manifest: Manifest) -> None:
     """Raise unless the manifest lists a complete set, and each wheel is there with its hash."""
-    remedy = "build the set again, or copy the whole folder again."
+    check_files(folder, manifest)
+    check_hashes(folder, manifest)
+
+
+def check_files(folder: Path, manifest: Manifest) -> None:
     needed = {"jax", "jaxlib"} if manifest.project == "jax" else set()
     if not manifest.wheels or not needed <= {wheel.name for wheel in manifest.wheels}:
         problem = f"The manifest in {folder} does not list a complete set."
-        raise StepError("wheel-missing", problem, remedy=remedy)
+        raise StepError("wheel-missing", problem, remedy=_REMEDY)
     files = [folder / wheel.file for wheel in manifest.wheels]
     if missing := next((file for file in files if not file.is_file()), None):
         problem = f"{missing} is in the manifest, but not in the folder."
-        raise StepError("wheel-missing", problem, remedy=remedy)
+        raise StepError("wheel-missing", problem, remedy=_REMEDY)
+
+
+def check_hashes(folder: Path, manifest: Manifest) -> None:
+    files = [folder / wheel.file for wheel in manifest.wheels]
     with ThreadPoolExecutor() as pool:
         hashes = list(pool.map(sha256_of, files))
     for wheel, file, actual in zip(manifest.wheels, files, hashes, strict=True):
         if actual != wheel.sha256:
             problem = f"{file} has the sha256 hash {actual}, but the manifest says {wheel.sha256}."
-            raise StepError("checksum-mismatch", problem, remedy=remedy)
+            raise StepError("checksum-mismatch", problem, remedy=_REMEDY)
 
 
 def interpreter(venv: Path) -> Path:
@@ -118,6 +127,12 @@ def records(site: Path, pattern: str = "*") -> Iterator[tuple[Path, str, str]]:
         for row in csv.reader(record.read_text("utf-8").splitlines()):
             if len(row) == 3 and row[1]:
                 yield record.parent, row[0], row[1].rstrip("=")
+
+
+def record_hash(file: Path) -> str:
+    """The file's hash as `records` gives it."""
+    encoded = base64.urlsafe_b64encode(bytes.fromhex(sha256_of(file))).decode()
+    return f"sha256={encoded.rstrip('=')}"
 
 
 def package_id(name: str, version: str) -> str:

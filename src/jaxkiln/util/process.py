@@ -23,6 +23,7 @@ from jaxkiln.util.secrets import scrubbed
 _GRACE_SECONDS = 20  # Bazel needs a while to stop its compilers
 _KILL_SECONDS = 2  # a process that is stuck in a driver survives even SIGKILL
 _POLL_SECONDS = 0.1
+_NAP_SECONDS = 0.004
 _CHUNK = 1 << 20
 _WINDOWS_CRASH = 0xC0000000  # codes from here up are crashes, usually written in hexadecimal
 _Stream = IO[bytes] | int | None
@@ -119,14 +120,20 @@ def run_logged(
                     if deadline and time.monotonic() > deadline:
                         group.kill()
                         return Result(None)
-                    with suppress(subprocess.TimeoutExpired):
-                        group.child.wait(_POLL_SECONDS)
+                    wait(group, _POLL_SECONDS)
         except BaseException:
             with suppress(OSError):
                 copy_output(to_the_end=True)
             raise
         copy_output(to_the_end=True)
     return Result(group.child.returncode)
+
+
+def wait(group: Group, seconds: float) -> None:
+    """Wait for the end, or for that long. Popen.wait may notice the end only 50 ms later."""
+    deadline = time.monotonic() + seconds
+    while group.child.poll() is None and time.monotonic() < deadline:
+        time.sleep(_NAP_SECONDS)
 
 
 def run_attached(command: Command, *, to_stderr: bool = False) -> Result:

@@ -105,9 +105,17 @@ def member_names(wheel: Path) -> set[str]:
         return set(archive.namelist())
 
 
-def python_files(wheel: Path) -> dict[str, bytes]:
+def python_hashes(wheel: Path) -> dict[str, str]:
+    """The sha256 that RECORD has for each Python file of a wheel that `relabel` has written."""
     with _open_wheel(wheel) as archive:
-        return {name: archive.read(name) for name in archive.namelist() if name.endswith(".py")}
+        rows = _record_rows(archive, _info_folder(archive))
+    encoded = {name: row.partition("=")[2] for name, row in rows.items() if name.endswith(".py")}
+    return {name: base64.urlsafe_b64decode(f"{text}=").hex() for name, text in encoded.items()}
+
+
+def read_members(wheel: Path, names: Iterable[str]) -> dict[str, bytes]:
+    with _open_wheel(wheel) as archive:
+        return {name: archive.read(name) for name in names}
 
 
 def read_member(wheel: Path, member: str) -> bytes:

@@ -12,10 +12,12 @@ import shlex
 import shutil
 import signal
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -39,6 +41,7 @@ log = logging.getLogger(__name__)
 # Inside the output folder, so that it is on the same disk and the last step is only renames.
 _INCOMING = ".jaxkiln-incoming"
 _JOURNAL = "ours.json"
+_SETTLED_SECONDS = 2
 _TEXTS = (MANIFEST, REQUIREMENTS, SBOM, CONSTRAINTS)
 
 
@@ -84,6 +87,13 @@ def publish(out: Path, wheels: Mapping[Path, str], texts: Mapping[str, str]) -> 
             for name in old - set(new):
                 (out / name).unlink(missing_ok=True)
             shutil.rmtree(incoming)
+
+
+def hash_ahead(out: Path, wheels: Iterable[Path]) -> None:
+    """Hash the copies of these wheels in `out` now, so that `publish` need not wait for that."""
+    for wheel in wheels:
+        with suppress(OSError):
+            _hash_if_present(out / wheel.name)
 
 
 def with_times(manifest: Manifest, steps: Sequence[Timed], out: Path) -> Manifest:
@@ -201,7 +211,7 @@ def _stage_files(out: Path, wheels: Mapping[Path, str], texts: Mapping[str, str]
     """Write the changed wheels and the texts into the incoming folder, and return their names."""
 
     def is_there(wheel: Path) -> bool:
-        return (out / wheel.name).is_file() and sha256_of(out / wheel.name) == wheels[wheel]
+        return _hash_if_present(out / wheel.name) == wheels[wheel]
 
     # A wheel that is there already stays untouched, which keeps uv's unpacked copy of it valid.
     with ThreadPoolExecutor() as pool:
@@ -212,6 +222,20 @@ def _stage_files(out: Path, wheels: Mapping[Path, str], texts: Mapping[str, str]
     for name, text in texts.items():
         (out / _INCOMING / name).write_text(text, encoding="utf-8")
     return [*(wheel.name for wheel in changed), *texts]
+
+
+def _hash_if_present(file: Path) -> str | None:
+    if not file.is_file():
+        return None
+    status = file.stat()
+    if time.time() - status.st_ctime < _SETTLED_SECONDS or sys.platform == "win32":
+        return sha256_of(file)  # ctime may not show the next write
+    return _hash_once(file, status.st_ino, status.st_size, status.st_ctime_ns)
+
+
+@cache
+def _hash_once(file: Path, *state: int) -> str:
+    return sha256_of(file)
 
 
 def _files_we_wrote(out: Path) -> set[str]:

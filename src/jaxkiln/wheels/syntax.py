@@ -13,19 +13,24 @@ from jaxkiln.util.command import Command
 from jaxkiln.util.errors import HostError
 from jaxkiln.wheels import compile_check
 
+_DIGITS = 32
 _MAX_PROCESSES = 4
 _FILES_PER_PROCESS = 50
+
+
+def unchecked(hashes: Mapping[str, str], version: str) -> list[str]:
+    """The names whose sha256 is not that of a file that has compiled with this Python."""
+    known = _known_to_compile(version)
+    return [name for name, sha256 in hashes.items() if sha256[:_DIGITS] not in known]
 
 
 def syntax_errors(
     sources: Mapping[str, bytes], version: str, interpreter: Callable[[], Path]
 ) -> dict[str, str]:
     """The error of each file that does not compile. Calls `interpreter` only on a cache miss."""
-    cache_file, known = paths.home().syntax_checks / f"{version}.txt", set()
-    with suppress(FileNotFoundError):
-        known = set(cache_file.read_text("ascii", "replace").split())
-    hashes = {name: hashlib.sha256(text).hexdigest()[:32] for name, text in sources.items()}
-    if not (new := [name for name in sources if hashes[name] not in known]):
+    cache_file = _cache_file(version)
+    hashes = {name: hashlib.sha256(text).hexdigest()[:_DIGITS] for name, text in sources.items()}
+    if not (new := unchecked(hashes, version)):
         return {}
     command = Command((str(interpreter()), "-IS", compile_check.__file__), Path.cwd())
 
@@ -46,3 +51,13 @@ def syntax_errors(
     with cache_file.open("a", encoding="ascii") as file:
         file.write("".join(f"\n{hashes[name]}" for name in new if name not in errors))
     return errors
+
+
+def _cache_file(version: str) -> Path:
+    return paths.home().syntax_checks / f"{version}.txt"
+
+
+def _known_to_compile(version: str) -> set[str]:
+    with suppress(FileNotFoundError):
+        return set(_cache_file(version).read_text("ascii", "replace").split())
+    return set()

@@ -19,9 +19,7 @@ from jaxkiln.bazel.leftovers import stopping_leftovers
 from jaxkiln.bazel.watch import Progress
 from jaxkiln.build import wheel_cache
 from jaxkiln.build.checks import WheelChecks
-from jaxkiln.build.compilation import Compilation
 from jaxkiln.build.manifest import make_manifest
-from jaxkiln.build.partial import PartialCompilation, replace_members
 from jaxkiln.build.plan import with_stored_wheels
 from jaxkiln.build.planning import Prepared, as_applied, make_plan, prepare, with_external_trees
 from jaxkiln.build.runner import Runner
@@ -236,6 +234,12 @@ def _native_wheels(
 ) -> _NativeWheels:
     """Get the native wheels: from the store, by compiling, or by patching the base."""
     facts, patched, base = prepared.facts, prepared.patched, prepared.facts.base
+    if not plan.compile and (stored or not (base and base.packed)):
+        return _NativeWheels(plan, stored)
+    # Slow to import, and a build that changes only jax does not need them.
+    from jaxkiln.build.compilation import Compilation
+    from jaxkiln.build.partial import PartialCompilation, replace_members
+
     if plan.compile and (stored := wheel_cache.built_meanwhile(facts)):
         log.info("The other build has made these native wheels")
         return _NativeWheels(with_stored_wheels(plan, stored.entry), stored)
@@ -244,12 +248,11 @@ def _native_wheels(
         done = kind(facts, plan, patched, runner, on_progress, on_tick).run()
         stored = wheel_cache.store_native_wheels(facts, done.wheels)
         return _NativeWheels(done.plan, stored, done.findings, done.actions)
-    if base and base.packed and not stored:  # only Python files of the base are patched
-        make = partial(replace_members, plan, base, patched.main, facts.work, {})
-        if facts.request.may_compile:
-            return _NativeWheels(plan, wheel_cache.store_native_wheels(facts, make()))
-        return _NativeWheels(plan, wheel_cache.patched_prebuilt(facts, make))
-    return _NativeWheels(plan, stored)
+    assert base  # of which only Python files are patched
+    make = partial(replace_members, plan, base, patched.main, facts.work, {})
+    if facts.request.may_compile:
+        return _NativeWheels(plan, wheel_cache.store_native_wheels(facts, make()))
+    return _NativeWheels(plan, wheel_cache.patched_prebuilt(facts, make))
 
 
 def _fail_fast(pending: Future[JaxWheel]) -> None:

@@ -32,8 +32,8 @@ NINE_CHECKS = "import matmul_2x2 matmul_large jit grad convolution solve svd fft
 # Each step of a task, by the start of the line that is printed when the step is over.
 BUILD_STEPS = {"Log: ": "start, pin, patch, plan", "built ": "wheel, audit, output folder"}
 SMOKE_STEPS = {
-    "Installing ": "start, hash the wheels",
-    "Running the checks": "venv",
+    "Installing ": "start",
+    "Running the checks": "hash the wheels, make the venv",
     "passed   import": "checks, lock, reports",
 }
 
@@ -159,23 +159,24 @@ def listing(scratch: Path, rounds: int) -> tuple[float, float]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--cuda", metavar="MAJOR", help="use a CUDA set; downloads gigabytes")
+    parser.add_argument(
+        "--cuda", metavar="MAJOR", help="use a CUDA set; downloads 3 GB, and needs 16 GB of disk"
+    )
     options = parser.parse_args()
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     with tempfile.TemporaryDirectory(prefix="jaxkiln-speed-") as folder:
         scratch = Path(folder)
         os.environ["JAXKILN_HOME"] = str(scratch / "home")
         faster = patch_to_smoke_test(scratch, options.rounds, options.cuda)
-        print(f"jaxkiln is {faster:.2f} times as fast; the target is at least {TARGET}")
-        is_missed = faster < TARGET
-        if options.cuda:
+        if options.cuda:  # the race is only reported, and the target is about NVIDIA's packages
+            print(f"jaxkiln is {faster:.2f} times as fast")
             faster = gpu_venv(scratch, options.rounds)
-            print(f"  {faster:.0f} times as fast; the target is at least {TARGET_FOR_NVIDIA}")
-            is_missed |= faster < TARGET_FOR_NVIDIA
+        target = TARGET_FOR_NVIDIA if options.cuda else TARGET
+        print(f"  {faster:.2f} times as fast; the target is at least {target}")
         listed, empty = listing(scratch, options.rounds * 6)
     print(f"invoke --list: {listed * 1000:.0f} ms, with an empty tasks.py {empty * 1000:.0f} ms")
     print(f"  {listed / empty:.2f} times as long; the target is at most 2")
-    return int(is_missed or listed / empty > 2)
+    return int(faster < target or listed / empty > 2)
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ This file must run on the Pythons that the oldest JAX supports.
 
 from __future__ import annotations
 
+import gc
 import importlib
 import json
 import os
@@ -270,4 +271,5 @@ def main(backend: str, events_file: str) -> None:
 
 
 if __name__ == "__main__":
+    gc.set_threshold(100_000)  # importing JAX leaves little garbage, and looking for it is slow
     main(*sys.argv[1:])

@@ -29,6 +29,11 @@ from tests.speed._race import BIN, ROOT, Contender, race, run
 TARGET, TARGET_FOR_NVIDIA = 1.5, 5
 PATCHED = "jax/_src/numpy/linalg.py"
 NINE_CHECKS = "import matmul_2x2 matmul_large jit grad convolution solve svd fft"
+# Runs them with Python's default settings, as a user's script would.
+RUN_CHECKS = (
+    f"import sys; sys.path.append({str(ROOT / 'benchmarks')!r}); "
+    "import smoke; smoke.main('cpu', sys.argv[1])"
+)
 # Each step of a task, by the start of the line that is printed when the step is over.
 BUILD_STEPS = {"Log: ": "start, pin, patch, plan", "built ": "wheel, audit, output folder"}
 SMOKE_STEPS = {
@@ -110,7 +115,7 @@ def patch_to_smoke_test(scratch: Path, rounds: int, cuda: str | None) -> float:
         python, wanted = interpreter(venv), f"{tree}[cuda{cuda}-local]" if cuda else tree
         install = (BIN / "uv", "pip", "install", f"--python={python}", wanted)
         theirs.run("uv pip install", {}, scratch, *install)
-        theirs.run("nine checks", {}, scratch, python, ROOT / "benchmarks/smoke.py", "cpu", events)
+        theirs.run("nine checks", {}, scratch, python, "-c", RUN_CHECKS, events)
         passed = [event["name"] for event in read_events(events) if event.get("status") == "passed"]
         if passed != NINE_CHECKS.split():
             sys.exit(f"By hand, these checks passed: {passed}")

@@ -1,6 +1,5 @@
 """Running a task from a Nox session. The task makes its own venv, so the session needs none."""
 
-import gc
 import logging
 import os
 
@@ -29,7 +28,6 @@ def run_task(session: nox.Session, task: str, *, backend: str) -> None:
     words = [task, f"--backend={backend}", *session.posargs]
     if task == "verify" and "--venv" not in named and not os.environ.get("JAXKILN_VENV"):
         words.insert(1, f"--venv={session.cache_dir.resolve().with_name(session.name)}")
-    gc.set_threshold(50_000)  # the imports to come leave little garbage to look for
     # In this process, because Nox would leave a child running when it gets SIGTERM.
     if (code := run(words, session=session.name)) == 130:
         raise KeyboardInterrupt

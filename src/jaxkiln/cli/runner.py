@@ -39,6 +39,7 @@ def run_task(body: Callable[[], Outcome], *, as_json: bool = False) -> None:
         if (number := getattr(signal, name, None)) and signal.getsignal(number) == signal.SIG_DFL:
             signal.signal(number, signal.default_int_handler)
 
+    gc.set_threshold(50_000)  # the imports to come leave little garbage to look for
     try:
         outcome = body()
     except (Exception, KeyboardInterrupt) as error:

@@ -41,8 +41,13 @@ SETTINGS: Mapping[str, tuple[str, ...]] = {
 }
 # How much a user minds each change. The flags of a remedy are in this order.
 _COSTS = {
-    **{"native": 1.0, "ref": 2.5, "toolkit": 1.4, "cuda": 1.1},
-    **{"cudnn": 1.0, "compiler": 1.2, "python": 1.0},
+    "native": 1.0,
+    "ref": 2.5,
+    "toolkit": 1.4,
+    "cuda": 1.1,
+    "cudnn": 1.0,
+    "compiler": 1.2,
+    "python": 1.0,
 }
 _COST_OF_INSTALLING = 1.8
 _COST_OF_WARNING = 3.0
@@ -82,9 +87,8 @@ class Fix:
 
 
 def key_of(finding: Finding) -> Key:
-    return finding.conflict if isinstance(
-        finding, ConflictFinding
-    ) else finding.cause, finding.severity
+    name = finding.conflict if isinstance(finding, ConflictFinding) else finding.cause
+    return name, finding.severity
 
 
 def ladders(current: str, choices: Iterable[str]) -> list[list[str]]:

@@ -72,7 +72,7 @@ def parts_of(compiler: Compiler) -> dict[str, str | None]:
     if compiler.family == "msvc":
         return {}
     # A compiler that is not installed yet will use the headers of the system's GCC.
-    path = shutil.which(compiler.path) or "gcc"
+    path = shutil.which(str(compiler.path)) or "gcc"
     macros = process.output_of(path, "-dM", "-E", "-x", "c++", "-include", "cstddef", os.devnull)
     headers = re.search(r"_GLIBCXX_RELEASE (\d+)", macros or "")
     assembler = re.match(r"GNU assembler.*? (\d+\.\d+)", process.output_of("as", "--version") or "")

@@ -6,12 +6,13 @@ import subprocess
 
 import pytest
 
+from jaxkiln.index.settings import read_settings
 from tests.support.project import BIN, REPOSITORY, edit
 
 BLOCK = re.compile(r"^```console\n(.*?)^```", re.MULTILINE | re.DOTALL)
 # These change this machine or the tests' own venv, or would run the tests again. Other tests run
-# the launcher, `install` in a chroot, and pip on a lock.
-NOT_RUN = re.compile(r"sudo |source |pip |\./kiln test|invoke install --driver$")
+# the launcher, and `install` in a chroot.
+NOT_RUN = re.compile(r"sudo |source |\./kiln test|invoke install --driver$")
 # What differs from one run or one source to the next: times, commits, hashes and the Python.
 VARYING = (r"\d+\.\d\d(?= s\b)", r"(?<=[ p])[0-9a-f]{10,40}\b", r"(?<=python     )3\.\d+")
 
@@ -32,6 +33,8 @@ def pattern_of(line):
 def follow(page, project, adapt):
     """`adapt` gives a command as this machine can run it, and any exit code that is not shown."""
     project.env["PATH"] = f"{BIN}:{project.env['PATH']}"
+    project.env |= read_settings().uv_environment()
+    project.env["UV_CACHE_DIR"] = project.uv("cache", "dir").strip()
     project.env["HOME"] = str(project.folder)
     compared = 0
     for command, shown in steps(page):
@@ -94,6 +97,8 @@ def test_the_tutorial(mini, tools):
             return f"{command} --host={next(hosts)}", 0
         if command.startswith("invoke install"):
             return f"{command} --distro=debian12", 0
+        if command.startswith("uv pip install"):  # there is no lock, as gpu_smoke cannot pass
+            return command.replace("-r dist/requirements-lock.txt", "--no-deps dist/*.whl"), 0
         return command, int("gpu_smoke" in command)  # which finds no GPU
 
     mini.env |= {"JAXKILN_COMPUTE": "8.6", "CUDA_VISIBLE_DEVICES": ""}

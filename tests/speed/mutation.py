@@ -150,7 +150,9 @@ def main() -> int:
                 interpreter(venv), with_patch(manifest, mutation, old), folder / "log", 600
             )
             with ExitStack() as stack:
-                check = LoadChecks(loader, venv, "cpu", stack).check_modules()
+                checks = LoadChecks(loader, venv, "cpu", stack)
+                checks.start_modules()
+                check = checks.check_modules()
             after = importing(venv, sources, mutation) if check.status == "passed" else None
             seal_bytecode(interpreter(venv))
             file.write_text(old, "utf-8")

@@ -229,3 +229,16 @@ def test_a_jax_that_is_newer_than_the_tables_is_only_warned_about(project, fork)
     set_version(fork, "90.0.0", "90.0.0")
     found = [f for f in project.invoke(*plan)["findings"] if f["cause"] == "known-conflict"]
     assert [finding["severity"] for finding in found] == ["warning"]
+
+
+def test_a_patch_to_the_dependency_at_fault_lifts_a_refusal(project):
+    text = (project.root / "configs/hosts/debian-rtx3060.json").read_text()
+    (project.root / "host.json").write_text(text.replace("12.2.0", "15.1.0"))
+    plan = ("build", "--dry-run", "--host=host.json", "--cpu", "--ref=0.6.2")
+    project.refused(2, "known-conflict", *plan)
+    assert "patches/external/gloo/" in project.said
+    (project.patches / "external").mkdir(exist_ok=True)
+    project.add_patch("external/gloo/cstdint.patch", new_file("gloo/types.h", "#include <cstdint>"))
+    planned = project.invoke(*plan)
+    assert "conflict-patched" in [finding["cause"] for finding in planned["findings"]]
+    assert planned["fetch_commands"]

@@ -19,6 +19,16 @@ SCALE = edit(
     below="}",
     line=2,
 )
+CONFLICT = """
+[[conflict]]
+id = "units"
+jax = ""
+problem = "units.cc is wrong."
+repository = "com_example_units"
+files = ["units.cc"]
+confirmed = true
+source = ["a log"]
+"""
 
 
 def computed(project, result):
@@ -65,6 +75,10 @@ def test_in_a_workspace_a_patch_changes_the_result_and_the_key_until_it_is_remov
 def test_with_bzlmod_edits_become_patches_for_a_module_and_for_an_extension(forked, fork):
     on_branch(forked, fork, BZLMOD)
     plain_key = forked.invoke("build", "--dry-run")["native_key"]
+    # A known conflict in a dependency stops the build, but not the patching that lifts it.
+    (forked.root / "configs/data").mkdir()
+    (forked.root / "configs/data/conflicts.toml").write_text(CONFLICT)
+    forked.refused(2, "known-conflict", "build")
     trees = forked.invoke("patch", "--external=com_example_units,scale_archive")["external_trees"]
     replace_in(Path(trees["com_example_units"], "units.cc"), "return 1", "return 2")
     replace_in(Path(trees["scale_archive"], "offset.h"), "OFFSET 0", "OFFSET 5")  # a linked file

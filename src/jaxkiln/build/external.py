@@ -22,7 +22,7 @@ from jaxkiln.build.gather import gather_facts, sources_of
 from jaxkiln.build.plan import plan_build
 from jaxkiln.build.runner import CommandFailedError, Runner
 from jaxkiln.build.tools import provide_tools
-from jaxkiln.config import paths
+from jaxkiln.config import paths, tables
 from jaxkiln.config.request import Request
 from jaxkiln.host.probes import Probe, probe_for
 from jaxkiln.model.checkout import Sources
@@ -95,7 +95,10 @@ def _facts_for_fetching(
 ) -> Facts:
     """The facts of a full, local build without the external patches, in the scratch folder."""
     caches = replace(request.caches, remote_cache=None, remote_executor=None)
-    request = replace(request, native="source", caches=caches)
+    # Fetching compiles nothing, and it is how a user gets the files to fix a known conflict.
+    allowed = (*request.tools.allow_conflicts, *tables.conflicts().refusing_ids)
+    tools = replace(request.tools, allow_conflicts=allowed)
+    request = replace(request, native="source", caches=caches, tools=tools)
     others = tuple(patch for patch in sources.patches if not repository_of(patch.project))
     facts = gather_facts(request, replace(sources, patches=others), probe, dry_run=dry_run)
     return replace(facts, work=replace(facts.work, root=facts.work.fetching))

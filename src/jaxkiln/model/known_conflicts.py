@@ -85,6 +85,10 @@ class KnownConflicts:
     conflict: tuple[KnownConflict, ...] = ()
     works: tuple[KnownToWork, ...] = ()
 
+    @property
+    def refusing_ids(self) -> tuple[str, ...]:
+        return tuple(row.id for row in self.conflict if row.refuses)
+
 
 @dataclass(frozen=True)
 class ConflictFinding(Finding):

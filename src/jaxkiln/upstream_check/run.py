@@ -185,7 +185,7 @@ def _check_plans(checked: CheckedRef, sources: Sources, tree: Tree) -> None:
 def _request(commit: str, build: _Build, compiler: str | None = None) -> Request:
     """A request that uses no profile or variables, so the result is the same for everyone."""
     # The plans must suit build.py even where a conflict would need a patch.
-    refusing = tuple(row.id for row in tables.conflicts().conflict if not row.flags)
+    refusing = tables.conflicts().refusing_ids
     return Request(
         profile="upstream",
         profile_ref=ProfileRef(commit, ""),

@@ -67,7 +67,8 @@ def without_conflicts(request: Request, changes: Changes, probe: Probe) -> Chang
     found = [finding for finding in trials.judge({}).findings if finding.cause == CAUSE]
     if not (refusals := errors(found)):
         return changes
-    fixes = [trials.remedies().fixes(finding)[:1] for finding in refusals]
+    remedies = trials.remedies()
+    fixes = [remedies.fixes(finding)[:1] for finding in refusals]
     more = {name: value for fix in fixes for each in fix for name, value in each.changes.items()}
     return {**changes, **more} if all(fixes) else None
 

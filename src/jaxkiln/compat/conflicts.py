@@ -15,7 +15,7 @@ from jaxkiln.model.versions import numbers
 class Setup:
     """What a build compiles, and with what. A fact that is not known matches no condition."""
 
-    # A release has one version. Any other commit has those of the releases around it too.
+    # A release has one version. Any other commit also has that of the release before it.
     jax: tuple[str, ...]
     is_newer_than_tables: bool = False
     commits: Collection[str] = ()  # some that it is known to contain

@@ -1,4 +1,4 @@
-"""NVIDIA's version numbers: which release one names, and which are nearest to it."""
+"""NVIDIA's version numbers and compute capabilities: comparing them, and finding their releases."""
 
 import re
 from collections.abc import Sequence
@@ -66,15 +66,6 @@ def bazel_version_string(
         if entry == version or (release and entry in (release.full, release.hermetic)):
             return entry
     return (release and release.hermetic) or version
-
-
-def nearest(version: str, choices: Sequence[str]) -> list[str]:
-    """The closest choices below and above `version`. One with the same X.Y comes first."""
-    wanted = numbers(version)
-    ordered = sorted(choices, key=numbers)
-    below = [choice for choice in ordered if numbers(choice) < wanted][-1:]
-    above = [choice for choice in ordered if numbers(choice) > wanted][:1]
-    return sorted(below + above, key=lambda choice: numbers(choice)[:2] != wanted[:2])
 
 
 def capability_number(capability: str) -> int:
